@@ -1,0 +1,131 @@
+"""Calls that the model wrote as text, so that nothing ran them."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Container, Iterator
+from itertools import islice
+from typing import Any
+
+from captures.checks.finding import Finding, found
+from captures.wire.reply import Reply
+from captures.wire.request import Request
+
+_NAME = r"(?P<name>[A-Za-z_][\w.\-]{0,99})"
+_JSON_CALL = rf"""\s{{0,40}}\[?\s{{0,40}}\{{[^\n]{{0,400}}?\s{{0,40}}["']name["']\s*:\s*["']{_NAME}"""
+
+# Each pattern needs a marker and the start of a call: a marker alone is prose about calls.
+FORMATS = {
+    name: re.compile(pattern)
+    for name, pattern in {
+        "hermes": rf"(?i:<(?:tool_?calls?|tools|function_?calls?|tool_use)>){_JSON_CALL}",
+        "token": rf"(?:<\|(?:tool_calls?|START_ACTION|plugin)\|>|functools(?=\[)|\[TOOL_REQUEST\]){_JSON_CALL}",
+        "qwen_xml": rf"<function[= ](?:name=)?[\"']?{_NAME}[\"']?>\s*(?:<param|\{{|</function>|\Z)",
+        "glm": rf"<tool_call>\s*{_NAME}\s*(?:<arg_key>|</tool_call>|\{{|\()",
+        "harmony": rf"to=functions\.{_NAME}\s*(?:<\||json|code|\{{)",
+        "mistral": rf"\[TOOL_CALLS\]\s*{_NAME}\s*(?:\[ARGS\]|\[CALL_ID\]|\{{)",
+        "mistral_list": rf"\[TOOL_CALLS\]{_JSON_CALL}",
+        "llama": rf"<\|python_tag\|>{_JSON_CALL}",
+        "pythonic": rf"<\|(?:python_tag|python_start|tool_call_start)\|>\s*\[?{_NAME}\(",
+        "invoke": rf"<(?:[｜|]DSML[｜|]|\w{{1,20}}:)?invoke name=\"{_NAME}\"\s*>",
+        "deepseek": rf"<[｜|]tool[▁_]call[▁_]begin[｜|]>\s*(?:function<[｜|]tool[▁_]sep[｜|]>|functions\.)?{_NAME}",
+        "gemma": rf"(?:<start_function_call>|<\|tool_call>)\s*call:{_NAME}",
+    }.items()
+}
+_ANY_MARKER = re.compile(r"<|\[TOOL_|to=functions\.|functools\[")
+_FENCE = re.compile(r" {0,8}(?:[-*>] |\d+\. )?(`{3,}|~{3,})")
+_INLINE_CODE = re.compile(r"(`{1,2})[^`\n]{1,2000}\1")
+_LINE_OF_JSON = re.compile(r"^[ \t]{0,3}(?=[{\[])", re.MULTILINE)
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
+
+
+def check_leaks(request: Request, reply: Reply) -> Iterator[Finding]:
+    made = {call.name for call in reply.calls}
+    for place, text in (("content", reply.content), ("reasoning", reply.reasoning)):
+        prose = _without_code(text)
+        leaks = list(_marked_calls(prose, request.tools))
+        # Models draft arguments while they reason, so bare JSON there counts only when nothing else came.
+        if not leaks and not request.wants_json and (place == "content" or not (reply.content.strip() or made)):
+            leaks = list(_bare_calls(prose, request.tools))
+        for leak_format, name in leaks:
+            if place == "content" or name not in made:
+                where = "as text" if place == "content" else "inside the reasoning"
+                message = f"a call of {name} was written {where} ({leak_format} format), so nothing ran it"
+                yield found("leaked_call", message, tool=name, format=leak_format, place=place)
+
+
+def _without_code(text: str) -> str:
+    if "`" not in text and "~~~" not in text:
+        return text
+    kept, fence = [], ""
+    for line in text.split("\n"):
+        mark = _FENCE.match(line)
+        if fence:
+            fence = "" if (mark and mark[1].startswith(fence)) or line.rstrip().endswith(fence) else fence
+        elif mark and mark[1] not in line[mark.end() :]:
+            fence = mark[1]
+        else:
+            kept.append(_INLINE_CODE.sub(" ", line))
+    return "\n".join(kept)
+
+
+def _marked_calls(prose: str, offered: Container[str]) -> Iterator[tuple[str, str]]:
+    if not _ANY_MARKER.search(prose):
+        return
+    for leak_format, pattern in FORMATS.items():
+        for match in islice(pattern.finditer(prose), 20):
+            if not _is_quoted_in_a_sentence(prose, match, match["name"] in offered):
+                yield leak_format, match["name"]
+
+
+def _is_quoted_in_a_sentence(prose: str, match: re.Match[str], is_offered: bool) -> bool:
+    """A model that means a call ends its line with it. An example has words on both sides, or names no real tool."""
+    before = prose[max(0, match.start() - 200) : match.start()].rpartition("\n")[2].rstrip()
+    if not before or before[-1] in ".!?>]" or before.endswith(("commentary", "analysis", "assistant")):
+        return False
+    line_end = prose[match.end() : match.end() + 2000].partition("\n")[0]
+    after = re.split(r"[>}\])]", line_end)
+    return (len(after) > 1 and bool(re.search(r"\w", after[-1]))) or not is_offered
+
+
+def _bare_calls(prose: str, offered: Container[str]) -> Iterator[tuple[str, str]]:
+    """JSON or a Python call with no marker, which is a call only if it names an offered tool."""
+    end = 0
+    starts = {match.end() for match in islice(_LINE_OF_JSON.finditer(prose), 50)} | {prose.find("{")}
+    for start in sorted(starts):
+        if start < end:
+            continue
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(prose, start)
+        except (ValueError, RecursionError):
+            continue
+        # What follows on the same line would make it part of a sentence.
+        if not re.search(r"\w", re.sub(r"<[^>]*>", "", prose[end : end + 200].partition("\n")[0])):
+            yield from (("json", name) for name in _called_names(value) if name in offered)
+    yield from (("pythonic", name) for name in _python_calls(prose.strip()) if name in offered)
+
+
+def _called_names(value: Any, depth: int = 0) -> Iterator[str]:
+    for item in (value if isinstance(value, list) else [value])[:20]:
+        if not isinstance(item, dict) or depth > 2 or "description" in item:
+            continue
+        name = next((item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)), None)
+        if name and any(key in item for key in _ARGUMENT_KEYS):
+            yield name
+        for key in ("function", "tool_calls", "tool_call", "function_call"):
+            yield from _called_names(item.get(key), depth + 1)
+
+
+def _python_calls(text: str) -> list[str]:
+    if len(text) > 20_000 or not re.match(r"\[?\w+\(", text):
+        return []
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            expression = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    calls = expression.elts if isinstance(expression, ast.List) else [expression]
+    return [call.func.id for call in calls if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)]

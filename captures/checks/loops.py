@@ -1,0 +1,97 @@
+"""Text that cycles exactly, found at a bounded cost for each character."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from captures.checks.finding import Finding, found
+from captures.jsonio import shorten
+from captures.wire.reply import Reply
+
+MAX_PERIOD = 4_000
+# How much a cycle must cover. Honest code repeats a line far more often than prose does, and data more still.
+PROSE_CHARS = 800
+CODE_CHARS = 6_000
+DATA_CHARS = 32_000
+MIN_REPEATS = 6
+MIN_PARAGRAPH_REPEATS = 4
+PARAGRAPH_CHARS = 200
+
+_STRIDE = 200
+_PROBE = 48
+_CANDIDATES = 12
+_WINDOW = DATA_CHARS + MAX_PERIOD
+_ESCAPES = re.compile(r"\\+(?:[nrt\"]|x[0-9a-fA-F]{2}|u00[0-9a-fA-F]{2})")
+_LITERALS = re.compile(r"0[xX][0-9a-fA-F]+|\d[\d.]*[eEfLu]\b|\b(?:none|null|nil|nan|true|false|n/a)\b", re.IGNORECASE)
+_SYNTAX = re.compile(r"[=(){}\[\]<>;_|\t]| {3}|\w,\w")
+
+
+class Loop(NamedTuple):
+    unit: str
+    repeats: int
+
+    def describe(self) -> str:
+        return f"{shorten(self.unit, 60)!r} came {self.repeats} times in a row"
+
+
+class LoopDetector:
+    def __init__(self) -> None:
+        self._tail = ""
+        self._fresh: list[str] = []
+        self._fresh_chars = 0
+
+    def feed(self, text: str) -> Loop | None:
+        self._fresh.append(text)
+        self._fresh_chars += len(text)
+        return self.flush() if self._fresh_chars >= _STRIDE else None
+
+    def flush(self) -> Loop | None:
+        text = "".join(self._fresh)
+        self._fresh, self._fresh_chars = [], 0
+        for start in range(0, len(text), _STRIDE):
+            if len(self._tail) > _WINDOW + 4096:
+                self._tail = self._tail[-_WINDOW:]
+            self._tail += text[start : start + _STRIDE]
+            if loop := self._cycle():
+                return loop
+        return None
+
+    def _cycle(self) -> Loop | None:
+        """Each earlier place where the last few characters occur suggests a period."""
+        tail = self._tail
+        probe, end = tail[-_PROBE:], len(tail) - 1
+        for _ in range(_CANDIDATES):
+            place = tail.rfind(probe, max(0, len(tail) - _PROBE - MAX_PERIOD), end)
+            if place < 0:
+                break
+            period = len(tail) - _PROBE - place
+            repeats = MIN_PARAGRAPH_REPEATS if period >= PARAGRAPH_CHARS else MIN_REPEATS
+            if self._repeats_over(period, max(PROSE_CHARS, period * repeats)):
+                span = max(_least_span(tail[-period:]), period * repeats)
+                return Loop(tail[-period:], span // period) if self._repeats_over(period, span) else None
+            # Skipping past a short period that failed, such as a ruled line inside a paragraph.
+            end = place + _PROBE - 1 if period >= _PROBE else place
+        return None
+
+    def _repeats_over(self, period: int, span: int) -> bool:
+        return len(self._tail) >= span and self._tail.endswith(self._tail[-span:-period])
+
+
+def _least_span(unit: str) -> int:
+    # Repeated, because the unit may begin in the middle of a word or an escape.
+    text = _ESCAPES.sub(" ", unit * 3)
+    words = _LITERALS.sub("0", text)
+    letters = sum(map(str.isalpha, words))
+    if "|" in text or (any(map(str.isdigit, words)) and letters < len(words) / 4):
+        return DATA_CHARS
+    return CODE_CHARS if letters < len(words) / 2.5 or _SYNTAX.search(text) else PROSE_CHARS
+
+
+def check_loops(reply: Reply) -> Iterator[Finding]:
+    places = [("reasoning", reply.reasoning), ("content", reply.content)]
+    for place, text in places + [("arguments", call.arguments) for call in reply.calls]:
+        if len(text) >= PROSE_CHARS:
+            detector = LoopDetector()
+            if loop := detector.feed(text):
+                message = f"the {place} went in a circle: {loop.describe()}"
+                yield found("loop", message, place=place, period_chars=len(loop.unit))

@@ -1,0 +1,81 @@
+"""The one record: what went over the wire, and when. Everything else is derived from it."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+Headers = list[tuple[str, str]]
+
+
+class Ending(StrEnum):
+    """How the connection ended. The outcome also depends on what the bytes say."""
+
+    COMPLETE = "complete"
+    UNREACHABLE = "unreachable"
+    BROKEN = "broken"
+    OVERSIZED = "oversized"
+    CLIENT_LEFT = "client_left"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A guard's decision."""
+
+    code: str
+    reason: str
+
+    @property
+    def message(self) -> str:
+        return f"Stopped by tachograph: {self.reason}"
+
+
+def new_id() -> str:
+    # Hex alone, because Hermes changes its behaviour when a URL holds certain words.
+    return os.urandom(8).hex()
+
+
+@dataclass(slots=True)
+class Exchange:
+    method: str
+    path: str
+    backend: str
+    request_headers: Headers = field(default_factory=list)
+    request_body: bytes = b""
+    id: str = field(default_factory=new_id)
+    started_at: float = field(default_factory=time.time)
+    # What the client called its session, and the label that the user gave it.
+    named_session: str | None = None
+    label: str | None = None
+    # With overrides, `sent_body` went to the backend in place of `request_body`.
+    overrides: dict[str, Any] = field(default_factory=dict)
+    sent_body: bytes | None = None
+
+    status: int | None = None
+    response_headers: Headers = field(default_factory=list)
+    response_body: bytes = b""
+    # For each read: the length of the body after it, and the nanoseconds since the request started going out.
+    reads: list[tuple[int, int]] = field(default_factory=list)
+    connect_ns: int | None = None
+    duration_ns: int | None = None
+    ending: Ending | None = None
+    error: str | None = None
+    stop: Stop | None = None
+    # The response is the proxy's own (a refusal or a 502), so it says nothing of the backend's speed.
+    made_by_proxy: bool = False
+    # Reasons to distrust the read times.
+    suspect: list[str] = field(default_factory=list)
+
+    def chunks(self) -> Iterator[tuple[bytes, int]]:
+        start = 0
+        for end, at_ns in self.reads:
+            yield self.response_body[start:end], at_ns
+            start = end
+
+
+def header(headers: Headers, name: str) -> str:
+    return ", ".join(value for key, value in headers if key.lower() == name)

@@ -1,0 +1,168 @@
+"""Puts an exchange into a store with all that is derived from it. If analysis fails, the raw exchange still goes in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from captures.errors import StoreDamaged, StoreUnavailable
+from captures.exchange import Ending, Exchange, Stop, new_id
+from captures.jsonio import shorten
+from captures.sessions.ending import close_turn
+from captures.sessions.ledger import open_calls
+from captures.sessions.limits import Limits, breaches, held_stop
+from captures.sessions.placement import Placement, open_turn, place
+from captures.sessions.records import Outcome, Turn
+from captures.sessions.roles import Role
+from captures.store import Store
+from captures.store.usage import tally
+from captures.store.writers import forget_dead, is_alive
+from captures.wire.apis import api_of
+from captures.wire.reader import read_reply, read_request
+from captures.wire.reply import Reply
+from captures.wire.request import Request
+
+POISON = "analysis failed: it crashed or hung the recorder"
+
+
+@dataclass(slots=True)
+class _Job:
+    exchange: Exchange
+    # None for a probe, and for a request that could not be read.
+    request: Request | None = None
+    # Why the request was not read.
+    problem: str | None = None
+    # Why nothing at all is read.
+    failure: str | None = None
+
+
+def record(
+    store: Store, exchange: Exchange, writer: str | None = None, *, raw_because: str | None = None
+) -> Turn | None:
+    """Stores the request if it is new, and the reply if it has ended. Doing it twice changes nothing."""
+    job = _job(exchange, raw_because)
+    with store.db.writing():
+        return _with_fallback(store, job, lambda: _record(store, job, writer))
+
+
+def admit(store: Store, turn: Turn, limits: Limits) -> Stop | None:
+    """Whether a guard refuses the request that `record` has just begun."""
+    with store.db.reading():
+        if limits.any_set and (stops := breaches(limits, tally(store, turn.session, limits, turn))):
+            return stops[0]
+        parent = store.derived.turn(turn.parent) if turn.parent else None
+        reset_at = store.db.value("SELECT reset_at FROM sessions WHERE id = ?", (turn.session,)) or 0
+        return held_stop(turn, parent if parent and parent.started_at >= reset_at else None)
+
+
+def settle_interrupted(store: Store, also_of: str | None = None) -> None:
+    """Ends the exchanges that a dead proxy left in flight."""
+    for entry in store.raw.unfinished():
+        if entry.writer == also_of or not is_alive(store.folder, entry.writer):
+            try:
+                exchange = store.raw.load(entry.seq)
+            except StoreDamaged:
+                continue
+            exchange.ending = exchange.ending or Ending.INTERRUPTED
+            record(store, exchange)
+    forget_dead(store.folder)
+
+
+def reanalyse(store: Store, session: str) -> int:
+    """Rebuilds a session's derived data, all or nothing. Its exchanges stay in it. Returns how many were read."""
+    with store.db.writing():
+        store.derived.forget(session)
+        entries = sorted(entry for entry in store.raw.entries(session) if entry.api)
+        for entry in entries:
+            _analyse_stored(store, _job(store.raw.load(entry.seq), None), entry.seq, session)
+    return len(entries)
+
+
+def _analyse_stored(store: Store, job: _Job, seq: int, session: str) -> None:
+    def work() -> Turn:
+        turn = _open(store, job, _place(store, job, session), seq, session)
+        return _close(store, job, turn) if job.exchange.ending else turn
+
+    _with_fallback(store, job, work)
+
+
+def _job(exchange: Exchange, raw_because: str | None) -> _Job:
+    job = _Job(exchange, failure=raw_because)
+    if raw_because is None and api_of(exchange.method, exchange.path):
+        try:
+            job.request = read_request(exchange)
+        except (ValueError, RecursionError, MemoryError) as error:
+            job.problem = shorten(f"the request was not read: {error}")
+    return job
+
+
+def _with_fallback(store: Store, job: _Job, work: Callable[[], Turn | None]) -> Turn | None:
+    if job.failure is None:
+        try:
+            with store.db.attempt():
+                return work()
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            job.request, job.failure = None, shorten(f"analysis failed: {type(error).__name__}: {error}")
+    return work()
+
+
+def _record(store: Store, job: _Job, writer: str | None) -> Turn | None:
+    exchange = job.exchange
+    entry = store.raw.find(exchange.id)
+    if entry is None:
+        seq, turn = _begin(store, job, writer)
+    else:
+        seq, turn = entry.seq, store.derived.turn(entry.seq)
+    # Another proxy may have taken this one for dead, and ended the exchange too soon.
+    is_open = entry is None or entry.ending is None or (entry.ending == Ending.INTERRUPTED != exchange.ending)
+    if exchange.ending and is_open:
+        store.raw.finish(seq, exchange)
+        if turn:
+            _close(store, job, turn)
+    return turn
+
+
+def _begin(store: Store, job: _Job, writer: str | None) -> tuple[int, Turn | None]:
+    exchange = job.exchange
+    is_inference = api_of(exchange.method, exchange.path) is not None
+    placement = _place(store, job, exchange.named_session)
+    session = (placement and placement.session) or exchange.named_session or (new_id() if is_inference else None)
+    if session:
+        store.catalog.ensure(session, exchange.started_at, is_named=exchange.named_session is not None)
+        if exchange.label and not (store.catalog.label_of(session) or "").startswith(exchange.label):
+            store.catalog.set_label(session, exchange.label)
+    like = placement.link.parent.seq if placement and placement.link else None
+    seq = store.raw.begin(exchange, session, writer, like)
+    if not (session and is_inference):
+        return seq, None
+    store.catalog.touch(session, exchange.started_at)
+    return seq, _open(store, job, placement, seq, session)
+
+
+def _place(store: Store, job: _Job, session: str | None) -> Placement | None:
+    return place(store.derived, job.request, session, job.exchange.started_at) if job.request else None
+
+
+def _open(store: Store, job: _Job, placement: Placement | None, seq: int, session: str) -> Turn:
+    turn = Turn(seq, session, job.exchange.started_at)
+    if reason := job.failure or job.problem:
+        turn.report["not_analysed"] = reason
+    if placement is None:
+        store.derived.save(turn, [], [])
+        return turn
+    settlement = open_turn(store.derived, placement, turn)
+    store.derived.save(turn, settlement.calls, settlement.findings)
+    if turn.role is Role.MAIN and turn.parent is None:
+        store.catalog.describe(session, placement.conversation.first_user_text)
+    return turn
+
+
+def _close(store: Store, job: _Job, turn: Turn) -> Turn:
+    exchange = job.exchange
+    reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
+    findings = close_turn(turn, exchange, job.request, reply)
+    if job.failure:
+        turn.report["analysis_failed"] = True
+    calls = open_calls(store.derived, turn, reply.calls, findings) if turn.outcome is Outcome.OK else []
+    store.derived.save(turn, calls, findings)
+    return turn

@@ -1,0 +1,81 @@
+"""A request reduced to digests that survive what agents do to their history.
+
+Agents re-serialise arguments, drop reasoning and drop a tool message's name. None of that changes a digest.
+"""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+from captures import jsonio
+from captures.wire.reply import Reply
+from captures.wire.request import Message, Request, ToolCall
+from captures.wire.think import split_thinking
+
+DIGEST_BYTES = 6
+
+
+def digest(*parts: str) -> bytes:
+    return sha256("\0".join(parts).encode(errors="surrogatepass")).digest()[:DIGEST_BYTES]
+
+
+def call_digest(call: ToolCall) -> bytes:
+    """The same for the same tool and arguments, whatever the id or the order of keys."""
+    try:
+        arguments = jsonio.dumps(jsonio.loads(call.arguments or "{}"), sort=True).decode()
+    except ValueError:
+        arguments = call.arguments
+    return digest(call.name, arguments)
+
+
+def answer_key(calls: list[ToolCall], text: str) -> bytes:
+    """How a reply is recognised in later history. Agents repair a call's name and arguments, but keep its id."""
+    if calls:
+        return digest("calls", *(call.id or "" for call in calls))
+    return digest("text", split_thinking(text)[1].strip())
+
+
+def reply_key(reply: Reply) -> bytes:
+    return answer_key(reply.calls, reply.content)
+
+
+def _message_digest(message: Message) -> bytes:
+    text = split_thinking(message.text)[1] if message.role == "assistant" else message.text
+    parts = [message.role, text.strip(), message.call_id or ""]
+    parts += [call_digest(call).hex() for call in message.calls]
+    if message.attachments:
+        parts.append(jsonio.dumps(message.attachments, sort=True).decode())
+    return digest(*parts)
+
+
+def split_digests(joined: bytes) -> list[bytes]:
+    return [joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES)]
+
+
+@dataclass(slots=True)
+class Conversation:
+    messages: list[Message]
+    # One digest a message, joined.
+    digests: bytes
+    # How many system messages lead. They stay out of the keys, because they hold dates and memories that change.
+    preamble: int
+    # Where the assistant spoke.
+    answers: list[int]
+
+    @classmethod
+    def of(cls, request: Request) -> "Conversation":
+        messages = request.messages
+        return cls(
+            messages,
+            b"".join(map(_message_digest, messages)),
+            next((index for index, message in enumerate(messages) if not message.is_system), len(messages)),
+            [index for index, message in enumerate(messages) if message.role == "assistant"],
+        )
+
+    def key(self, length: int | None = None) -> bytes:
+        """Identifies the first `length` messages, or all of them."""
+        end = None if length is None else length * DIGEST_BYTES
+        return sha256(self.digests[self.preamble * DIGEST_BYTES : end]).digest()[:8]
+
+    @property
+    def first_user_text(self) -> str:
+        return next((message.text for message in self.messages if message.role == "user"), "")

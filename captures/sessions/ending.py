@@ -1,0 +1,68 @@
+"""What an exchange says once it has ended: its outcome, its figures and the findings against its reply."""
+
+from dataclasses import asdict
+
+from captures.checks.finding import Finding, found
+from captures.checks.reply import check_reply
+from captures.exchange import Ending, Exchange
+from captures.jsonio import shorten
+from captures.sessions.conversation import reply_key
+from captures.sessions.records import Outcome, Turn
+from captures.timing import measure
+from captures.wire.reply import Reply
+from captures.wire.request import Request
+
+# Agents answer these by sending the same request again. Other bad calls get a result that names the fault.
+_RETRIED = ("invalid_json", "truncated_call", "empty_reply")
+_UNFINISHED = {
+    Ending.CLIENT_LEFT: Outcome.CLIENT_LEFT,
+    Ending.INTERRUPTED: Outcome.INTERRUPTED,
+    Ending.UNREACHABLE: Outcome.BACKEND_ERROR,
+    Ending.OVERSIZED: Outcome.BACKEND_ERROR,
+}
+
+
+def outcome_of(exchange: Exchange, reply: Reply) -> Outcome:
+    if exchange.stop:
+        return Outcome.STOPPED
+    if reply.error or (exchange.status or 0) >= 300:
+        return Outcome.BACKEND_ERROR
+    # A client may leave as soon as it has the last event.
+    if reply.finished or (reply.unreadable and exchange.ending is Ending.COMPLETE):
+        return Outcome.OK
+    return _UNFINISHED.get(exchange.ending or Ending.INTERRUPTED, Outcome.TRUNCATED)
+
+
+def close_turn(turn: Turn, exchange: Exchange, request: Request | None, reply: Reply) -> list[Finding]:
+    """Fills in `turn`, and returns the findings against the reply."""
+    turn.outcome = outcome_of(exchange, reply)
+    findings = check_reply(request, reply, whole=turn.outcome is Outcome.OK and not reply.unreadable)
+    if exchange.ending is Ending.COMPLETE and turn.outcome is Outcome.TRUNCATED and not reply.streamed:
+        findings.append(found("protocol", "the body is neither a completion nor a stream", rule="not_a_completion"))
+    was_cut_looping = exchange.stop and exchange.stop.code == "loop" and exchange.connect_ns is not None
+    if exchange.stop and was_cut_looping and all(finding.kind != "loop" for finding in findings):
+        findings.append(found("loop", exchange.stop.reason))
+
+    timing = measure(exchange, reply, may_be_cached=turn.may_be_cached)
+    seen_ns = exchange.duration_ns or (exchange.reads[-1][1] if exchange.reads else 0)
+    turn.ended_at = exchange.started_at + (seen_ns + (exchange.connect_ns or 0)) / 1e9
+    turn.model = turn.model or reply.model
+    turn.stop, turn.reached_backend = exchange.stop, exchange.connect_ns is not None
+    turn.reply_key = reply_key(reply) if reply.calls or reply.content else None
+    turn.invites_retry = turn.outcome is not Outcome.OK or any(finding.kind in _RETRIED for finding in findings)
+    turn.prompt_tokens = reply.usage.prompt_tokens
+    turn.completion_tokens = None if timing.completion_tokens_estimate else reply.usage.completion_tokens
+    error = reply.error or exchange.error
+    report = {
+        **asdict(timing),
+        "streamed": reply.streamed,
+        "finish_reason": reply.finish_reason,
+        "error": shorten(error, 500) if error and turn.outcome is not Outcome.OK else None,
+        "cached_tokens": reply.usage.cached_tokens,
+        "reasoning_tokens": reply.usage.reasoning_tokens,
+        "server_timings": reply.server_timings,
+        "suspect": exchange.suspect,
+        "not_analysed": reply.unreadable,
+    }
+    turn.report |= {name: value for name, value in report.items() if value not in (None, {}, [])}
+    return findings

@@ -1,0 +1,167 @@
+"""Joins each call to its result, once, whatever the agent sends again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from captures.checks.finding import INVALID_CALL, Finding, found
+from captures.checks.results import Verdict, read_result, unwrap
+from captures.jsonio import shorten
+from captures.sessions.conversation import Conversation, call_digest
+from captures.sessions.lineage import Link
+from captures.sessions.records import Call, CallStatus, History, Turn
+from captures.sessions.roles import is_automatic
+from captures.wire.request import Message, ToolCall
+
+REPEATS = 3
+PREVIEW_CHARS = 160
+
+
+@dataclass(slots=True)
+class Settlement:
+    calls: list[Call] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: list[Finding]) -> list[Call]:
+    """The calls of a finished reply. An invalid one stands as failed until a good result says otherwise."""
+    against: dict[int, list[Finding]] = {}
+    for finding in findings:
+        if "call" in finding.details:
+            against.setdefault(finding.details["call"], []).append(finding)
+    calls: list[Call] = []
+    previous = history.last_call(turn.session) if made else None
+    for position, tool_call in enumerate(made):
+        call = previous = _new_call(turn, position, tool_call, previous)
+        faults = against.get(position, [])
+        call.kinds = sorted({finding.kind for finding in faults})
+        if invalid := [finding for finding in faults if finding.kind in INVALID_CALL]:
+            call.status, call.detail = CallStatus.FAILED, invalid[0].message
+        calls.append(call)
+    return calls
+
+
+def settle(
+    history: History, turn: Turn, conversation: Conversation, link: Link | None, prior: Turn | None
+) -> Settlement:
+    """Reads the results that a request brings. `prior` is the turn whose calls it is expected to answer."""
+    settlement = Settlement()
+    waiting = [call for call in history.calls_of(prior.seq) if not call.has_result] if prior else []
+    if conversation.messages and not (link and link.is_retry):
+        _take_results(history, turn, conversation, link, waiting, settlement)
+    for call in waiting:
+        call.settled_by = call.settled_by or turn.seq
+        call.detail = call.detail or "no result came"
+        settlement.calls.append(call)
+    return settlement
+
+
+def _take_results(
+    history: History,
+    turn: Turn,
+    conversation: Conversation,
+    link: Link | None,
+    waiting: list[Call],
+    settlement: Settlement,
+) -> None:
+    messages = conversation.messages
+    last_answer = conversation.answers[-1] if conversation.answers else 0
+    asked_at = next((index for index in reversed(conversation.answers) if messages[index].calls), last_answer)
+    if messages[-1].role == "tool":
+        asked_at = last_answer
+    at_the_end = asked_at == last_answer and _ends_with_results(messages)
+    # Some backends give every call the same id. A result is then known to be new only by its place.
+    follows_parent = bool(link and not link.parent.is_continued and link.parent.length <= asked_at)
+    previous = history.last_call(turn.session)
+    is_new = False
+    for position, (asked, result) in enumerate(_pairs(messages, asked_at)):
+        call = _claim(waiting, result.call_id, position) if asked_at == last_answer else None
+        if call is None:
+            known = history.call_with_id(turn.session, result.call_id) if result.call_id else None
+            if known and not known.has_result:
+                call = known
+                waiting[:] = [other for other in waiting if other.seq != known.seq]
+            elif at_the_end and (known is None or follows_parent):
+                call = previous = _new_call(turn, None, asked, previous)
+            else:
+                continue
+        is_new = True
+        _close(call, result, turn, settlement)
+    if is_new and conversation.answers:
+        settlement.findings += _repeated_calls(conversation)
+
+
+def _ends_with_results(messages: list[Message]) -> bool:
+    """Notes that the agent adds after the results do not make them old."""
+    for message in reversed(messages):
+        if not (message.is_system or (message.role == "user" and is_automatic(message.text))):
+            return message.role == "tool"
+    return False
+
+
+def _pairs(messages: list[Message], asked_at: int) -> Iterator[tuple[ToolCall, Message]]:
+    """Each result that follows an assistant message, with the call as history has it."""
+    asked = messages[asked_at].calls
+    by_id = {call.id: call for call in asked}
+    ids_are_usable = len(by_id) == len(asked)
+    position = 0
+    for index in range(asked_at + 1, len(messages)):
+        result = messages[index]
+        if result.role == "assistant":
+            return
+        if result.role == "tool":
+            by_place = asked[position] if position < len(asked) else ToolCall(result.call_id, "", "")
+            yield (by_id.get(result.call_id, by_place) if ids_are_usable else by_place), result
+            position += 1
+
+
+def _claim(waiting: list[Call], call_id: str | None, position: int) -> Call | None:
+    """By id, or by place where the backend gave no usable id and the agent made one up."""
+    match = next((call for call in waiting if call.id == call_id), None) or next(
+        (call for call in waiting if call.position == position and (call.id is None or "bad_call_id" in call.kinds)),
+        None,
+    )
+    if match:
+        waiting.remove(match)
+    return match
+
+
+def _new_call(turn: Turn, position: int | None, made: ToolCall, previous: Call | None) -> Call:
+    digest = call_digest(made)
+    streak = previous.streak + 1 if previous and previous.digest == digest else 1
+    preview = shorten(made.arguments, PREVIEW_CHARS)
+    return Call(turn.session, turn.seq, position, made.id, shorten(made.name), preview, digest, streak)
+
+
+def _close(call: Call, result: Message, turn: Turn, settlement: Settlement) -> None:
+    verdict, detail = read_result(result.text)
+    is_invalid = bool(INVALID_CALL.intersection(call.kinds))
+    call.settled_by, call.has_result = turn.seq, True
+    if verdict is Verdict.FAILED:
+        call.status, call.detail = CallStatus.FAILED, detail
+        call.kinds = [*call.kinds, "tool_error"]
+        message = f"{call.name or 'a tool'} failed: {detail}"
+        fault = "model" if is_invalid else None
+        settlement.findings.append(found("tool_error", message, fault=fault, tool=call.name, call_id=call.id))
+    elif verdict is Verdict.OK:
+        call.status, call.detail = (CallStatus.REPAIRED, call.detail) if is_invalid else (CallStatus.OK, "")
+    elif verdict is Verdict.UNKNOWN:
+        call.status, call.detail = CallStatus.UNKNOWN, detail
+    elif not is_invalid:
+        call.detail = detail
+    settlement.calls.append(call)
+
+
+def _repeated_calls(conversation: Conversation) -> Iterator[Finding]:
+    """A call counts as running when each of the last three turns made it, or one turn made it three times."""
+    turns = [
+        [(call_digest(call), call.name, unwrap(result.text)) for call, result in _pairs(conversation.messages, place)]
+        for place in conversation.answers[-REPEATS:]
+    ]
+    flat = [step for steps in turns for step in steps]
+    repeated = set(turns[0]).intersection(*turns[1:]) if len(turns) == REPEATS and turns[0] == turns[-1] else set()
+    for end in range(max(REPEATS, len(flat) - len(turns[-1]) + 1), len(flat) + 1):
+        if len(set(flat[end - REPEATS : end])) == 1:
+            repeated.add(flat[end - 1])
+    for name in sorted({name for _, name, _ in repeated if name}):
+        message = f"{name} was called {REPEATS} times running, with the same arguments and the same result"
+        yield found("repeated_call", message, tool=name)

@@ -1,0 +1,104 @@
+"""The error cap and the budgets. The proxy and `check` both decide here, from what the store holds."""
+
+from dataclasses import dataclass
+
+from captures.checks.finding import INVALID_CALL
+from captures.exchange import Stop
+from captures.sessions.records import Call, CallStatus, Outcome, Turn
+
+DEFAULT_ERROR_KINDS = INVALID_CALL | {"tool_error"}
+# Guards that end one reply. The others refuse a session until it is reset.
+CUT_CODES = ("connect_timeout", "first_token_timeout", "stall_timeout", "total_timeout", "loop")
+# Agents retry within seconds. The same request after this long was sent by a person.
+HOLD_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Each is the most that is tolerated, or None for no limit."""
+
+    max_errors: int | None = None
+    error_kinds: frozenset[str] = DEFAULT_ERROR_KINDS
+    max_backend_errors: int | None = None
+    max_turns: int | None = None
+    max_session_tokens: int | None = None
+    max_wall_time: float | None = None
+    max_repeats: int | None = None
+
+    @property
+    def any_set(self) -> bool:
+        return self != Limits(error_kinds=self.error_kinds)
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What a session has used."""
+
+    errors: int = 0
+    backend_errors: int = 0
+    turns: int = 0
+    tokens: int = 0
+    wall_s: float = 0
+    repeats: int = 0
+    repeated_tool: str = ""
+
+
+def counts_as_error(call: Call, kinds: frozenset[str]) -> bool:
+    return call.status is CallStatus.FAILED and not (kinds & DEFAULT_ERROR_KINDS).isdisjoint(call.kinds)
+
+
+def count_errors(calls: list[Call], findings: list[tuple[int, str, int | None]], kinds: frozenset[str]) -> int:
+    """Each call counts once. `findings` are the (turn, kind, call position) of kinds outside the default."""
+    errors: set[object] = {
+        (call.turn, call.position) if call.position is not None else call.seq
+        for call in calls
+        if counts_as_error(call, kinds)
+    }
+    errors |= {(turn, kind if position is None else position) for turn, kind, position in findings if kind in kinds}
+    return len(errors)
+
+
+def backend_error_runs(outcomes: list[Outcome]) -> list[int]:
+    """The length of the run of backend errors after each outcome. Only a good reply ends a run."""
+    runs, length = [0], 0
+    for outcome in outcomes:
+        length = 0 if outcome is Outcome.OK else length + (outcome in (Outcome.BACKEND_ERROR, Outcome.TRUNCATED))
+        runs.append(length)
+    return runs
+
+
+def breaches(limits: Limits, tally: Tally) -> list[Stop]:
+    # The wording avoids phrases that Hermes takes for a context overflow or a billing problem.
+    wall = f"{tally.wall_s:.1f} s"
+    rules = [
+        ("error_cap", limits.max_errors, tally.errors, f"{tally.errors} tool errors", "--max-errors"),
+        (
+            "error_cap",
+            limits.max_backend_errors,
+            tally.backend_errors,
+            f"{tally.backend_errors} backend errors in a row",
+            "--max-backend-errors",
+        ),
+        ("budget", limits.max_turns, tally.turns, f"{tally.turns} turns", "--max-turns"),
+        ("budget", limits.max_session_tokens, tally.tokens, f"{tally.tokens} tokens used", "--max-session-tokens"),
+        ("budget", limits.max_wall_time, tally.wall_s, f"{wall} of wall time", "--max-wall-time"),
+        (
+            "budget",
+            limits.max_repeats,
+            tally.repeats,
+            f"{tally.repeats} identical calls of {tally.repeated_tool} in a row",
+            "--max-repeats",
+        ),
+    ]
+    return [
+        Stop(code, f"{what}, and {flag} is {limit:.10g}")
+        for code, limit, used, what, flag in rules
+        if limit is not None and used > limit
+    ]
+
+
+def held_stop(turn: Turn, parent: Turn | None) -> Stop | None:
+    """After a cut, the agent's own retry gets the same reason. Otherwise it would hide the reason and try again."""
+    if parent is None or parent.stop is None or parent.stop.code not in CUT_CODES or not turn.is_automatic:
+        return None
+    return parent.stop if turn.started_at - (parent.ended_at or turn.started_at) < HOLD_S else None

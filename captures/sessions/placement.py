@@ -1,0 +1,89 @@
+"""What a request says before any reply: its session, its role, and how it differs from the turn before."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from captures.checks.finding import Finding, found
+from captures.sessions.conversation import DIGEST_BYTES, Conversation, digest, split_digests
+from captures.sessions.ledger import Settlement, settle
+from captures.sessions.lineage import Link, find_link, find_owner
+from captures.sessions.records import History, Turn
+from captures.sessions.roles import Role, is_automatic, looks_auxiliary, role_of
+from captures.wire.request import Request
+
+# A shared preamble shorter than this, or than the rest of the prompt, saves too little to matter.
+_LONG_PREAMBLE_CHARS = 2_000
+
+
+@dataclass(slots=True)
+class Placement:
+    request: Request
+    conversation: Conversation
+    role: Role
+    link: Link | None
+    # None when the request opens a session of its own.
+    session: str | None
+
+
+def place(history: History, request: Request, session: str | None, now: float) -> Placement:
+    conversation = Conversation.of(request)
+    role = role_of(request)
+    link = find_link(history, conversation, session, now)
+    if link and link.is_retry:
+        role = link.parent.role
+    elif session and role is Role.MAIN and not link and looks_auxiliary(request):
+        last = history.last_main_turn(session)
+        role = Role.AUXILIARY if last and last.has_tools else role
+    if link:
+        session = link.parent.session
+    elif session is None and role is not Role.MAIN:
+        session = find_owner(history, conversation, role, now)
+    return Placement(request, conversation, role, link, session)
+
+
+def open_turn(history: History, placement: Placement, turn: Turn) -> Settlement:
+    """Fills in `turn`, and returns what its request settles."""
+    request, conversation, link = placement.request, placement.conversation, placement.link
+    turn.role, turn.model, turn.has_tools = placement.role, request.model, bool(request.tools)
+    turn.digests, turn.request_key = conversation.digests, conversation.key()
+    turn.preamble_key = _preamble_key(request, conversation)
+    turn.may_be_cached = bool(
+        link or conversation.answers or (turn.preamble_key and history.has_preamble(turn.preamble_key, turn.seq))
+    )
+    prior = link.parent if link else None
+    if link:
+        turn.parent, turn.is_retry = link.parent.seq, link.is_retry
+        added = [message.text for message in conversation.messages[link.parent.length :] if message.role == "user"]
+        last = conversation.messages[-1]
+        is_personal = last.role == "user" and not is_automatic(last.text)
+        turn.is_automatic = link.is_retry or not (is_personal or not all(map(is_automatic, added)))
+    elif turn.role is Role.MAIN:
+        prior = history.last_main_turn(turn.session)
+    settlement = settle(history, turn, conversation, link, prior)
+    if link and turn.role is Role.MAIN and link.parent.role is Role.MAIN:
+        settlement.findings += _changed_prefix(link.parent, conversation)
+    return settlement
+
+
+def _preamble_key(request: Request, conversation: Conversation) -> bytes | None:
+    """Stands for the tools and the first message, when they are most of the prompt."""
+    if not request.messages:
+        return None
+    shared = len(request.messages[0].text) + sum(len(tool.description) for tool in request.tools.values())
+    if shared < max(_LONG_PREAMBLE_CHARS, sum(len(message.text) for message in request.messages[1:])):
+        return None
+    # Only its start, since a date further in still leaves the start cached.
+    return digest(request.model or "", request.messages[0].text[:_LONG_PREAMBLE_CHARS])
+
+
+def _changed_prefix(parent: Turn, conversation: Conversation) -> Iterator[Finding]:
+    # A request that never reached the backend left nothing in its cache.
+    if not parent.reached_backend or conversation.digests.startswith(parent.digests):
+        return
+    pairs = zip(split_digests(parent.digests), split_digests(conversation.digests), strict=False)
+    index = next((index for index, (old, new) in enumerate(pairs) if old != new), None)
+    # A change in the last message alone costs no more than a new message would.
+    if index is not None and index < len(conversation.digests) // DIGEST_BYTES - 1:
+        role = conversation.messages[index].role
+        message = f"message {index} ({role}) changed, so the backend had to read everything after it again"
+        yield found("prefix_changed", message, message_index=index, role=role)

@@ -1,0 +1,105 @@
+"""What is kept about each turn and each call, so that later requests can be set against it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Protocol
+
+from captures.exchange import Stop
+from captures.sessions.conversation import DIGEST_BYTES
+from captures.sessions.roles import Role
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    BACKEND_ERROR = "backend_error"
+    TRUNCATED = "truncated"
+    CLIENT_LEFT = "client_left"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+
+
+class CallStatus(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    REPAIRED = "repaired"
+    UNKNOWN = "unknown"
+
+
+@dataclass(slots=True)
+class Turn:
+    """One inference exchange, derived. `seq` is the exchange's place in the store."""
+
+    seq: int
+    session: str
+    started_at: float
+    role: Role = Role.MAIN
+    # The turn whose conversation this one extends, or sends again.
+    parent: int | None = None
+    is_retry: bool = False
+    # No new message from the person: a retry, tool results, or the agent's own prompt to go on.
+    is_automatic: bool = False
+    has_tools: bool = False
+    digests: bytes = b""
+    request_key: bytes | None = None
+    # Set when a long preamble leads the request, as a later request with the same one may find it cached.
+    preamble_key: bytes | None = None
+    may_be_cached: bool = False
+    model: str | None = None
+
+    # The rest is known once the exchange has ended.
+    outcome: Outcome | None = None
+    ended_at: float | None = None
+    reply_key: bytes | None = None
+    # The reply failed or was unusable, so the agent may send the same request again.
+    invites_retry: bool = False
+    reached_backend: bool = True
+    stop: Stop | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    # Figures and other results, under the names that `export` gives them.
+    report: dict[str, Any] = field(default_factory=dict)
+
+    # Read from the store: a later turn has this one as its parent.
+    is_continued: bool = False
+
+    @property
+    def length(self) -> int:
+        """How many messages the request had."""
+        return len(self.digests) // DIGEST_BYTES
+
+
+@dataclass(slots=True)
+class Call:
+    session: str
+    # The turn whose reply holds it. For a call seen only in history, the turn that brought its result.
+    turn: int
+    # None for a call seen only in history.
+    position: int | None
+    id: str | None
+    name: str
+    # The first characters. The whole text is in the reply.
+    arguments: str
+    digest: bytes
+    # How many calls in a row, this one included, had this digest.
+    streak: int = 1
+    # The kinds of finding against it, `tool_error` included.
+    kinds: list[str] = field(default_factory=list)
+    status: CallStatus = CallStatus.UNKNOWN
+    detail: str = ""
+    # The turn that brought its result, or went on without one.
+    settled_by: int | None = None
+    has_result: bool = False
+    seq: int | None = None
+
+
+class History(Protocol):
+    """The questions that placing a request asks of a store. `session` None means every session without a name."""
+
+    def turns_with_request(self, key: bytes, session: str | None) -> list[Turn]: ...
+    def turns_with_reply(self, key: bytes, session: str | None) -> list[Turn]: ...
+    def last_main_turn(self, session: str) -> Turn | None: ...
+    def has_preamble(self, key: bytes, before: int) -> bool: ...
+    def recent_agents(self, since: float) -> list[tuple[str, str]]: ...
+    def calls_of(self, turn: int) -> list[Call]: ...
+    def call_with_id(self, session: str, call_id: str) -> Call | None: ...
+    def last_call(self, session: str) -> Call | None: ...

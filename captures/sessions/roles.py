@@ -1,0 +1,49 @@
+"""Tells an agent's side calls from its main turns, by the signs that Hermes gives."""
+
+from enum import StrEnum
+
+from captures.wire.request import Request
+
+
+class Role(StrEnum):
+    MAIN = "main"
+    TITLE = "title"
+    COMPRESSION = "compression"
+    SUMMARY = "summary"
+    REVIEW = "review"
+    SUBAGENT = "subagent"
+    AUXILIARY = "auxiliary"
+
+
+_OPENING_CHARS = 300
+# Messages that the agent writes in the person's place, to make the model go on.
+_AUTOMATIC = ("[System: ", "You just executed tool calls")
+
+
+def role_of(request: Request) -> Role:
+    if not request.messages:
+        return Role.MAIN
+    first = request.messages[0]
+    opening = first.text[:_OPENING_CHARS]
+    last_user = next((message.text for message in reversed(request.messages) if message.role == "user"), "")
+    if first.is_system and request.tools and "focused subagent" in first.text:
+        return Role.SUBAGENT
+    if last_user.startswith("Review the conversation above"):
+        return Role.REVIEW
+    if not request.tools:
+        if first.is_system and "descriptive title" in opening:
+            return Role.TITLE
+        if "summarization agent" in opening:
+            return Role.COMPRESSION
+        if "maximum number of tool-calling iterations" in last_user[:_OPENING_CHARS]:
+            return Role.SUMMARY
+    return Role.MAIN
+
+
+def looks_auxiliary(request: Request) -> bool:
+    """True of any plain chat request too, so it counts only beside main turns that have tools."""
+    return not request.tools and not request.stream and all(m.role != "assistant" for m in request.messages)
+
+
+def is_automatic(user_text: str) -> bool:
+    return user_text.startswith(_AUTOMATIC)

@@ -1,0 +1,94 @@
+"""Sessions: their labels, how a user names one, and the commands that were launched in them."""
+
+import re
+from typing import Any
+
+from captures import jsonio
+from captures.errors import NotFound
+from captures.store.database import Database
+
+_LABEL_WORDS = 5
+_LABEL_CHARS = 40
+_OPENING_CHARS = 120
+
+
+class Catalog:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def ensure(self, session: str, at: float, *, is_named: bool) -> None:
+        self._db.run(
+            "INSERT OR IGNORE INTO sessions (id, is_named, started_at, last_at) VALUES (?, ?, ?, ?)",
+            (session, is_named, at, at),
+        )
+
+    def touch(self, session: str, at: float) -> None:
+        self._db.run("UPDATE sessions SET last_at = ?2 WHERE id = ?1 AND last_at < ?2", (session, at))
+
+    def label_of(self, session: str) -> str | None:
+        label: str | None = self._db.value("SELECT label FROM sessions WHERE id = ?", (session,))
+        return label
+
+    def set_label(self, session: str, wanted: str) -> None:
+        """A label is unique, so one that is taken gets the start of the id added."""
+        for label in (wanted, f"{wanted}-{session[:4]}", f"{wanted}-{session}"):
+            taken = self._db.value(
+                "SELECT 1 FROM sessions WHERE (label = ?1 OR id = ?1) AND id != ?2", (label, session)
+            )
+            if not taken and label != "last":
+                self._db.run("UPDATE sessions SET label = ? WHERE id = ?", (label, session))
+                return
+
+    def describe(self, session: str, first_user_text: str) -> None:
+        """Takes a session's opening words, and a label from them, if it has none yet."""
+        row = self._db.one("SELECT label, opening FROM sessions WHERE id = ?", (session,))
+        if row is None or row["opening"]:
+            return
+        opening = jsonio.shorten(first_user_text, _OPENING_CHARS)
+        self._db.run("UPDATE sessions SET opening = ? WHERE id = ?", (opening, session))
+        if row["label"] is None and (words := re.findall(r"[^\W_]+", opening.lower())):
+            self.set_label(session, "-".join(words[:_LABEL_WORDS])[:_LABEL_CHARS].rstrip("-"))
+
+    def exact(self, reference: str) -> str | None:
+        """The session with this id or label; `last` is the one with the latest inference request."""
+        reference = jsonio.clean(reference)
+        session: str | None = self._db.value(
+            "SELECT id FROM sessions WHERE id = ?1 OR label = ?1 ORDER BY id != ?1", (reference,)
+        )
+        if session is None and reference == "last":
+            session = self._db.value("SELECT id FROM sessions ORDER BY last_at DESC LIMIT 1")
+        return session
+
+    def with_prefix(self, prefix: str) -> list[str]:
+        rows = self._db.all(
+            "SELECT id FROM sessions WHERE id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 4",
+            (jsonio.clean(prefix),),
+        )
+        return [row["id"] for row in rows] if prefix else []
+
+    def resolve(self, reference: str) -> str:
+        if session := self.exact(reference):
+            return session
+        matches = self.with_prefix(reference)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise NotFound(f"{reference!r} starts several sessions' ids ({', '.join(matches)}); give more of the id")
+        if self.exact("last") is None:
+            raise NotFound(f"no session is recorded in {self._db.path.parent}; record one with `tachograph run`")
+        raise NotFound(f"no session has the label or id {reference!r}; `tachograph sessions` lists them")
+
+    def newest(self, limit: int | None = None) -> list[str]:
+        rows = self._db.all("SELECT id FROM sessions ORDER BY last_at DESC LIMIT ?", (-1 if limit is None else limit,))
+        return [row["id"] for row in rows]
+
+    def reset(self, session: str, at: float) -> None:
+        self._db.run("UPDATE sessions SET reset_at = ? WHERE id = ?", (at, session))
+
+    def add_launch(self, session: str, started_at: float, details: dict[str, Any]) -> None:
+        row = (session, started_at, jsonio.dumps(jsonio.plain(details)).decode())
+        self._db.run("INSERT INTO launches VALUES (?, ?, ?)", row)
+
+    def launches(self, session: str) -> list[dict[str, Any]]:
+        rows = self._db.all("SELECT * FROM launches WHERE session = ? ORDER BY started_at", (session,))
+        return [{"started_at": row["started_at"], **jsonio.loads(row["details"])} for row in rows]

@@ -1,0 +1,194 @@
+"""Opens the database file, refuses what is not ours, migrates what is older, and names SQLite's failures."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from captures.errors import StoreDamaged, StoreError, StoreRefused, StoreUnavailable
+from captures.store.schema import APPLICATION_ID, MIGRATIONS
+
+FILE_NAME = "captures.db"
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+
+class Database:
+    def __init__(self, folder: Path, *, write: bool, wait_s: float) -> None:
+        self.path = folder / FILE_NAME
+        self._wait_s = wait_s
+        if folder.exists() and not folder.is_dir():
+            raise StoreRefused(f"{folder} is a file; --captures takes the folder that holds {FILE_NAME}")
+        with self._named_errors():
+            version = self._inspect()
+            if write or 0 < version < len(MIGRATIONS):
+                self._connection = self._open_to_write(folder)
+                self._inode = self.path.stat().st_ino
+            else:
+                self._connection = self._connect_to_read() if version else _empty_store()
+        self._connection.row_factory = sqlite3.Row
+
+    def run(self, sql: str, parameters: Parameters = ()) -> int:
+        """Returns the rowid of an insert."""
+        try:
+            return self._connection.execute(sql, parameters).lastrowid or 0
+        except sqlite3.DatabaseError as error:
+            raise self._named(error) from error
+
+    def all(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._named(error) from error
+
+    def one(self, sql: str, parameters: Parameters = ()) -> sqlite3.Row | None:
+        rows = self.all(sql, parameters)
+        return rows[0] if rows else None
+
+    def value(self, sql: str, parameters: Parameters = ()) -> Any:
+        row = self.one(sql, parameters)
+        return row[0] if row else None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with self._named_errors():
+            # Writes to a deleted file succeed, and are lost.
+            if not self.path.exists() or self.path.stat().st_ino != self._inode:
+                raise StoreUnavailable(f"{self.path} was moved or deleted")
+        with self._transaction("BEGIN IMMEDIATE"):
+            self._refuse_newer(self.value("PRAGMA user_version"))
+            yield
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Queries inside see one moment, whatever is being written."""
+        if self._connection.in_transaction:
+            yield
+        else:
+            with self._transaction("BEGIN"):
+                yield
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Part of a transaction that is undone if it raises."""
+        self.run("SAVEPOINT attempt")
+        try:
+            yield
+        except BaseException:
+            if self._connection.in_transaction:
+                self.run("ROLLBACK TO attempt")
+            raise
+        finally:
+            if self._connection.in_transaction:
+                self.run("RELEASE attempt")
+
+    def give_back_space(self) -> None:
+        with self._named_errors():
+            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        self.run(begin)
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+
+    def _inspect(self) -> int:
+        """The format version, read without changing the file. 0 when there is no store yet."""
+        if not self.path.exists():
+            return 0
+        if self.path.is_dir():
+            raise StoreRefused(f"{self.path} is not a Tachograph store; choose another folder with --captures")
+        with closing(self._connect_to_read()) as connection:
+            identity, version, tables = connection.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+        if identity != APPLICATION_ID and (identity or version or tables):
+            raise StoreRefused(f"{self.path} is not a Tachograph store; choose another folder with --captures")
+        self._refuse_newer(version)
+        return int(version)
+
+    def _refuse_newer(self, version: int) -> None:
+        if version > len(MIGRATIONS):
+            raise StoreRefused(
+                f"{self.path} has format {version}, from a newer Tachograph; this one reads up to {len(MIGRATIONS)}. "
+                "Upgrade, or choose another folder with --captures"
+            )
+
+    def _connect_to_read(self) -> sqlite3.Connection:
+        # On a read-only disk SQLite cannot make its lock file. With no log beside it, the file is whole by itself.
+        has_log = self.path.with_name(FILE_NAME + "-wal").exists()
+        mode = "mode=ro" if has_log or os.access(self.path.parent, os.W_OK) else "immutable=1"
+        uri = f"{self.path.absolute().as_uri()}?{mode}"
+        return sqlite3.connect(uri, uri=True, timeout=self._wait_s, isolation_level=None)
+
+    def _open_to_write(self, folder: Path) -> sqlite3.Connection:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # SQLite gives its side files the mode of this one.
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(self.path, timeout=self._wait_s, isolation_level=None)
+        try:
+            if connection.execute("PRAGMA user_version").fetchone()[0] < len(MIGRATIONS):
+                self._migrate(connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA journal_size_limit = 4194304")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        deadline = time.monotonic() + self._wait_s
+        while True:
+            try:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError:
+                # Two processes that create one store collide here, and SQLite does not wait for this lock.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+        connection.execute("BEGIN IMMEDIATE")
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        self._refuse_newer(version)
+        for step in MIGRATIONS[version:]:
+            step(connection)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        connection.execute("COMMIT")
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise self._named(error) from error
+        except OSError as error:
+            raise StoreUnavailable(f"cannot use {self.path.parent}: {error.strerror}") from error
+
+    def _named(self, error: sqlite3.DatabaseError) -> Exception:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreRefused(f"{self.path} is not a Tachograph store; choose another folder with --captures")
+        if code == sqlite3.SQLITE_CORRUPT:
+            return StoreDamaged(f"{self.path} is damaged ({error}); restore it, or salvage it with sqlite3's .recover")
+        if isinstance(error, sqlite3.OperationalError):
+            return StoreUnavailable(f"cannot use {self.path}: {error}")
+        return StoreError(f"{self.path} refused a statement: {error}")
+
+
+def _empty_store() -> sqlite3.Connection:
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    for step in MIGRATIONS:
+        step(connection)
+    return connection

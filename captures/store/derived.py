@@ -1,0 +1,143 @@
+"""Turns, calls and findings: everything that can be worked out again from the raw exchanges."""
+
+import sqlite3
+from dataclasses import fields
+
+from captures import jsonio
+from captures.checks.finding import Finding
+from captures.exchange import Stop
+from captures.sessions.records import Call, CallStatus, Outcome, Turn
+from captures.sessions.roles import Role
+from captures.store.database import Database
+
+# Raise it whenever the same bytes would be read differently.
+ANALYSER_VERSION = 1
+
+_TURN_COLUMNS = [field.name for field in fields(Turn) if field.name not in ("stop", "is_continued")]
+_TURN_FLAGS = ("is_retry", "is_automatic", "has_tools", "may_be_cached", "invites_retry", "reached_backend")
+_CALL_COLUMNS = [field.name for field in fields(Call)]
+_TURNS = "SELECT t.*, EXISTS (SELECT 1 FROM turns WHERE parent = t.seq) AS is_continued FROM turns t"
+# Far more than the agents that run at once with one opening.
+_CANDIDATES = 300
+
+
+def _upsert(table: str, columns: list[str]) -> str:
+    return f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({', '.join(':' + c for c in columns)})"
+
+
+_SAVE_TURN = _upsert("turns", [*_TURN_COLUMNS, "analyser", "stop_code", "stop_reason"])
+_SAVE_CALL = _upsert("calls", _CALL_COLUMNS)
+
+
+class Derived:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def save(self, turn: Turn, calls: list[Call], findings: list[Finding]) -> None:
+        self._db.run(
+            _SAVE_TURN,
+            {name: getattr(turn, name) for name in _TURN_COLUMNS}
+            | {
+                "analyser": ANALYSER_VERSION,
+                "report": jsonio.dumps(turn.report).decode(),
+                "stop_code": turn.stop and turn.stop.code,
+                "stop_reason": turn.stop and turn.stop.reason,
+            },
+        )
+        for call in calls:
+            values = {name: getattr(call, name) for name in _CALL_COLUMNS} | {"kinds": " ".join(call.kinds)}
+            call.seq = self._db.run(_SAVE_CALL, values)
+        for finding in findings:
+            row = (turn.seq, finding.kind, finding.fault, finding.message, jsonio.dumps(finding.details).decode())
+            self._db.run("INSERT INTO findings VALUES (?, ?, ?, ?, ?)", row)
+
+    def forget(self, session: str) -> None:
+        self._db.run("DELETE FROM findings WHERE turn IN (SELECT seq FROM turns WHERE session = ?)", (session,))
+        self._db.run("DELETE FROM calls WHERE session = ?", (session,))
+        self._db.run("DELETE FROM turns WHERE session = ?", (session,))
+
+    def turn(self, seq: int) -> Turn | None:
+        return next(iter(self._turns("WHERE seq = ?", seq)), None)
+
+    def analyser_of(self, seq: int) -> int | None:
+        version: int | None = self._db.value("SELECT analyser FROM turns WHERE seq = ?", (seq,))
+        return version
+
+    def findings_of(self, turn: int) -> list[Finding]:
+        rows = self._db.all("SELECT * FROM findings WHERE turn = ? ORDER BY rowid", (turn,))
+        return [Finding(row["kind"], row["fault"], row["message"], jsonio.loads(row["details"])) for row in rows]
+
+    def calls_in(self, session: str, status: CallStatus | None = None) -> list[Call]:
+        return self._calls("WHERE session = ? AND status = coalesce(?, status) ORDER BY seq", session, status)
+
+    def statuses_settled_by(self, turn: Turn) -> list[CallStatus]:
+        rows = self._db.all(
+            "SELECT status FROM calls WHERE turn IN (?1, ?2) AND settled_by = ?1", (turn.seq, turn.parent)
+        )
+        return [CallStatus(row["status"]) for row in rows]
+
+    # The History protocol.
+
+    def turns_with_request(self, key: bytes, session: str | None) -> list[Turn]:
+        return self._candidates("request_key", key, session)
+
+    def turns_with_reply(self, key: bytes, session: str | None) -> list[Turn]:
+        return self._candidates("reply_key", key, session)
+
+    def last_main_turn(self, session: str) -> Turn | None:
+        return next(iter(self._turns("WHERE session = ? AND role = 'main' ORDER BY seq DESC LIMIT 1", session)), None)
+
+    def has_preamble(self, key: bytes, before: int) -> bool:
+        return bool(self._db.value("SELECT 1 FROM turns WHERE preamble_key = ? AND seq < ? LIMIT 1", (key, before)))
+
+    def recent_agents(self, since: float) -> list[tuple[str, str]]:
+        rows = self._db.all(
+            "SELECT id, opening FROM sessions s WHERE last_at > ? AND NOT is_named"
+            " AND EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role = 'main' AND has_tools)"
+            " ORDER BY last_at DESC LIMIT 50",
+            (since,),
+        )
+        return [(row["id"], row["opening"]) for row in rows]
+
+    def calls_of(self, turn: int) -> list[Call]:
+        return self._calls("WHERE turn = ? AND position IS NOT NULL ORDER BY position", turn)
+
+    def call_with_id(self, session: str, call_id: str) -> Call | None:
+        return next(iter(self._calls("WHERE session = ? AND id = ? ORDER BY seq DESC LIMIT 1", session, call_id)), None)
+
+    def last_call(self, session: str) -> Call | None:
+        return next(iter(self._calls("WHERE session = ? ORDER BY seq DESC LIMIT 1", session)), None)
+
+    def _candidates(self, column: str, key: bytes, session: str | None) -> list[Turn]:
+        newest = f"ORDER BY seq DESC LIMIT {_CANDIDATES}"
+        if session is not None:
+            return self._turns(f"WHERE {column} = ? AND +session = ? {newest}", key, session)
+        unnamed = "NOT (SELECT is_named FROM sessions WHERE id = t.session)"
+        return self._turns(f"WHERE {column} = ? AND {unnamed} {newest}", key)
+
+    def _turns(self, clause: str, *parameters: object) -> list[Turn]:
+        return [_turn(row) for row in self._db.all(f"{_TURNS} {clause}", parameters)]
+
+    def _calls(self, clause: str, *parameters: object) -> list[Call]:
+        return [_call(row) for row in self._db.all(f"SELECT * FROM calls {clause}", parameters)]
+
+
+def _turn(row: sqlite3.Row) -> Turn:
+    values = {name: row[name] for name in _TURN_COLUMNS}
+    values |= {name: bool(row[name]) for name in (*_TURN_FLAGS, "is_continued")}
+    values |= {
+        "role": Role(row["role"]),
+        "outcome": row["outcome"] and Outcome(row["outcome"]),
+        "report": jsonio.loads(row["report"]),
+        "stop": row["stop_code"] and Stop(row["stop_code"], row["stop_reason"]),
+    }
+    return Turn(**values)
+
+
+def _call(row: sqlite3.Row) -> Call:
+    converted = {
+        "kinds": row["kinds"].split(),
+        "status": CallStatus(row["status"]),
+        "has_result": bool(row["has_result"]),
+    }
+    return Call(**(dict(row) | converted))

@@ -1,0 +1,158 @@
+"""Exchanges as they went over the wire."""
+
+import sqlite3
+import struct
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from captures import jsonio
+from captures.errors import NotFound, StoreDamaged
+from captures.exchange import Ending, Exchange, Stop
+from captures.store.bodies import Bodies
+from captures.store.database import Database
+from captures.wire.apis import api_of
+from captures.zstd import zstd
+
+_DETAILS = (
+    *("request_headers", "response_headers", "named_session", "label", "overrides"),
+    *("connect_ns", "duration_ns", "error", "stop", "made_by_proxy", "suspect"),
+)
+_PAGE = 200
+
+
+class Entry(NamedTuple):
+    seq: int
+    id: str
+    session: str | None
+    ending: str | None
+    writer: str | None
+    api: str | None
+
+
+_ENTRY = f"SELECT {', '.join(Entry._fields)} FROM exchanges"
+
+
+class Raw:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self.bodies = Bodies(db)
+
+    def find(self, exchange_id: str) -> Entry | None:
+        row = self._db.one(f"{_ENTRY} WHERE id = ?", (exchange_id,))
+        return Entry(*row) if row else None
+
+    def entry(self, seq: int) -> Entry:
+        return Entry(*self._db.all(f"{_ENTRY} WHERE seq = ?", (seq,))[0])
+
+    def unfinished(self) -> list[Entry]:
+        return [Entry(*row) for row in self._db.all(f"{_ENTRY} WHERE ending IS NULL")]
+
+    def entries(self, session: str | None = None) -> Iterator[Entry]:
+        """Oldest first, a page at a time: a long export must not hold up the writer's checkpoints."""
+        where = "session = :session AND" if session is not None else ""
+        after = {"session": session, "at": float("-inf"), "seq": 0}
+        while rows := self._db.all(
+            f"SELECT {', '.join(Entry._fields)}, started_at FROM exchanges"
+            f" WHERE {where} (started_at, seq) > (:at, :seq) ORDER BY started_at, seq LIMIT {_PAGE}",
+            after,
+        ):
+            after |= {"at": rows[-1]["started_at"], "seq": rows[-1]["seq"]}
+            yield from (Entry(*tuple(row)[:-1]) for row in rows)
+
+    def begin(self, exchange: Exchange, session: str | None, writer: str | None, like: int | None) -> int:
+        """Stores the request. `like` is the exchange whose request it most resembles."""
+        api = api_of(exchange.method, exchange.path)
+        earlier = self._request_like(session, like) if api else None
+        request = self.bodies.put(exchange.request_body, earlier, keep=bool(api))
+        return self._db.run(
+            "INSERT INTO exchanges"
+            " (id, session, started_at, method, path, backend, api, writer, details, request, sent)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(exchange.id, session, exchange.started_at, exchange.method, exchange.path, exchange.backend),
+                *(api and api.name, writer, _details(exchange), request, self.bodies.put(exchange.sent_body, request)),
+            ),
+        )
+
+    def add_piece(self, seq: int, head: Exchange, first_read: int) -> None:
+        """Keeps part of a reply in flight. `head` holds only the bytes and reads from `first_read` on."""
+        self._db.run("UPDATE exchanges SET status = ?, details = ? WHERE seq = ?", (head.status, _details(head), seq))
+        self._db.run("DELETE FROM pieces WHERE exchange = ? AND first_read >= ?", (seq, first_read))
+        if head.reads:
+            piece = (seq, first_read, head.response_body, _pack_reads(head.reads))
+            self._db.run("INSERT INTO pieces VALUES (?, ?, ?, ?)", piece)
+
+    def finish(self, seq: int, exchange: Exchange) -> None:
+        self._db.run("DELETE FROM pieces WHERE exchange = ?", (seq,))
+        self._db.run("DELETE FROM bodies WHERE id = (SELECT response FROM exchanges WHERE seq = ?)", (seq,))
+        response, reads = self.bodies.put(exchange.response_body), _pack_reads(exchange.reads)
+        self._db.run(
+            "UPDATE exchanges SET status = ?, ending = ?, writer = NULL, details = ?, response = ?, reads = ?"
+            " WHERE seq = ?",
+            (exchange.status, exchange.ending, _details(exchange), response, reads, seq),
+        )
+
+    def load(self, seq: int, *, request: bool = True, response: bool = True, trust_cache: bool = True) -> Exchange:
+        with self._db.reading():
+            row = self._db.one("SELECT * FROM exchanges WHERE seq = ?", (seq,))
+            if row is None:
+                raise NotFound("the exchange was removed while it was being read")
+            exchange = _exchange(row)
+            if request:
+                exchange.request_body = self.bodies.get(row["request"], trust_cache=trust_cache)
+                exchange.sent_body = self.bodies.get(row["sent"], trust_cache=trust_cache) if row["sent"] else None
+            if response and row["ending"]:
+                exchange.response_body = self.bodies.get(row["response"], trust_cache=trust_cache)
+                exchange.reads = _unpack_reads(row["reads"])
+            elif response:
+                pieces = self._db.all("SELECT data, reads FROM pieces WHERE exchange = ? ORDER BY first_read", (seq,))
+                exchange.response_body = b"".join(piece["data"] for piece in pieces)
+                exchange.reads = [read for piece in pieces for read in _unpack_reads(piece["reads"])]
+            return exchange
+
+    def _request_like(self, session: str | None, like: int | None) -> int | None:
+        if like is not None:
+            body: int | None = self._db.value("SELECT request FROM exchanges WHERE seq = ?", (like,))
+        else:
+            body = self._db.value(
+                "SELECT request FROM exchanges WHERE session = ? AND api IS NOT NULL ORDER BY started_at DESC LIMIT 1",
+                (session,),
+            )
+        return body
+
+
+def _details(exchange: Exchange) -> str:
+    details = {name: getattr(exchange, name) for name in _DETAILS}
+    details["stop"] = exchange.stop and [exchange.stop.code, exchange.stop.reason]
+    return jsonio.dumps({name: value for name, value in details.items() if value or value == 0}).decode()
+
+
+def _exchange(row: sqlite3.Row) -> Exchange:
+    try:
+        details = jsonio.loads(row["details"])
+        for name in ("request_headers", "response_headers"):
+            details[name] = [(key, value) for key, value in details.get(name, [])]
+        details["stop"] = Stop(*details["stop"]) if "stop" in details else None
+        columns = {name: row[name] for name in ("id", "started_at", "method", "path", "backend", "status")}
+        return Exchange(**columns, **details, ending=Ending(row["ending"]) if row["ending"] else None)
+    except (TypeError, ValueError) as error:
+        raise StoreDamaged(f"the details of exchange {row['id']} are damaged") from error
+
+
+def _pack_reads(reads: list[tuple[int, int]]) -> bytes:
+    """The offsets, then the times, each as a difference from the one before: little-endian int64, compressed."""
+    values = [end for end, _ in reads] + [at_ns for _, at_ns in reads]
+    steps = [value - before for before, value in zip([0, *values], values, strict=False)]
+    options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+    return zstd.compress(struct.pack(f"<{len(steps)}q", *steps), options=options)
+
+
+def _unpack_reads(packed: bytes) -> list[tuple[int, int]]:
+    try:
+        data = zstd.decompress(packed)
+        values = list(accumulate(struct.unpack(f"<{len(data) // 8}q", data)))
+    except (zstd.ZstdError, struct.error, TypeError) as error:
+        raise StoreDamaged("the read times of an exchange are damaged") from error
+    count = len(values) // 2
+    return list(zip(values[:count], values[count:], strict=True))

@@ -1,0 +1,103 @@
+"""Removing sessions, and checking that what is stored reads back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from captures.errors import NotFound, StoreDamaged
+from captures.store import Store
+from captures.store.writers import is_alive
+
+
+@dataclass(slots=True)
+class Removal:
+    sessions: list[str] = field(default_factory=list)
+    exchanges: int = 0
+    # Left alone because a reply is streaming into them.
+    in_use: list[str] = field(default_factory=list)
+    freed_bytes: int = 0
+
+
+def used_bytes(store: Store) -> int:
+    return int(
+        store.db.value(
+            "SELECT (page_count - freelist_count) * page_size"
+            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+    )
+
+
+def remove(store: Store, sessions: list[str]) -> Removal:
+    removal, before = Removal(), used_bytes(store)
+    for session in sessions:
+        _remove_session(store, session, removal)
+    return _finished(store, removal, before)
+
+
+def prune(store: Store, *, before: float | None, max_bytes: int | None) -> Removal:
+    """Whole sessions, least recently used first. A body's prefix is in its own session, so no other is affected."""
+    removal, size = Removal(), used_bytes(store)
+    if before is not None:
+        _remove_loose(store, before, removal)
+    for row in store.db.all("SELECT id, last_at FROM sessions ORDER BY last_at"):
+        if before is None or row["last_at"] >= before:
+            if max_bytes is None:
+                break
+            if used_bytes(store) > max_bytes:
+                _remove_loose(store, row["last_at"], removal)
+            if used_bytes(store) <= max_bytes:
+                break
+        _remove_session(store, row["id"], removal)
+    if max_bytes is not None and used_bytes(store) > max_bytes:
+        _remove_loose(store, float("inf"), removal)
+    return _finished(store, removal, size)
+
+
+def damage(store: Store) -> Iterator[str]:
+    """One line for each thing that does not read back."""
+    yield from (row[0] for row in store.db.all("PRAGMA integrity_check") if row[0] != "ok")
+    for entry in store.raw.entries():
+        try:
+            exchange = store.raw.load(entry.seq, trust_cache=False)
+        except StoreDamaged as error:
+            yield f"session {entry.session}: {error}"
+        except NotFound:
+            continue
+        else:
+            if len(exchange.response_body) != (exchange.reads[-1][0] if exchange.reads else 0):
+                yield f"session {entry.session}: the reads of exchange {exchange.id} do not add up to its body"
+
+
+def _remove_session(store: Store, session: str, removal: Removal) -> None:
+    store.db.run("PRAGMA secure_delete = ON")
+    with store.db.writing():
+        if any(entry.session == session and is_alive(store.folder, entry.writer) for entry in store.raw.unfinished()):
+            removal.in_use.append(session)
+            return
+        store.derived.forget(session)
+        removal.exchanges += _remove_exchanges(store, "session = ?", session)
+        store.db.run("DELETE FROM launches WHERE session = ?", (session,))
+        store.db.run("DELETE FROM sessions WHERE id = ?", (session,))
+    removal.sessions.append(session)
+
+
+def _remove_loose(store: Store, before: float, removal: Removal) -> None:
+    """Probes that came with no session."""
+    store.db.run("PRAGMA secure_delete = ON")
+    with store.db.writing():
+        removal.exchanges += _remove_exchanges(
+            store, "session IS NULL AND ending IS NOT NULL AND started_at < ?", before
+        )
+
+
+def _remove_exchanges(store: Store, condition: str, value: object) -> int:
+    for column in ("request", "sent", "response"):
+        store.db.run(f"DELETE FROM bodies WHERE id IN (SELECT {column} FROM exchanges WHERE {condition})", (value,))
+    store.db.run(f"DELETE FROM pieces WHERE exchange IN (SELECT seq FROM exchanges WHERE {condition})", (value,))
+    store.db.run(f"DELETE FROM exchanges WHERE {condition}", (value,))
+    return int(store.db.value("SELECT changes()"))
+
+
+def _finished(store: Store, removal: Removal, size_before: int) -> Removal:
+    store.db.give_back_space()
+    removal.freed_bytes = max(0, size_before - used_bytes(store))
+    return removal

@@ -1,0 +1,61 @@
+"""What a session has used of its limits."""
+
+from captures.sessions.limits import DEFAULT_ERROR_KINDS, Limits, Tally, backend_error_runs, count_errors
+from captures.sessions.records import CallStatus, Outcome, Turn
+from captures.store import Store
+
+_TOKENS = (
+    "coalesce(prompt_tokens, 0) + coalesce(completion_tokens, json_extract(report, '$.completion_tokens_estimate'), 0)"
+)
+
+
+def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = None) -> Tally:
+    """With `arriving`, as of that request and since the last reset. Without, the worst of the whole session."""
+    db = store.db
+    since = (db.value("SELECT reset_at FROM sessions WHERE id = ?", (session,)) if arriving else None) or 0
+    turns = db.all(
+        f"SELECT seq, role, outcome, started_at, ended_at, {_TOKENS} AS tokens,"
+        " outcome = 'stopped' AND NOT reached_backend AS was_refused"
+        " FROM turns WHERE session = ? AND started_at >= ? ORDER BY seq",
+        (session, since),
+    )
+    if not turns:
+        return Tally()
+    counted = {turn["seq"] for turn in turns}
+    failed = store.derived.calls_in(session, CallStatus.FAILED)
+    if arriving:
+        # An invalid call is not an error while the agent may still repair it.
+        failed = [call for call in failed if call.settled_by in counted]
+    findings = [
+        (row[0], row[1], row[2])
+        for kind in limits.error_kinds - DEFAULT_ERROR_KINDS
+        for row in db.all(
+            "SELECT turn, kind, json_extract(details, '$.call') FROM findings"
+            " WHERE kind = ? AND turn IN (SELECT seq FROM turns WHERE session = ? AND started_at >= ?)",
+            (kind, session, since),
+        )
+    ]
+    runs = backend_error_runs([Outcome(turn["outcome"]) for turn in turns if turn["outcome"]])
+    repeats, repeated_tool = _longest_streak(store, session, min(counted))
+    refused = [bool(turn["was_refused"]) for turn in turns if turn["role"] == "main"]
+    ended_at = arriving.started_at if arriving else max(turn["ended_at"] or turn["started_at"] for turn in turns)
+    return Tally(
+        errors=count_errors(failed, findings, limits.error_kinds),
+        backend_errors=runs[-1] if arriving else max(runs),
+        # A refused turn is not used, but one that ends the session shows that the agent wanted it.
+        turns=refused.count(False) + refused[-1:].count(True),
+        tokens=sum(turn["tokens"] for turn in turns),
+        wall_s=ended_at - min(turn["started_at"] for turn in turns),
+        repeats=repeats,
+        repeated_tool=repeated_tool,
+    )
+
+
+def _longest_streak(store: Store, session: str, first_turn: int) -> tuple[int, str]:
+    # A streak that began before a reset counts only from there.
+    row = store.db.one(
+        "SELECT min(streak, row_number() OVER (ORDER BY seq)) AS length, name FROM calls"
+        " WHERE session = ? AND turn >= ? ORDER BY length DESC LIMIT 1",
+        (session, first_turn),
+    )
+    return (row["length"], row["name"]) if row else (0, "")

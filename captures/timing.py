@@ -1,0 +1,177 @@
+"""The figures of one exchange. What the wire cannot support is None, with the reason in `unknown`."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from captures.exchange import Exchange
+from captures.wire.reply import Channel, Delta, Reply
+
+CHARS_PER_TOKEN = 4
+# Text that arrives faster than this was generated earlier and flushed, however many reads it took.
+BURST_SPAN_S = 0.02
+BURST_TOK_S = 10_000
+BURST_FIRST_SHARE = 0.9
+# About the most that a tool parser swallows before a call's first fragment: the tags, the keys and the name.
+HELD_TOKENS_PER_CALL = 40
+# Fragments that average fewer characters than this are single tokens.
+SINGLE_TOKEN_CHARS = 6
+
+_RATES = ("decode_tok_s", "after_ttft_tok_s", "wall_tok_s", "prefill_tok_s")
+_GAPS = ("gap_p50_s", "gap_p99_s", "gap_max_s")
+_FROM_STREAM = ("ttft_s", "first_visible_s", "decode_tok_s", "after_ttft_tok_s", "prefill_tok_s", *_GAPS)
+FIGURES = ("first_byte_s", "ttft_s", "first_visible_s", "duration_s", *_RATES, *_GAPS)
+
+
+@dataclass(slots=True)
+class Timing:
+    first_byte_s: float | None = None
+    ttft_s: float | None = None
+    first_visible_s: float | None = None
+    duration_s: float | None = None
+    decode_tok_s: float | None = None
+    after_ttft_tok_s: float | None = None
+    wall_tok_s: float | None = None
+    prefill_tok_s: float | None = None
+    gap_p50_s: float | None = None
+    gap_p99_s: float | None = None
+    gap_max_s: float | None = None
+    # Stands in for usage that the server did not send.
+    completion_tokens_estimate: int | None = None
+    # Both map a figure's name to the reason.
+    estimated: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    def give_up(self, names: tuple[str, ...], reason: str) -> None:
+        for name in names:
+            if getattr(self, name) is None:
+                self.unknown.setdefault(name, reason)
+
+
+def measure(exchange: Exchange, reply: Reply, *, may_be_cached: bool = False) -> Timing:
+    timing = Timing(duration_s=_seconds(exchange.duration_ns))
+    if exchange.made_by_proxy:
+        timing.give_up(FIGURES, "the proxy answered, not the backend")
+        return timing
+    if timing.duration_s is None:
+        timing.give_up(("duration_s", "after_ttft_tok_s", "wall_tok_s"), "no end was seen")
+    if exchange.reads:
+        timing.first_byte_s = _seconds(exchange.reads[0][1])
+    if reply.unreadable:
+        timing.give_up(FIGURES, reply.unreadable)
+        return timing
+
+    tokens = _completion_tokens(timing, reply)
+    if tokens and timing.duration_s:
+        timing.wall_tok_s = tokens / timing.duration_s
+    if reply.deltas:
+        _measure_stream(timing, reply, tokens)
+        _measure_prefill(timing, reply, may_be_cached)
+    elif reply.finished and not reply.streamed:
+        timing.give_up(_FROM_STREAM, "the reply was not streamed")
+    if timing.completion_tokens_estimate is not None:
+        for name in _RATES[:3]:
+            if getattr(timing, name) is not None:
+                timing.estimated[name] = "the server sent no final token count"
+    timing.give_up(FIGURES, "no token came")
+    return timing
+
+
+def percentile(ordered: list[float], share: float) -> float:
+    """Nearest rank, so that the result is a value that was measured."""
+    return ordered[max(0, math.ceil(share * len(ordered)) - 1)]
+
+
+def _seconds(ns: int | None) -> float | None:
+    return None if ns is None else ns / 1e9
+
+
+def _chars(deltas: list[Delta]) -> int:
+    return sum(len(delta.text) for delta in deltas)
+
+
+def _completion_tokens(timing: Timing, reply: Reply) -> int:
+    counted = reply.usage.completion_tokens
+    chars = len(reply.content) + len(reply.reasoning) + sum(len(c.name) + len(c.arguments) for c in reply.calls)
+    # Zero beside real text is a server that fills in usage without counting.
+    if counted or not chars:
+        return counted or 0
+    events = len(reply.deltas)
+    one_each = events and chars / events < SINGLE_TOKEN_CHARS
+    timing.completion_tokens_estimate = events if one_each else max(events, round(chars / CHARS_PER_TOKEN), 1)
+    return timing.completion_tokens_estimate
+
+
+def _measure_stream(timing: Timing, reply: Reply, tokens: int) -> None:
+    deltas = reply.deltas
+    first_ns = deltas[0].at_ns
+    timing.ttft_s = first_ns / 1e9
+    timing.first_visible_s = _seconds(next((d.at_ns for d in deltas if d.channel is not Channel.REASONING), None))
+    timing.give_up(("first_visible_s",), "the reply holds only reasoning")
+
+    in_first = next((index for index, delta in enumerate(deltas) if delta.at_ns != first_ns), len(deltas))
+    first, later = deltas[:in_first], deltas[in_first:]
+    span_s = (deltas[-1].at_ns - first_ns) / 1e9
+    if span_s < BURST_SPAN_S or tokens / span_s > BURST_TOK_S or _chars(first) > BURST_FIRST_SHARE * _chars(deltas):
+        timing.give_up(("decode_tok_s", "after_ttft_tok_s", *_GAPS), "the reply came in one burst")
+        return
+
+    gaps = sorted((b.at_ns - a.at_ns) / 1e9 for a, b in pairwise(deltas) if b.at_ns != a.at_ns)
+    timing.gap_p50_s, timing.gap_p99_s, timing.gap_max_s = percentile(gaps, 0.5), percentile(gaps, 0.99), gaps[-1]
+    if timing.duration_s and timing.duration_s > timing.ttft_s:
+        timing.after_ttft_tok_s = tokens / (timing.duration_s - timing.ttft_s)
+    if reply.several_choices:
+        timing.give_up(("decode_tok_s",), "usage covers several choices")
+        return
+    later_tokens, doubt = _tokens_after_first_read(reply, tokens, first, later)
+    timing.decode_tok_s = later_tokens / span_s
+    if doubt:
+        timing.estimated["decode_tok_s"] = doubt
+
+
+def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], later: list[Delta]) -> tuple[float, str]:
+    """The count, and why it is an estimate, if it is one."""
+    before, after = first[-1].tokens_so_far, later[-1].tokens_so_far
+    if before and after and after > before:
+        return after - before, ""
+    if not any(delta.channel is Channel.REASONING for delta in reply.deltas):
+        # Reasoning that the server keeps to itself was generated before the first token.
+        hidden = reply.usage.reasoning_tokens or 0
+        tokens -= hidden if hidden < tokens else 0
+    events = len(reply.deltas)
+    if tokens == events or (tokens == events + 1 and reply.finish_reason != "length"):
+        # One token an event. The one left over ends the turn, and has no text.
+        return len(later), ""
+    by_events, by_chars = tokens * len(later) / events, tokens * _chars(later) / _chars(reply.deltas)
+    if first[-1].channel is not Channel.CALL:
+        # Whatever a tool parser held back was generated after this first text, so it belongs to the span.
+        return (max(by_events, min(by_chars, tokens - len(first))) if reply.calls else by_events), ""
+
+    doubt = "the server's tool parser may have held back tokens before the first fragment"
+    calls = max(len(reply.calls), 1)
+    if sum(delta.channel is Channel.CALL for delta in reply.deltas) <= calls:
+        return by_chars, doubt
+    if _chars(later) / len(later) < SINGLE_TOKEN_CHARS:
+        held = max(0.0, tokens - events)
+    else:
+        shown = events * _chars(later) / len(later) / CHARS_PER_TOKEN
+        held = min(HELD_TOKENS_PER_CALL * calls, max(0.0, tokens - shown))
+    return (tokens - held) * len(later) / events + held * (calls - 1) / calls, doubt
+
+
+def _measure_prefill(timing: Timing, reply: Reply, may_be_cached: bool) -> None:
+    prompt, cached = reply.usage.prompt_tokens, reply.usage.cached_tokens
+    if cached is None and reply.server_timings:
+        cached = int(reply.server_timings["cache_n"]) if "cache_n" in reply.server_timings else None
+    if not prompt or not timing.ttft_s:
+        reason = "the server sent no prompt token count"
+    elif cached is None and may_be_cached:
+        reason = "the request extends an earlier one, and the server gives no cache count"
+    elif not 0 <= (cached or 0) < prompt:
+        reason = "the whole prompt was cached"
+    else:
+        timing.prefill_tok_s = (prompt - (cached or 0)) / timing.ttft_s
+        if reply.deltas[0].channel is Channel.CALL or "decode_tok_s" in timing.unknown:
+            timing.estimated["prefill_tok_s"] = "a lower bound: output may have been held back until the first token"
+        return
+    timing.give_up(("prefill_tok_s",), reason)

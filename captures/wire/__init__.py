@@ -1,0 +1,1 @@
+"""Bytes in, requests and replies out. Nothing here does I/O."""

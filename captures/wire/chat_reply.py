@@ -1,0 +1,145 @@
+"""Assembles a chat completion from its events, or from one JSON body."""
+
+import math
+from typing import Any
+
+from captures import jsonio
+from captures.jsonio import as_count, as_dict, as_list, as_text
+from captures.wire.chat_calls import CallJoiner
+from captures.wire.chat_request import text_of
+from captures.wire.reply import Channel, Delta, Reply, error_text
+from captures.wire.request import Request
+from captures.wire.think import mark_thinking, split_thinking
+
+
+class ChatAssembler:
+    def __init__(self, request: Request) -> None:
+        self.reply = Reply()
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls = CallJoiner(request.tools, self.reply.quirks)
+
+    def add_event(self, name: bytes, data: bytes, at_ns: int) -> None:
+        reply = self.reply
+        if data.strip() == b"[DONE]":
+            reply.finished = True
+            return
+        try:
+            event = jsonio.loads(data)
+        except ValueError:
+            event = None
+        if name == b"error":
+            reply.error = error_text(as_dict(event).get("error") or event or data.decode(errors="replace"))
+        elif not isinstance(event, dict):
+            reply.quirks["unparsable_event"] = "an event's data is not a JSON object"
+        elif not self._take_error(event):
+            self._take_envelope(event)
+            if not isinstance(event.get("choices"), list) and name in (b"", b"message"):
+                reply.quirks["null_choices"] = "an event has no list of choices"
+            tokens_so_far = reply.usage.completion_tokens if event.get("usage") else None
+            for choice in self._first_choices(event):
+                self._take_delta(as_dict(choice.get("delta")), at_ns, tokens_so_far)
+                self._take_ending(choice)
+
+    def add_document(self, document: dict[str, Any]) -> None:
+        if self._take_error(document):
+            return
+        self._take_envelope(document)
+        for choice in self._first_choices(document)[:1]:
+            message = as_dict(choice.get("message") or choice.get("delta"))
+            self._take_text(message)
+            for call in self._calls_of(message):
+                self._calls.add_whole(call)
+            self._take_ending(choice)
+            self.reply.finished = True
+
+    def finish(self) -> Reply:
+        reply = self.reply
+        written = "".join(self._content)
+        thinking, content = split_thinking(written)
+        if len(content) < len(written):
+            mark_thinking(reply.deltas, len(written) - len(content))
+        reasoning = "".join(self._reasoning)
+        reply.reasoning = jsonio.clean(reasoning if reasoning.strip() == thinking else reasoning + thinking)
+        reply.content = jsonio.clean(content)
+        reply.calls = self._calls.calls()
+        return reply
+
+    def _take_error(self, event: dict[str, Any]) -> bool:
+        error = event.get("error") or (event if event.get("object") == "error" else None)
+        if error:
+            self.reply.error = error_text(error)
+        return bool(error)
+
+    def _take_envelope(self, event: dict[str, Any]) -> None:
+        reply = self.reply
+        if reply.model is None:
+            reply.model = jsonio.shorten(as_text(event.get("model"))) or None
+        if usage := as_dict(event.get("usage")):
+            counts = {
+                "prompt_tokens": usage.get("prompt_tokens"),
+                "completion_tokens": usage.get("completion_tokens"),
+                "cached_tokens": as_dict(usage.get("prompt_tokens_details")).get(
+                    "cached_tokens", usage.get("prompt_cache_hit_tokens")
+                ),
+                "reasoning_tokens": as_dict(usage.get("completion_tokens_details")).get("reasoning_tokens"),
+            }
+            for name, value in counts.items():
+                if (count := as_count(value)) is not None:
+                    setattr(reply.usage, name, count)
+        if timings := as_dict(event.get("timings")):
+            reply.server_timings = {
+                jsonio.shorten(name, 40): value
+                for name, value in list(timings.items())[:32]
+                if isinstance(value, int | float) and abs(value) < 2**53 and math.isfinite(value)
+            }
+
+    def _first_choices(self, event: dict[str, Any]) -> list[dict[str, Any]]:
+        first = []
+        for choice in as_list(event.get("choices")):
+            if isinstance(choice, dict):
+                if choice.get("index"):
+                    self.reply.several_choices = True
+                else:
+                    first.append(choice)
+        return first
+
+    def _take_text(self, part: dict[str, Any]) -> tuple[str, str]:
+        # Some servers mirror the reasoning under both names.
+        reasoning = as_text(part.get("reasoning_content") or part.get("reasoning") or part.get("thinking"))
+        content = text_of(part.get("content"))
+        if reasoning:
+            self._reasoning.append(reasoning)
+        if content:
+            self._content.append(content)
+        elif part.get("refusal") or part.get("audio") or part.get("images"):
+            self.reply.other_output = True
+            content = as_text(part.get("refusal"))
+        return reasoning, content
+
+    def _take_delta(self, delta: dict[str, Any], at_ns: int, tokens_so_far: int | None) -> None:
+        reasoning, content = self._take_text(delta)
+        call_text = "".join([self._calls.add_fragment(fragment) for fragment in self._calls_of(delta)])
+        if reasoning:
+            self.reply.deltas.append(Delta(at_ns, Channel.REASONING, reasoning, tokens_so_far))
+        if content:
+            self.reply.deltas.append(Delta(at_ns, Channel.CONTENT, content, tokens_so_far))
+        if call_text:
+            self.reply.deltas.append(Delta(at_ns, Channel.CALL, call_text, tokens_so_far))
+
+    def _calls_of(self, part: dict[str, Any]) -> list[dict[str, Any]]:
+        if calls := part.get("tool_calls"):
+            return [call for call in as_list(calls) if isinstance(call, dict)]
+        if function := as_dict(part.get("function_call")):
+            self.reply.calls_have_ids = False
+            return [{"index": 0, "function": function}]
+        return []
+
+    def _take_ending(self, choice: dict[str, Any]) -> None:
+        if reason := as_text(choice.get("finish_reason")):
+            # A closing chunk may say `stop` after the real reason.
+            if not (reason == "stop" and self.reply.finish_reason):
+                self.reply.finish_reason = jsonio.shorten(reason, 40)
+            self.reply.finished = True
+            if reason == "error":
+                self.reply.error = error_text(choice.get("error") or "finish_reason is `error`")

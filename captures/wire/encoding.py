@@ -1,0 +1,82 @@
+"""Undoes Content-Encoding a read at a time, so that a compressed stream keeps its read times."""
+
+import zlib
+from collections.abc import Callable
+
+MAX_DECODED_BYTES = 128 << 20
+
+_Step = Callable[[bytes, int], bytes]
+
+
+class Undecodable(ValueError):
+    pass
+
+
+class _Inflater:
+    """gzip, zlib and bare deflate. Some servers start a new gzip member at each flush."""
+
+    def __init__(self) -> None:
+        self._stream: zlib._Decompress | None = None
+
+    def __call__(self, data: bytes, limit: int) -> bytes:
+        output = bytearray()
+        while data and len(output) < limit:
+            if self._stream is None or self._stream.eof:
+                has_header = data[0] == 0x1F or data[0] & 0x0F == 8
+                self._stream = zlib.decompressobj(47 if has_header else -15)
+            output += self._stream.decompress(data, limit - len(output))
+            data = self._stream.unused_data
+        return bytes(output)
+
+
+class _Unzstd:
+    def __init__(self) -> None:
+        from captures.zstd import zstd
+
+        self._new = zstd.ZstdDecompressor
+        self._frame = self._new()
+
+    def __call__(self, data: bytes, limit: int) -> bytes:
+        output = bytearray()
+        while data and len(output) < limit:
+            if self._frame.eof:
+                self._frame = self._new()
+            output += self._frame.decompress(data, limit - len(output))
+            data = self._frame.unused_data
+        return bytes(output)
+
+
+def _unbrotli() -> _Step:
+    import brotli
+
+    stream = brotli.Decompressor()
+    return lambda data, limit: stream.process(data, output_buffer_limit=limit)
+
+
+_STEPS: dict[str, Callable[[], _Step]] = {
+    "gzip": _Inflater,
+    "x-gzip": _Inflater,
+    "deflate": _Inflater,
+    "zstd": _Unzstd,
+    "br": _unbrotli,
+}
+
+
+class Decoder:
+    def __init__(self, content_encoding: str, limit: int = MAX_DECODED_BYTES) -> None:
+        names = [name for name in content_encoding.lower().replace(",", " ").split() if name != "identity"]
+        if len(names) > 2 or not set(names) <= _STEPS.keys():
+            raise Undecodable(f"unknown Content-Encoding {content_encoding[:40]!r}")
+        self._steps = [_STEPS[name]() for name in reversed(names)]
+        self._limit = self._left = limit
+
+    def feed(self, data: bytes) -> bytes:
+        for step in self._steps:
+            try:
+                data = step(data, self._left + 1)
+            except Exception as error:  # Each codec has its own error class.
+                raise Undecodable(f"the body does not decompress: {error}") from error
+            if len(data) > self._left:
+                raise Undecodable(f"the body decompresses to more than {self._limit >> 20} MB")
+        self._left -= len(data)
+        return data

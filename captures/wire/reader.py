@@ -1,0 +1,109 @@
+"""From the raw bodies of an exchange to its Request and Reply."""
+
+from captures import jsonio
+from captures.exchange import Exchange, header
+from captures.wire.apis import Dialect, api_of
+from captures.wire.encoding import Decoder, Undecodable
+from captures.wire.reply import Reply, error_text
+from captures.wire.request import Request
+from captures.wire.sse import EventParser, EventTooLarge
+
+_BEFORE_BODY = b" \t\r\n\xef\xbb\xbf"
+
+
+class ReplyReader:
+    """Takes decoded bytes as they come. Servers mislabel bodies, so the first byte decides between JSON and events."""
+
+    def __init__(self, dialect: Dialect, request: Request) -> None:
+        self._assembler = dialect.assembler(request)
+        self._events = EventParser()
+        self._document = bytearray()
+        self._last_ns = 0
+        self.reply = self._assembler.reply
+        self.is_document: bool | None = None
+
+    @property
+    def unfinished(self) -> int:
+        """How many of the last bytes belong to an event that has not ended."""
+        return self._events.unfinished
+
+    def feed(self, data: bytes, at_ns: int) -> None:
+        self._last_ns = at_ns
+        if self.is_document is None and (start := data.lstrip(_BEFORE_BODY)):
+            self.is_document = start[:1] in b'{[<"'
+        if self.is_document:
+            self._document += data
+        else:
+            for name, payload in self._events.feed(data):
+                self.reply.streamed = True
+                self._assembler.add_event(name, payload, at_ns)
+
+    def finish(self) -> Reply:
+        if self.is_document:
+            self._read_document()
+        for name, payload in self._events.close():
+            self.reply.streamed = True
+            known = dict(self.reply.quirks)
+            self._assembler.add_event(name, payload, self._last_ns)
+            # An event cut short is a sign of the cut, not of the server's dialect.
+            if "unparsable_event" not in known:
+                self.reply.quirks.pop("unparsable_event", None)
+        return self._assembler.finish()
+
+    def _read_document(self) -> None:
+        try:
+            document = jsonio.loads(bytes(self._document).lstrip(_BEFORE_BODY))
+        except ValueError:
+            return
+        if isinstance(document, dict):
+            self._assembler.add_document(document)
+
+
+def read_request(exchange: Exchange) -> Request:
+    """The request that the backend got. Raises ValueError, with the reason, if it cannot be read."""
+    api = api_of(exchange.method, exchange.path)
+    if api is None or api.dialect is None:
+        return Request()
+    body = exchange.sent_body
+    if body is None:
+        body = Decoder(header(exchange.request_headers, "content-encoding")).feed(exchange.request_body)
+    document = jsonio.loads(body)
+    if not isinstance(document, dict):
+        raise ValueError("not a JSON object")
+    return api.dialect.read_request(document)
+
+
+def read_reply(exchange: Exchange, request: Request) -> Reply:
+    api = api_of(exchange.method, exchange.path)
+    if exchange.made_by_proxy or exchange.status is None:
+        return Reply()
+    if exchange.status >= 300:
+        return Reply(error=_refusal(exchange))
+    if api is None or api.dialect is None:
+        return Reply(unreadable="the bodies of this API are stored, but not read")
+    reader = ReplyReader(api.dialect, request)
+    try:
+        decoder = Decoder(header(exchange.response_headers, "content-encoding"))
+        for data, at_ns in exchange.chunks():
+            reader.feed(decoder.feed(data), at_ns)
+        reply = reader.finish()
+    except (Undecodable, EventTooLarge) as error:
+        return Reply(unreadable=f"the reply was not read: {error}")
+    if reply.finished and request.stream and not reply.streamed:
+        reply.quirks["json_for_stream"] = "a request for a stream was answered with one JSON body"
+    elif reply.streamed and not request.stream and request.messages:
+        reply.quirks["stream_for_json"] = "a request for one JSON body was answered with a stream"
+    return reply
+
+
+def _refusal(exchange: Exchange) -> str:
+    try:
+        body = Decoder(header(exchange.response_headers, "content-encoding"), 1 << 20).feed(exchange.response_body)
+    except Undecodable:
+        body = b""
+    try:
+        document = jsonio.loads(body)
+        reason = error_text(jsonio.as_dict(document).get("error") or document)
+    except (ValueError, RecursionError):
+        reason = body[:1000].decode(errors="replace")
+    return f"HTTP {exchange.status}: {reason}" if reason.strip() else f"HTTP {exchange.status}"

@@ -1,0 +1,63 @@
+"""A reply as its reader would have it, and the arrival of its text."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from captures.wire.request import ToolCall
+
+
+class Channel(StrEnum):
+    REASONING = "reasoning"
+    CONTENT = "content"
+    CALL = "call"
+
+
+class Delta(NamedTuple):
+    """The text of one event."""
+
+    at_ns: int
+    channel: Channel
+    text: str
+    # The server's running count of completion tokens, where it sends one with each event.
+    tokens_so_far: int | None = None
+
+
+@dataclass(slots=True)
+class Usage:
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Reply:
+    streamed: bool = False
+    model: str | None = None
+    content: str = ""
+    reasoning: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    # False for the older `function_call` field, which has no place for an id.
+    calls_have_ids: bool = True
+    # A refusal, audio or an image: an answer, though not content.
+    other_output: bool = False
+    finish_reason: str | None = None
+    # The backend said that the reply is whole.
+    finished: bool = False
+    # With `n` above one, the text is that of the first choice and usage covers them all.
+    several_choices: bool = False
+    error: str | None = None
+    # Why the bytes could not be read, when that is no sign that the reply failed.
+    unreadable: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    server_timings: dict[str, float] | None = None
+    deltas: list[Delta] = field(default_factory=list)
+    # Ways in which the bytes would break the official client: rule, then explanation.
+    quirks: dict[str, str] = field(default_factory=dict)
+
+
+def error_text(error: Any) -> str:
+    if isinstance(error, dict):
+        error = error.get("message") or error.get("detail") or error
+    return error if isinstance(error, str) else repr(error)

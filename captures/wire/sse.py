@@ -1,0 +1,73 @@
+"""Server-sent events, split on bytes: a read may end inside a character, and U+2028 is not a line end here."""
+
+MAX_EVENT_BYTES = 16 << 20
+
+
+class EventTooLarge(ValueError):
+    pass
+
+
+class EventParser:
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._name = b""
+        self._after_cr = False
+        self._first_line = True
+        # Bytes fed since the last blank line. Whatever came before them ends on an event boundary.
+        self.unfinished = 0
+
+    def feed(self, data: bytes) -> list[tuple[bytes, bytes]]:
+        """The (name, data) of each event that these bytes complete."""
+        if not data:
+            return []
+        if self._after_cr and data[0] == 10:
+            data = data[1:]
+            self.unfinished += bool(self.unfinished)
+        self._after_cr = data.endswith(b"\r")
+        events: list[tuple[bytes, bytes]] = []
+        for piece in data.splitlines(keepends=True):
+            self.unfinished += len(piece)
+            if self.unfinished > MAX_EVENT_BYTES:
+                raise EventTooLarge(f"one event is larger than {MAX_EVENT_BYTES >> 20} MB")
+            line = piece.rstrip(b"\r\n")
+            if len(line) == len(piece):
+                self._line += piece
+                break
+            if self._line:
+                line = bytes(self._line) + line
+                self._line.clear()
+            if line:
+                self._take(line)
+            else:
+                self._dispatch(events)
+        return events
+
+    def close(self) -> list[tuple[bytes, bytes]]:
+        """The last event, when the stream ended without a blank line."""
+        events: list[tuple[bytes, bytes]] = []
+        if self._line:
+            self._take(bytes(self._line))
+            self._line.clear()
+        self._dispatch(events)
+        return events
+
+    def _take(self, line: bytes) -> None:
+        if self._first_line:
+            line, self._first_line = line.removeprefix(b"\xef\xbb\xbf"), False
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            self._data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            self._name = value.strip()
+        elif field == b"error":
+            # Older llama.cpp builds report a failure in a field of this name.
+            self._name = field
+            self._data.append(value.strip())
+
+    def _dispatch(self, events: list[tuple[bytes, bytes]]) -> None:
+        if self._data:
+            events.append((self._name, b"\n".join(self._data)))
+            self._data = []
+        self._name = b""
+        self.unfinished = 0
