@@ -1,0 +1,1 @@
+"""Live traffic: the server, the relay, the guards and the recorder. Internal: programs use `import tachograph`."""

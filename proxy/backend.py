@@ -1,0 +1,37 @@
+"""The one server that the proxy talks to."""
+
+import base64
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+_EXAMPLE = "such as http://127.0.0.1:11434"
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    # Without `/v1`, because agents probe paths beside it, and without credentials, because it is shown and stored.
+    root: str
+    # Replaces the client's Authorization header.
+    authorization: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def parse(cls, url: str, key: str | None = None) -> "Backend":
+        """Raises ValueError. Its message never repeats the URL, which may hold a password."""
+        try:
+            parts = urlsplit(url.strip())
+            _ = parts.port
+        except ValueError:
+            raise ValueError(f"the backend's host or port is malformed; give a URL {_EXAMPLE}") from None
+        if parts.scheme not in ("http", "https") or not parts.hostname or any(map(str.isspace, url.strip())):
+            raise ValueError(f"the backend must be a URL that starts with http:// or https://, {_EXAMPLE}")
+        if parts.query or parts.fragment:
+            raise ValueError("the backend URL cannot have a query; put a key in TACHOGRAPH_BACKEND_KEY")
+        key = key and key.strip()
+        if key and not (key.isascii() and key.isprintable()):
+            raise ValueError("the backend key has characters that an HTTP header cannot carry")
+        authorization = f"Bearer {key}" if key else None
+        if parts.username and not key:
+            pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
+        return cls(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}", authorization)

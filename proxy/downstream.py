@@ -1,0 +1,86 @@
+"""The client's side of an exchange."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import web
+
+from captures.exchange import Headers
+from proxy.memory import Allowance
+from proxy.refusal import OwnReply, Refusal
+from proxy.upstream import ClientGone
+
+# Up to this many unread bytes, a slow client does not hold up the reads from the backend, so their times stay true.
+MAX_UNREAD_BYTES = 8 << 20
+# A client that is behind and takes nothing for this long has stopped reading.
+PATIENCE_S = 30
+
+
+class Client:
+    def __init__(self, request: web.BaseRequest) -> None:
+        self._request = request
+        self._writer = request.writer
+        self._transport = request.transport
+        self.response: web.StreamResponse | None = None
+
+    async def read_body(self, limit: int, allowance: Allowance) -> bytes:
+        request = self._request
+        too_large = Refusal(413, "request_too_large", f"the request is larger than --max-body ({limit} bytes)")
+        if (request.content_length or 0) > limit:
+            raise too_large
+        if request.headers.get("Expect", "").lower() == "100-continue" and self._transport:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        parts, size = [], 0
+        while data := await request.content.readany():
+            size += len(data)
+            if size > limit:
+                raise too_large
+            allowance.take(len(data))
+            parts.append(data)
+        return b"".join(parts)
+
+    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+        self.response = web.StreamResponse(status=status, reason=reason, headers=headers)
+        try:
+            await self.response.prepare(self._request)
+        except ConnectionError as error:
+            raise ClientGone from error
+
+    async def write(self, data: bytes) -> bool:
+        try:
+            await self._writer.write(data, drain=False)  # type: ignore[call-arg]
+        except ConnectionError as error:
+            raise ClientGone from error
+        return self._unread() > MAX_UNREAD_BYTES
+
+    async def catch_up(self) -> None:
+        while unread := self._unread():
+            try:
+                async with asyncio.timeout(PATIENCE_S):
+                    return await self._writer.drain()
+            except TimeoutError:
+                if self._unread() >= unread:
+                    self._abort()
+                    raise ClientGone(f"the client read nothing for {PATIENCE_S} s") from None
+            except ConnectionError as error:
+                raise ClientGone from error
+        return None
+
+    async def break_off(self) -> None:
+        """Delivers what was written, then closes with no end of body: a clean end would pass for a whole reply."""
+        with suppress(ClientGone):
+            await self.catch_up()
+        if self._transport:
+            self._transport.close()
+
+    def _unread(self) -> int:
+        transport = self._transport
+        return transport.get_write_buffer_size() if transport and not transport.is_closing() else 0
+
+    def _abort(self) -> None:
+        if self._transport:
+            self._transport.abort()
+
+
+def respond(reply: OwnReply) -> web.Response:
+    return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type)

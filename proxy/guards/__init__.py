@@ -1,0 +1,1 @@
+"""Guards that watch one reply. Those that count over a session are in captures.sessions.limits."""

@@ -1,0 +1,34 @@
+"""What the deadlines and the loop cut would have done to a stored turn."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from captures.checks.finding import Finding
+from captures.exchange import Exchange, Stop
+from captures.wire.reader import read_reply
+from captures.wire.request import Request
+from proxy.settings import Cuts
+
+
+def cuts_in_hindsight(cuts: Cuts, exchange: Exchange, findings: list[Finding]) -> Iterator[Stop]:
+    connect_s = (exchange.connect_ns or 0) / 1e9
+    end_s = (exchange.duration_ns or 0) / 1e9
+    reply = read_reply(exchange, Request())
+    if reply.streamed or exchange.made_by_proxy:
+        arrivals = [delta.at_ns / 1e9 for delta in reply.deltas]
+    else:
+        arrivals = [at_ns / 1e9 for data, at_ns in exchange.chunks() if data.strip()]
+    # The silence at the end of an unfinished reply is a stall too.
+    marks = arrivals if reply.finished else [*arrivals, end_s]
+    measured = {
+        "connect_timeout": ("connecting took", end_s if exchange.connect_ns is None else connect_s),
+        "first_token_timeout": ("no output came for", connect_s + (arrivals[0] if arrivals else end_s)),
+        "stall_timeout": ("the output stalled for", max((b - a for a, b in pairwise(marks)), default=0)),
+        "total_timeout": ("the reply took", connect_s + end_s),
+    }
+    for code, (what, seconds) in measured.items():
+        limit = getattr(cuts, code)
+        if limit is not None and seconds > limit:
+            yield Stop(code, f"{what} {seconds:.2f} s, and --{code.replace('_', '-')} is {limit:g}")
+    if cuts.cut_loops:
+        yield from (Stop("loop", finding.message) for finding in findings if finding.kind == "loop")

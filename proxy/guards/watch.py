@@ -1,0 +1,111 @@
+"""Follows one reply for the deadlines and the loop cut, and says which bytes may go on to the client."""
+
+import time
+from collections import defaultdict
+
+from captures.checks.loops import LoopDetector
+from captures.exchange import Headers, Stop, header
+from captures.wire.apis import Dialect
+from captures.wire.encoding import Decoder, Undecodable
+from captures.wire.reader import ReplyReader
+from captures.wire.reply import Channel
+from captures.wire.request import Request
+from proxy.refusal import EVENTS
+from proxy.settings import Cuts
+
+_PLACES = {Channel.CONTENT: "text", Channel.REASONING: "reasoning", Channel.CALL: "arguments"}
+
+
+class Watch:
+    """A cut must fall between events, and a JSON body must be refused before its headers leave. So an unfinished
+    event, or the whole of a JSON body, is held back. No client could use those bytes yet."""
+
+    def __init__(self, cuts: Cuts, dialect: Dialect | None) -> None:
+        self._cuts = cuts
+        self._reader = ReplyReader(dialect, Request()) if dialect else None
+        self._decoder: Decoder | None = None
+        self._detectors: dict[Channel, LoopDetector] = defaultdict(LoopDetector)
+        self._held = bytearray()
+        self._began_ns = time.monotonic_ns()
+        self.is_connected = False
+        self.last_token_ns: int | None = None
+        self.loop: Stop | None = None
+        self.holds_headers = False
+
+    @property
+    def can_inject(self) -> bool:
+        """Whether an event of the proxy's own may follow the bytes released so far."""
+        return self._reader is not None and self._decoder is None and not self._reader.is_document
+
+    @property
+    def reply_is_over(self) -> bool:
+        return self._reader is not None and self._reader.reply.finished
+
+    def start(self, status: int, headers: Headers) -> None:
+        encoding = header(headers, "content-encoding")
+        try:
+            self._decoder = Decoder(encoding) if encoding not in ("", "identity") else None
+        except Undecodable:
+            self._reader = None
+        if status != 200:
+            self._reader = None
+        self.holds_headers = self._reader is not None and EVENTS not in header(headers, "content-type")
+
+    def feed(self, data: bytes, now_ns: int) -> bytes:
+        reader = self._reader
+        if reader is None:
+            self.last_token_ns = now_ns
+            return data
+        if reader.is_document:
+            self.last_token_ns = now_ns if data.strip() else self.last_token_ns
+        else:
+            reader.feed(self._decoder.feed(data) if self._decoder else data, now_ns)
+            self._take_tokens(reader, now_ns)
+        if reader.reply.streamed:
+            self.holds_headers = False
+        if self.holds_headers:
+            self._held += data
+            return b""
+        unfinished = reader.unfinished if self.can_inject else 0
+        if not unfinished and not self._held:
+            return data
+        self._held += data
+        released = bytes(self._held[: max(0, len(self._held) - unfinished)])
+        del self._held[: len(released)]
+        return released
+
+    def release(self) -> bytes:
+        held, self._held = bytes(self._held), bytearray()
+        return held
+
+    def give_up(self) -> None:
+        """From here on, any bytes count as a token."""
+        self._reader, self.holds_headers = None, False
+
+    def next_deadline(self) -> tuple[int, Stop] | None:
+        cuts, began = self._cuts, self._began_ns
+        running = [(cuts.total_timeout, began, "total_timeout", "the reply was not finished after")]
+        if not self.is_connected:
+            running.append((cuts.connect_timeout, began, "connect_timeout", "no connection to the backend after"))
+        if self.last_token_ns is None:
+            running.append((cuts.first_token_timeout, began, "first_token_timeout", "no output came within"))
+        else:
+            running.append((cuts.stall_timeout, self.last_token_ns, "stall_timeout", "the output stalled for"))
+        due = [
+            (since + int(seconds * 1e9), Stop(code, f"{what} {seconds:g} s (--{code.replace('_', '-')})"))
+            for seconds, since, code, what in running
+            if seconds is not None
+        ]
+        return min(due, key=lambda deadline: deadline[0], default=None)
+
+    def _take_tokens(self, reader: ReplyReader, now_ns: int) -> None:
+        deltas = reader.reply.deltas
+        if deltas or reader.is_document or reader.reply.finished:
+            self.last_token_ns = now_ns
+        if self._cuts.cut_loops:
+            for delta in deltas:
+                if self.loop is None and (loop := self._detectors[delta.channel].feed(delta.text)):
+                    # The text itself stays out: an agent that finds "rate limit" in a message acts on it.
+                    cycle = f"{len(loop.unit)} characters, {loop.repeats} times"
+                    self.loop = Stop("loop", f"the {_PLACES[delta.channel]} went in a circle: {cycle} (--cut-loops)")
+        deltas.clear()

@@ -1,0 +1,36 @@
+"""Measures how late the event loop runs. While it is late, so are the timestamps."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+INTERVAL_S = 0.1
+SUSPECT_LAG_S = 0.05
+
+
+class LagMonitor:
+    def __init__(self, observe: Callable[[float], None]) -> None:
+        self._observe = observe
+        self._last_stall_ns = 0
+        self._schedule()
+
+    def doubts_since(self, began_ns: int) -> list[str]:
+        is_late_now = time.monotonic_ns() - self._due_ns > SUSPECT_LAG_S * 1e9
+        if is_late_now or self._last_stall_ns > began_ns:
+            return [f"the proxy itself ran more than {SUSPECT_LAG_S * 1000:g} ms late"]
+        return []
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _schedule(self) -> None:
+        self._due_ns = time.monotonic_ns() + int(INTERVAL_S * 1e9)
+        self._timer = asyncio.get_running_loop().call_later(INTERVAL_S, self._ring)
+
+    def _ring(self) -> None:
+        now_ns = time.monotonic_ns()
+        lag_s = max(0, now_ns - self._due_ns) / 1e9
+        self._observe(lag_s)
+        if lag_s > SUSPECT_LAG_S:
+            self._last_stall_ns = now_ns
+        self._schedule()

@@ -1,0 +1,1 @@
+"""Starts an agent so that its traffic goes through the proxy."""

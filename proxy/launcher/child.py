@@ -1,0 +1,48 @@
+"""Runs the user's command beside the proxy. The terminal, and Ctrl-C, belong to the command."""
+
+import asyncio
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from captures.errors import TachographError
+
+_SECRETS = ("TACHOGRAPH_BACKEND_KEY", "TACHOGRAPH_TOKEN")
+
+
+class NotStarted(TachographError):
+    def __init__(self, program: str, error: OSError) -> None:
+        is_missing = isinstance(error, FileNotFoundError)
+        fix = "install it or give its full path" if is_missing else "check that it is an executable program"
+        super().__init__(f"cannot run {program!r}: {(error.strerror or 'it failed').lower()}; {fix}")
+        # As shells report them.
+        self.exit_status = 127 if is_missing else 126
+
+
+def routed_environment(environment: Mapping[str, str], base_url: str) -> dict[str, str]:
+    routed = {name: value for name, value in environment.items() if name not in _SECRETS}
+    # Hermes follows CUSTOM_BASE_URL, the official clients OPENAI_BASE_URL, and older libraries OPENAI_API_BASE.
+    routed |= dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), base_url)
+    # The official clients refuse to start without a key.
+    routed["OPENAI_API_KEY"] = routed.get("OPENAI_API_KEY") or "not-needed"
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in routed):
+        exempt = ",".join(filter(None, (routed.get("no_proxy") or routed.get("NO_PROXY"), "127.0.0.1")))
+        routed |= {"no_proxy": exempt, "NO_PROXY": exempt}
+    return routed
+
+
+async def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The exit status as a shell gives it: 128 plus the number of a signal that killed it."""
+    loop = asyncio.get_running_loop()
+    # The terminal sends these to the child as well, so the proxy only has to survive them.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        loop.add_signal_handler(number, lambda: None)
+    try:
+        # Descriptors that the user passed in, as with `<(...)`, stay open. The proxy's own are not inheritable.
+        child = subprocess.Popen(command, env=environment, close_fds=False)  # noqa: ASYNC220
+    except OSError as error:
+        raise NotStarted(command[0], error) from error
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, child.send_signal, number)
+    status = await asyncio.to_thread(child.wait)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,161 @@
+"""Reads Hermes' settings, never changing them, to find its backend and whatever would take it around the proxy."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dotenv import dotenv_values
+
+from captures.jsonio import as_dict, as_list, as_text
+
+# Providers whose URL CUSTOM_BASE_URL replaces, and the one that follows OPENAI_BASE_URL.
+_FOLLOW_CUSTOM = ("custom", "ollama", "vllm", "llamacpp", "llama.cpp", "llama-cpp")
+_FOLLOWS_OPENAI = "openai-api"
+_UNSET = ("", "auto")
+
+
+@dataclass(slots=True)
+class HermesSetup:
+    home: Path
+    command: Sequence[str]
+    config: dict[str, Any] = field(default_factory=dict)
+    dotenv: dict[str, str] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, command: Sequence[str], environment: Mapping[str, str]) -> "HermesSetup":
+        setup = cls(_home(command, environment), command)
+        try:
+            if setup.config_path.exists():
+                setup.config = as_dict(yaml.safe_load(setup.config_path.read_bytes()))
+        except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
+            # Not the parser's message, which quotes the line and so perhaps a key.
+            mark = getattr(error, "problem_mark", None)
+            cause = f"invalid YAML at line {mark.line + 1}" if mark else getattr(error, "strerror", "invalid YAML")
+            setup.unreadable.append(f"{setup.config_path} cannot be read ({cause})")
+        try:
+            values = dotenv_values(setup.home / ".env", encoding="utf-8-sig")
+            setup.dotenv = {name: value for name, value in values.items() if value is not None}
+        except (OSError, ValueError):
+            setup.unreadable.append(f"{setup.home / '.env'} cannot be read")
+        return setup
+
+    @property
+    def config_path(self) -> Path:
+        return self.home / "config.yaml"
+
+    @property
+    def provider(self) -> str:
+        return (_option(self.command, "--provider") or as_text(self._model.get("provider"))).strip().lower()
+
+    @property
+    def _model(self) -> dict[str, Any]:
+        return as_dict(self.config.get("model"))
+
+    def backend(self, environment: Mapping[str, str]) -> tuple[str, str | None] | None:
+        """The URL that Hermes would use without the proxy, and the key that it would lose with `--provider custom`."""
+        variables = {**environment, **self.dotenv}
+        named = self._named_provider(self.provider) or (
+            self._named_provider(as_text(self._model.get("provider")).lower()) if self.provider == "custom" else {}
+        )
+        if url := as_text(named.get("base_url") or named.get("api") or named.get("url")):
+            key = as_text(named.get("api_key")) or variables.get(as_text(named.get("key_env")))
+            return _expand(url, variables), _expand(key, variables) if key else None
+        variable = "OPENAI_BASE_URL" if self.provider == _FOLLOWS_OPENAI else "CUSTOM_BASE_URL"
+        url = variables.get(variable) or as_text(self._model.get("base_url"))
+        return (_expand(url, variables), None) if url.strip() else None
+
+    def routed_command(self) -> list[str]:
+        """With no provider chosen, Hermes picks one by the keys that it finds, so `custom` is added."""
+        command = list(self.command)
+        if not is_hermes(command) or self.provider not in _UNSET or _option(command, "--provider"):
+            return command
+        start = _program_index(command) + 1
+        if "chat" in command[start : start + 3]:
+            start = command.index("chat", start) + 1
+        elif command[start:] and not command[start].startswith("-"):
+            return command
+        else:
+            return command if command[start:] else [*command, "chat", "--provider", "custom"]
+        return [*command[:start], "--provider", "custom", *command[start:]]
+
+    def bypasses(self) -> list[str]:
+        """One line for each setting that sends traffic around the proxy: the cause, then the fix."""
+        lines = [f"{problem}, so its settings were not checked" for problem in self.unreadable]
+        variable = "OPENAI_BASE_URL" if self.provider == _FOLLOWS_OPENAI else "CUSTOM_BASE_URL"
+        if variable in self.dotenv:
+            lines.append(
+                f"{variable} in {self.home / '.env'} wins over the proxy's address, so nothing would be recorded; "
+                "remove that line, and give the URL as model.base_url or --backend"
+            )
+        if self.provider not in (*_UNSET, *_FOLLOW_CUSTOM, _FOLLOWS_OPENAI):
+            lines.append(
+                f"Hermes' provider is {self.provider!r}, which keeps its own URL; add `--provider custom` to the "
+                "Hermes command (give that provider's key as TACHOGRAPH_BACKEND_KEY, its extra_body as --extra-body)"
+            )
+        elif self.provider in _UNSET and "--provider" not in self.routed_command():
+            lines.append("Hermes has no provider set, and may pick one outside the proxy; add `--provider custom`")
+        lines += [
+            f"{name} in {self.config_path} sends those calls around the proxy; remove it to record them"
+            for name in self._side_routes()
+        ]
+        lines += [
+            f"{name} in {self.config_path} moves the run outside the proxy after any error, a guard's too; "
+            "remove it, or add --stop-as-text"
+            for name in ("fallback_providers", "fallback_model")
+            if self.config.get(name)
+        ]
+        return lines
+
+    def _side_routes(self) -> list[str]:
+        sections = {f"auxiliary.{task}": value for task, value in as_dict(self.config.get("auxiliary")).items()}
+        routes = []
+        for name, section in (sections | {"delegation": self.config.get("delegation")}).items():
+            if as_text(as_dict(section).get("base_url")).strip():
+                routes.append(f"{name}.base_url")
+            elif as_text(as_dict(section).get("provider")).lower() not in (*_UNSET, "main", "custom"):
+                routes.append(f"{name}.provider")
+        return routes
+
+    def _named_provider(self, provider: str) -> dict[str, Any]:
+        entries = {as_text(as_dict(entry).get("name")): entry for entry in as_list(self.config.get("custom_providers"))}
+        entries |= as_dict(self.config.get("providers"))
+        wanted = provider.removeprefix("custom:")
+        matches = (entry for name, entry in entries.items() if str(name).lower().replace(" ", "-") == wanted)
+        return as_dict(next(matches, None)) if wanted else {}
+
+
+def is_hermes(command: Sequence[str]) -> bool:
+    return _program_index(command) >= 0
+
+
+def _program_index(command: Sequence[str]) -> int:
+    """Hermes may come after a wrapper such as `uv run` or `env`."""
+    return next((index for index, word in enumerate(command[:4]) if Path(word).name == "hermes"), -1)
+
+
+def _option(command: Sequence[str], *names: str) -> str:
+    for word, following in zip(command, [*command[1:], ""], strict=True):
+        name, has_value, value = word.partition("=")
+        if name in names:
+            return value if has_value else following
+    return ""
+
+
+def _home(command: Sequence[str], environment: Mapping[str, str]) -> Path:
+    home = Path(environment.get("HERMES_HOME") or Path.home() / ".hermes").expanduser()
+    is_profile = home.parent.name == "profiles"
+    root = home.parent.parent if is_profile else home
+    profile = _option(command, "--profile", "-p") if is_hermes(command) else ""
+    if not profile and not is_profile and os.access(root / "active_profile", os.R_OK):
+        profile = (root / "active_profile").read_text(errors="replace").strip()
+    return home if not profile else root if profile == "default" else root / "profiles" / profile
+
+
+def _expand(text: str, variables: Mapping[str, str]) -> str:
+    for name, value in variables.items():
+        text = text.replace(f"${{{name}}}", value)
+    return text

@@ -1,0 +1,226 @@
+"""Keeps a recorder alive and fed. Nothing that happens to it fails a request, and nothing passes in silence."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from captures.errors import StoreError
+from captures.exchange import Stop
+from captures.store.writers import WriterLock
+from proxy.capture import Capture
+from proxy.metrics import Metrics
+from proxy.recorder.backlog import Backlog, Held
+from proxy.recorder.messages import Done, Status, Summary
+from proxy.recorder.process import RecorderProcess
+from proxy.refusal import Refusal
+from proxy.settings import Settings
+
+log = logging.getLogger("tachograph")
+
+# Replies in flight are saved this often, which bounds what `kill -9` can take.
+TICK_S = 0.3
+HANG_S = 10
+VERDICT_WAIT_S = 3
+# Both waits grow by a second for each this many bytes.
+_BYTES_A_SECOND = 4 << 20
+# Even stored raw it kills the recorder, and everything behind it is waiting.
+_HOPELESS_STRIKES = 5
+_LAST_EVENT = b"[DONE]"
+
+
+class RecorderLink:
+    def __init__(self, settings: Settings, metrics: Metrics, on_turn: Callable[[Summary], None]) -> None:
+        self._settings, self._metrics, self._on_turn = settings, metrics, on_turn
+        self._lock = WriterLock(settings.captures)
+        self._lock.hold()
+        self._process: RecorderProcess | None = None
+        self._is_ready = False
+        self._store_is_down = False
+        self._silent_ticks = 0
+        self._was_killed = False
+        self._is_dropping = False
+        self._standing_stops: dict[str | None, Stop] = {}
+        self.backlog = Backlog(settings.limits)
+        # Why exchanges are not being stored at the moment.
+        self.trouble: str | None = None
+        self.dropped = 0
+        metrics.recording.set_function(lambda: self.trouble is None)
+        metrics.backlog.set_function(lambda: self.backlog.ended)
+        metrics.backlog_bytes.set_function(lambda: self.backlog.ended_bytes)
+        self._tasks = [asyncio.create_task(self._supervise()), asyncio.create_task(self._tick())]
+
+    def open(self, capture: Capture) -> None:
+        capacity = self._settings.capacity
+        if self.backlog.ended_bytes <= capacity.max_backlog:
+            self._is_dropping = False
+            self.backlog.add(capture)
+            return
+        problem = f"the recorder's backlog is past --max-backlog ({capacity.max_backlog} bytes)"
+        if capacity.when_backlog_full == "refuse":
+            raise Refusal(503, "backlog_full", f"{problem}: {self.trouble or 'it cannot keep up'}")
+        if not self._is_dropping:
+            log.error("Requests are now relayed without being recorded: %s", problem)
+        self._is_dropping = True
+        self._count_dropped()
+
+    def close(self, capture: Capture) -> None:
+        self.backlog.end(capture)
+
+    async def admit(self, capture: Capture) -> Stop | None:
+        """Whether a guard refuses this request. With no verdict it goes through, unless its session stood stopped."""
+        session = capture.exchange.named_session
+        held = self.backlog.held.get(capture.exchange.id)
+        if held and not self._store_is_down:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(VERDICT_WAIT_S + capture.size / _BYTES_A_SECOND):
+                    return self._remember(session, await self._ask(held))
+        if session in self._standing_stops:
+            return self._standing_stops[session]
+        self._metrics.unguarded.inc()
+        log.warning("A request went through without the session's limits being checked: the recorder gave no verdict")
+        return None
+
+    async def finish(self) -> None:
+        """Stores what is left, in a spool if need be."""
+        for waited in range(int(2 * HANG_S / 0.01)):
+            if not self.backlog.held or (self._store_is_down and waited > 100):
+                break
+            await asyncio.sleep(0.01)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        if self._process:
+            await self._process.end(grace_s=0 if self.backlog.held or self._store_is_down else 3)
+        if self.backlog.held:
+            self._spool(list(self.backlog.held.values()))
+        self._lock.release()
+
+    async def _ask(self, held: Held) -> Stop | None:
+        # A client may send its next request on seeing the last event, before that reply's connection has ended.
+        for _ in range(50):
+            if not any(_LAST_EVENT in other.capture.body[-16:] for other in self.backlog.in_flight.values()):
+                break
+            await asyncio.sleep(0.002)
+        held.verdict = asyncio.get_running_loop().create_future()
+        self.backlog.announce(held)
+        return await held.verdict
+
+    def _remember(self, session: str | None, stop: Stop | None) -> Stop | None:
+        self._standing_stops.pop(session, None)
+        if session and stop and stop.code in ("error_cap", "budget") and len(self._standing_stops) < 10_000:
+            self._standing_stops[session] = stop
+        return stop
+
+    async def _supervise(self) -> None:
+        recover, pause_s = True, 0.0
+        while True:
+            self._is_ready, self._was_killed, self._silent_ticks = False, False, 0
+            try:
+                self._process = RecorderProcess(self._settings.captures, self._lock.id, recover=recover)
+                await self._converse(self._process)
+                status = await self._process.end(grace_s=0.2)
+                what = "hung" if self._was_killed else f"died with status {status}"
+            except OSError as error:
+                what = f"did not start ({error.strerror})"
+            self._process, self._store_is_down = None, False
+            self._metrics.failures.labels("hang" if self._was_killed else "crash").inc()
+            self._report(f"the recorder {what}, and is being restarted")
+            self._blame()
+            # If what an earlier proxy left behind is the cause, live traffic comes first.
+            recover = self._is_ready
+            pause_s = 0 if self._is_ready else min(5, 2 * pause_s + 0.1)
+            await asyncio.sleep(pause_s)
+
+    async def _converse(self, process: RecorderProcess) -> None:
+        await process.connect()
+        self.backlog.start_over()
+        sender = asyncio.create_task(self._feed(process))
+        try:
+            while message := await process.receive():
+                self._silent_ticks = 0
+                if isinstance(message, Status):
+                    self._take_status(message)
+                else:
+                    self._take_done(message)
+        finally:
+            sender.cancel()
+
+    async def _feed(self, process: RecorderProcess) -> None:
+        with suppress(OSError):
+            while await self.backlog.has_news.wait():
+                self.backlog.has_news.clear()
+                while message := self.backlog.next_message():
+                    await process.send(message)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            self.backlog.announce_progress()
+            # Ticks and not the clock, so that Ctrl-Z or a sleeping laptop is no hang.
+            waiting = self.backlog.unanswered
+            self._silent_ticks = self._silent_ticks + 1 if waiting else 0
+            size = waiting[0].held.capture.size if waiting and waiting[0].held else 0
+            if self._process and self._silent_ticks * TICK_S > HANG_S + size / _BYTES_A_SECOND:
+                self._was_killed = True
+                self._process.kill()
+
+    def _take_status(self, status: Status) -> None:
+        if status.trouble and not self._store_is_down:
+            self._metrics.failures.labels("store").inc()
+        self._store_is_down = status.trouble is not None
+        self._is_ready |= status.trouble is None
+        self._report(status.trouble)
+        if status.trouble is None:
+            self._lock.hold()
+
+    def _take_done(self, done: Done) -> None:
+        answered = self.backlog.unanswered.popleft()
+        held = answered.held
+        if done.failure:
+            self._metrics.failures.labels("store").inc()
+            log.error("The recorder could not store an exchange: %s", done.failure)
+        if held and held.verdict and not held.verdict.done() and done.is_verdict:
+            held.verdict.set_result(done.stop)
+        if held and answered.is_final:
+            self.backlog.forget(held)
+            if done.failure:
+                self._count_dropped()
+            if done.summary:
+                self._on_turn(done.summary)
+
+    def _blame(self) -> None:
+        held = self.backlog.unanswered[0].held if self._is_ready and self.backlog.unanswered else None
+        self.backlog.unanswered.clear()
+        if held:
+            held.strikes += 1
+            if held.strikes >= _HOPELESS_STRIKES:
+                log.error("Exchange %s kills the recorder even unread, and is not stored", held.capture.exchange.id)
+                self.backlog.forget(held)
+                self._count_dropped()
+
+    def _report(self, trouble: str | None) -> None:
+        if trouble and trouble != self.trouble:
+            log.error("Recording is paused, and the relay goes on: %s", trouble)
+        elif self.trouble and not trouble:
+            log.warning("Recording has resumed")
+        self.trouble = trouble
+
+    def _count_dropped(self, count: int = 1) -> None:
+        self.dropped += count
+        self._metrics.dropped.inc(count)
+
+    def _spool(self, left: list[Held]) -> None:
+        from captures.spool import spool
+
+        folder = self._settings.captures
+        try:
+            place = spool(folder, self._lock.id, [(held.capture.exchange, not held.strikes) for held in left])
+        except (StoreError, OSError) as error:
+            self._count_dropped(len(left))
+            log.error("%d exchanges are lost, because no disk would take them: %s", len(left), error)
+            return
+        step = "" if place.is_relative_to(folder) else f"Move that folder into {folder / 'spool'}. "
+        log.error(
+            "%d exchanges are kept in %s. %sThe next `serve` or `run` adds them to the store", len(left), place, step
+        )

@@ -1,0 +1,80 @@
+"""Everything that the user can set about a proxy."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from captures.sessions.limits import Limits
+from proxy.backend import Backend
+
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8484
+REQUIRED_THEN_AUTO = "required-then-auto"
+
+
+@dataclass(frozen=True, slots=True)
+class Cuts:
+    """Guards that end one reply. Times are in seconds; None is no limit."""
+
+    connect_timeout: float | None = None
+    first_token_timeout: float | None = None
+    stall_timeout: float | None = None
+    total_timeout: float | None = None
+    cut_loops: bool = False
+
+    @property
+    def any_set(self) -> bool:
+        return self != Cuts()
+
+
+@dataclass(frozen=True, slots=True)
+class Overrides:
+    model: str | None = None
+    temperature: float | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    include_usage: bool = False
+    extra_body: dict[str, Any] | None = None
+    tool_policy: str | None = None
+
+    @property
+    def any_set(self) -> bool:
+        return self != Overrides()
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    token: str | None = field(default=None, repr=False)
+    allow_origin: tuple[str, ...] = ()
+    allow_host: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    max_body: int = 128 << 20
+    max_backlog: int = 256 << 20
+    # "relay" or "refuse": what becomes of a request while the backlog is full.
+    when_backlog_full: str = "relay"
+    drain_timeout: float = 5
+
+    @property
+    def max_in_flight(self) -> int:
+        """Bytes of all open exchanges together."""
+        return max(3 * self.max_body, 64 << 20)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    backend: Backend
+    captures: Path
+    host: str = DEFAULT_HOST
+    port: int = DEFAULT_PORT
+    cuts: Cuts = field(default_factory=Cuts)
+    limits: Limits = field(default_factory=Limits)
+    stop_as_text: bool = False
+    overrides: Overrides = field(default_factory=Overrides)
+    access: Access = field(default_factory=Access)
+    capacity: Capacity = field(default_factory=Capacity)
+    # The session of requests that name none, and its label.
+    session: str | None = None
+    label: str | None = None

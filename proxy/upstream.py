@@ -1,0 +1,255 @@
+"""Sends one request to the backend, stamps each read, and hands the bytes on. Every measurement is made here."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from captures.exchange import Ending, Headers, Stop
+from captures.wire.sse import EventTooLarge
+from proxy.backend import Backend
+from proxy.capture import READ_OVERHEAD, Capture
+from proxy.guards.alarm import Alarm
+from proxy.guards.watch import Watch
+from proxy.headers import KEY_HEADERS, end_to_end, storable, without
+from proxy.memory import Allowance
+from proxy.refusal import Refusal
+from proxy.settings import Cuts
+
+log = logging.getLogger("tachograph")
+
+SLOW_CLIENT = "the client read slowly, so later reads were stamped late"
+_HEADER_BYTES = 1 << 16
+
+
+class Sink(Protocol):
+    """Where a reply goes. Its methods raise ClientGone."""
+
+    async def start(self, status: int, reason: str | None, headers: Headers) -> None: ...
+    async def write(self, data: bytes) -> bool:
+        """Never waits. True when the receiver is far behind."""
+
+    async def catch_up(self) -> None: ...
+
+
+class ClientGone(Exception):
+    pass
+
+
+_current: ContextVar["Transfer"] = ContextVar("transfer")
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(*arguments, **options)
+        _current.get().connected(connection.transport)
+        return connection
+
+
+class Upstream:
+    def __init__(self, backend: Backend, cuts: Cuts, max_body: int) -> None:
+        self.backend, self.cuts, self.max_body = backend, cuts, max_body
+        self.client = aiohttp.ClientSession(
+            # No queue, which would read as TTFT, and no reuse, since a POST on a stale connection fails.
+            connector=_Connector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            auto_decompress=False,
+            max_line_size=_HEADER_BYTES,
+            max_field_size=_HEADER_BYTES,
+        )
+
+    async def close(self) -> None:
+        await self.client.close()
+
+
+class Transfer:
+    """One request and its reply. When `run` returns, the capture has its ending and the backend is free."""
+
+    def __init__(self, upstream: Upstream, capture: Capture, sink: Sink, allowance: Allowance) -> None:
+        self._upstream, self._capture, self._sink, self._allowance = upstream, capture, sink, allowance
+        self._watch = Watch(upstream.cuts, capture.api.dialect) if capture.api and upstream.cuts.any_set else None
+        self._alarm: Alarm | None = None
+        self._transport: asyncio.Transport | None = None
+        self._unsent_head: tuple[int, str | None, Headers] | None = None
+
+    @property
+    def can_inject(self) -> bool:
+        return self._watch is not None and self._watch.can_inject
+
+    def connected(self, transport: asyncio.Transport | None) -> None:
+        self._transport = transport
+        if self._watch:
+            self._watch.is_connected = True
+        self._capture.connected()
+
+    async def run(self, target: str, headers: Headers) -> None:
+        """`target` is a path with its query. Cancelling leaves the ending to the caller, who knows the cause."""
+        capture = self._capture
+        capture.began_ns = capture.zero_ns = time.monotonic_ns()
+        _current.set(self)
+        try:
+            await self._guarded(target, headers)
+            if capture.exchange.ending in (Ending.COMPLETE, Ending.BROKEN) and self._watch:
+                await self._release(self._watch)
+        except ClientGone as error:
+            capture.end(Ending.CLIENT_LEFT, str(error) or None)
+        finally:
+            # Closing would first try to send the rest of a request that the backend is not reading.
+            if self._transport and capture.exchange.ending is not Ending.COMPLETE:
+                self._transport.abort()
+
+    async def _guarded(self, target: str, headers: Headers) -> None:
+        capture = self._capture
+        try:
+            if self._watch is None:
+                return await self._exchange(target, headers)
+            async with asyncio.timeout(None) as timeout:
+                self._alarm = Alarm(self._watch, timeout)
+                try:
+                    await self._exchange(target, headers)
+                finally:
+                    self._alarm.cancel()
+        except Refusal as refusal:
+            capture.end(Ending.OVERSIZED, refusal.message)
+        except EventTooLarge as error:
+            capture.end(Ending.OVERSIZED, str(error))
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
+            if self._alarm and self._alarm.stop:
+                self._cut(self._alarm.stop)
+            elif capture.exchange.status is None:
+                problem = "cannot reach" if capture.exchange.connect_ns is None else "got no reply from"
+                capture.end(Ending.UNREACHABLE, f"{problem} the backend at {capture.exchange.backend}: {_cause(error)}")
+            else:
+                capture.end(
+                    Ending.BROKEN, f"the backend at {capture.exchange.backend} broke off in the middle of its reply"
+                )
+
+    async def _exchange(self, target: str, headers: Headers) -> None:
+        upstream, exchange, watch = self._upstream, self._capture.exchange, self._watch
+        async with upstream.client.request(
+            exchange.method,
+            URL(upstream.backend.root + target, encoded=True),
+            headers=self._outgoing(headers),
+            data=exchange.sent_body or exchange.request_body or None,
+            allow_redirects=False,
+        ) as response:
+            reply_headers = end_to_end(response.headers.items())
+            exchange.status, exchange.response_headers = response.status, storable(reply_headers)
+            if (response.content_length or 0) > upstream.max_body and exchange.method != "HEAD":
+                raise self._too_large()
+            if watch:
+                watch.start(response.status, reply_headers)
+                if watch.can_inject and not watch.holds_headers:
+                    reply_headers = without(reply_headers, "content-length")
+            self._unsent_head = (response.status, response.reason, reply_headers)
+            await self._relay(response.content)
+
+    def _outgoing(self, headers: Headers) -> Headers:
+        if authorization := self._upstream.backend.authorization:
+            headers = [*without(headers, *KEY_HEADERS), ("Authorization", authorization)]
+        if self._capture.exchange.sent_body is not None:
+            headers = without(headers, "content-encoding")
+        if self._watch:
+            # An event cannot be added to a compressed stream.
+            headers = [*without(headers, "accept-encoding"), ("Accept-Encoding", "identity")]
+        return headers
+
+    async def _relay(self, content: aiohttp.StreamReader) -> None:
+        capture, sink, watch, limit = self._capture, self._sink, self._watch, self._upstream.max_body
+        if not (watch and watch.holds_headers):
+            await self._send_head()
+        while data := await _read(content):
+            now_ns = time.monotonic_ns()
+            if len(capture.body) + len(data) > limit:
+                raise self._too_large()
+            self._allowance.take(len(data) + READ_OVERHEAD)
+            capture.add(data, now_ns)
+            if watch:
+                data = self._watched(watch, data, now_ns)
+                if self._unsent_head and not watch.holds_headers:
+                    await self._send_head()
+            if data and await sink.write(data) and not content.at_eof():
+                await self._wait_for_client()
+            if watch and watch.loop and not watch.reply_is_over:
+                return self._cut(watch.loop)
+        return capture.end(Ending.COMPLETE)
+
+    def _watched(self, watch: Watch, data: bytes, now_ns: int) -> bytes:
+        had_token = watch.last_token_ns is not None
+        try:
+            data = watch.feed(data, now_ns)
+        except EventTooLarge:
+            raise
+        except Exception as error:
+            log.warning("The guards cannot read this reply (%s), and now watch only its bytes", type(error).__name__)
+            watch.give_up()
+            data, watch.last_token_ns = watch.release() + data, now_ns
+        if self._alarm and not had_token and watch.last_token_ns is not None:
+            self._alarm.set()
+        return data
+
+    async def _wait_for_client(self) -> None:
+        """The one place where reading waits for the client. Memory would grow without it."""
+        suspect, watch = self._capture.exchange.suspect, self._watch
+        if SLOW_CLIENT not in suspect:
+            suspect.append(SLOW_CLIENT)
+        if watch:
+            # The pause is not the backend's stall.
+            watch.last_token_ns = 1 << 62
+        await self._sink.catch_up()
+        if watch and self._alarm:
+            watch.last_token_ns = time.monotonic_ns()
+            self._alarm.set()
+
+    def _cut(self, stop: Stop) -> None:
+        if self._watch and self._watch.reply_is_over:
+            # The reply is whole, and only the connection was left open.
+            self._capture.end(Ending.COMPLETE)
+        elif self._capture.exchange.ending is None:
+            self._capture.exchange.stop = stop
+            self._capture.end(Ending.STOPPED)
+
+    async def _send_head(self) -> None:
+        head, self._unsent_head = self._unsent_head, None
+        if head:
+            await self._sink.start(*head)
+
+    async def _release(self, watch: Watch) -> None:
+        await self._send_head()
+        if held := watch.release():
+            await self._sink.write(held)
+
+    def _too_large(self) -> Refusal:
+        return Refusal(502, "reply_too_large", f"the reply is larger than --max-body ({self._upstream.max_body} bytes)")
+
+
+async def _read(content: aiohttp.StreamReader) -> bytes:
+    # Once the connection has failed, aiohttp's public reads raise even if bytes came before the failure.
+    if content.exception() and (data := content._read_nowait(-1)):
+        return data
+    return await content.readany()
+
+
+def _cause(error: BaseException) -> str:
+    """Not the error's own text, which can hold the URL with its query."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason = getattr(error.certificate_error, "verify_message", "")
+        return f"its certificate is not trusted ({reason}); SSL_CERT_FILE can name your own authority"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "the TLS handshake failed; does it speak plain http?"
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, socket.gaierror):
+        return "its host name does not resolve"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it closed the connection"
+    return "its answer is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
