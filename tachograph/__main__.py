@@ -1,0 +1,3 @@
+from tachograph.cli import main
+
+main()

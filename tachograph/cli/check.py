@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captures.sessions.limits import Limits, breaches
+from captures.store import Store
+from proxy.settings import Cuts
+from tachograph.cli.options import json_option, session_argument, store_options
+from tachograph.cli.proxy_options import group_from, guard_options
+from tachograph.cli.run import STOPPED_BY_GUARD
+from tachograph.overview import overview_of
+from tachograph.terminal.output import print_json
+from tachograph.terminal.text import one_line, plural
+
+
+@click.command("check", short_help="Hold a stored session to limits, for CI.")
+@session_argument(default="last")
+@guard_options
+@json_option
+@store_options
+def command(session: str, as_json: bool, captures: Path, **options: Any) -> int:
+    """Apply the guards' limits to SESSION. Exits 3 if one is broken, as `run` does."""
+    from captures.store.usage import tally
+    from proxy.guards.hindsight import cuts_in_hindsight
+
+    limits, cuts = group_from(Limits, options), group_from(Cuts, options)
+    if not (limits.any_set or cuts.any_set):
+        raise click.UsageError("no limit is set, so nothing could fail; give one, such as --max-errors 3")
+    with Store(captures) as store, store.db.reading():
+        session = store.catalog.resolve(session)
+        turns = overview_of(store, session).turns
+        if not turns:
+            raise click.UsageError(f"session {session} has no turn to check; nothing reached the proxy in it")
+        found = [(None, stop) for stop in breaches(limits, tally(store, session, limits))] + [
+            (row.number, stop)
+            for row in turns
+            for stop in cuts_in_hindsight(cuts, store.raw.load(row.entry.seq, request=False), row.findings)
+        ]
+    if as_json:
+        broken = [{"code": stop.code, "reason": stop.reason, "turn": number} for number, stop in found]
+        print_json({"session": session, "passed": not found, "breaches": broken})
+    else:
+        for number, stop in found:
+            print(one_line(f"{stop.code}: {f'turn {number}: ' if number else ''}{stop.reason}"))
+        print(
+            f"failed: {plural(len(found), 'limit')} broken"
+            if found
+            else f"passed: {plural(len(turns), 'turn')} within the limits"
+        )
+    return STOPPED_BY_GUARD if found else 0

@@ -1,0 +1,79 @@
+"""Options that every command shares, and the rule that gives each option its variable."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from captures.errors import TachographError
+from captures.store import Store
+from tachograph.cli.config import load_config
+from tachograph.places import captures_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def option(flag: str, *names: str, **details: Any) -> Callable[[Function], Function]:
+    variable = "TACHOGRAPH_" + flag.partition("/")[0].lstrip("-").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, **details)
+
+
+def switch(flag: str, help: str) -> Callable[[Function], Function]:
+    """It comes with a --no- form, to undo the config file."""
+    return option(f"{flag}/--no-{flag[2:]}", default=False, help=help)
+
+
+def secret(flag: str) -> Callable[[Function], Function]:
+    def refuse_flag(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+        if context.get_parameter_source(parameter.name or "") is click.core.ParameterSource.COMMANDLINE:
+            fix = f"set {parameter.envvar}, or {parameter.name} in the config file"
+            raise click.UsageError(f"{flag} would show in the process list; {fix}")
+        return value.strip() if value else None
+
+    return option(flag, hidden=True, callback=refuse_flag)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def apply(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _folder(_context: click.Context, _parameter: click.Parameter, value: str | None) -> Path:
+    return captures_folder(value)
+
+
+def _complete_session(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    with suppress(TachographError), Store(captures_folder(context.params.get("captures"))) as store:
+        names = [name for session in store.catalog.newest(200) for name in (store.catalog.label_of(session), session)]
+        return [name for name in ("last", *names) if name and name.startswith(typed)]
+    return []
+
+
+def session_argument(name: str = "session", **details: Any) -> Callable[[Function], Function]:
+    return click.argument(name, shell_complete=_complete_session, **details)
+
+
+def store_options(function: Function) -> Function:
+    return together(
+        option("--captures", metavar="DIR", callback=_folder, help="The store's folder. Default: your data folder."),
+        option(
+            "--config",
+            metavar="FILE",
+            is_eager=True,
+            expose_value=False,
+            callback=load_config,
+            help="A TOML file of options.",
+        ),
+    )(function)
+
+
+def json_option(function: Function) -> Function:
+    return option("--json/--no-json", "as_json", default=False, help="Print JSON, and nothing else, on stdout.")(
+        function
+    )

@@ -1,0 +1,81 @@
+"""The options of a running proxy, which `serve` and `run` share, and those of the limits, which `check` shares too."""
+
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from captures.sessions.limits import Limits
+from proxy.backend import Backend
+from proxy.settings import REQUIRED_THEN_AUTO, Access, Capacity, Cuts, Overrides, Settings
+from tachograph.cli.options import Function, option, secret, switch, together
+from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, SIZE, TEMPERATURE
+
+Group = TypeVar("Group", Access, Capacity, Cuts, Limits, Overrides)
+
+_FROM_ZERO: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
+_FROM_ONE: dict[str, Any] = {"type": click.IntRange(1), "metavar": "N"}
+
+
+def guard_options(function: Function) -> Function:
+    return together(
+        option("--max-errors", **_FROM_ZERO, help="Failed tool calls that a session may have."),
+        option("--error-kinds", type=KINDS, help="Findings that count as errors, such as default,leaked_call."),
+        option("--max-backend-errors", **_FROM_ZERO, help="Backend errors in a row that a session may have."),
+        option("--max-turns", **_FROM_ONE, help="Main turns that a session may have."),
+        option("--max-session-tokens", **_FROM_ONE, help="Prompt and completion tokens that a session may use."),
+        option("--max-wall-time", type=DURATION, help="Time from a session's first request to its last."),
+        option("--max-repeats", **_FROM_ONE, help="Times in a row that a session may make one identical call."),
+        option("--connect-timeout", type=DURATION, help="Longest wait for a connection: 90, 90s or 2m."),
+        option("--first-token-timeout", type=DURATION, help="Longest wait for the first token."),
+        option("--stall-timeout", type=DURATION, help="Longest pause between tokens."),
+        option("--total-timeout", type=DURATION, help="Longest time for one reply."),
+        switch("--cut-loops", "End a reply that goes in a circle."),
+    )(function)
+
+
+def proxy_options(function: Function) -> Function:
+    return together(
+        secret("--backend-key"),
+        guard_options,
+        switch("--stop-as-text", "Refuse with a plain reply instead of a 422, for agents with fallback providers."),
+        option("--model", metavar="NAME", help="Override each chat request's model."),
+        option("--temperature", type=TEMPERATURE, help="Override the temperature."),
+        option("--seed", type=int, metavar="N", help="Override the seed."),
+        option("--max-tokens", **_FROM_ONE, help="Override max_tokens."),
+        switch("--include-usage", "Ask for token counts in every stream."),
+        option("--extra-body", type=JSON_OBJECT, help="Merge these fields into each chat request."),
+        option("--tool-policy", type=click.Choice([REQUIRED_THEN_AUTO]), help="Set tool_choice by the turn."),
+        option("--max-body", type=SIZE, help="Largest request or reply. Default: 128MB."),
+        option("--max-backlog", type=SIZE, help="Memory for exchanges that wait to be stored. Default: 256MB."),
+        option(
+            "--when-backlog-full",
+            type=click.Choice(["relay", "refuse"]),
+            help="Relay without recording (the default), or refuse with 503.",
+        ),
+        option("--drain-timeout", type=DURATION, help="How long open replies may go on at exit. Default: 5s."),
+    )(function)
+
+
+def group_from(kind: type[Group], options: dict[str, Any]) -> Group:
+    """Each settings class names its fields after its options."""
+    given = {item.name: options.get(item.name) for item in fields(kind)}
+    return kind(**{name: value for name, value in given.items() if value is not None})
+
+
+def settings_from(options: dict[str, Any], **others: Any) -> Settings:
+    try:
+        backend = Backend.parse(options["backend"], options["backend_key"])
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    return Settings(
+        backend,
+        options["captures"],
+        cuts=group_from(Cuts, options),
+        limits=group_from(Limits, options),
+        stop_as_text=options["stop_as_text"],
+        overrides=group_from(Overrides, options),
+        access=group_from(Access, options),
+        capacity=group_from(Capacity, options),
+        **others,
+    )

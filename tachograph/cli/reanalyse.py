@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import click
+
+from captures.errors import StoreDamaged
+from captures.store import Store
+from tachograph.cli.options import json_option, session_argument, store_options
+from tachograph.terminal.output import print_json, remark
+from tachograph.terminal.text import plural
+
+
+@click.command("reanalyse", short_help="Rebuild figures and findings from the raw bytes.")
+@session_argument("references", metavar="[SESSION]...", nargs=-1)
+@json_option
+@store_options
+def command(references: tuple[str, ...], as_json: bool, captures: Path) -> int:
+    """Read the sessions given, or all, again with this version's checks. The raw bytes are not touched."""
+    from captures.recording import reanalyse
+
+    with Store(captures) as store:
+        sessions = [store.catalog.resolve(reference) for reference in references] or store.catalog.newest()[::-1]
+    done, exchanges = 0, 0
+    if sessions:
+        with Store(captures, write=True) as store:
+            for session in sessions:
+                try:
+                    exchanges += reanalyse(store, session)
+                    done += 1
+                except StoreDamaged as error:
+                    remark(f"session {session} is left as it was: {error}")
+    if as_json:
+        print_json({"sessions": done, "exchanges": exchanges})
+    else:
+        print(f"Read {plural(exchanges, 'exchange')} in {plural(done, 'session')} again")
+    return int(done < len(sessions))

@@ -1,0 +1,26 @@
+import time
+from pathlib import Path
+
+import click
+
+from captures.store import Store
+from tachograph.cli.options import json_option, session_argument, store_options
+from tachograph.terminal.output import print_json
+from tachograph.terminal.text import one_line
+
+
+@click.command("reset", short_help="Lift a guard's stop from a session.")
+@session_argument()
+@json_option
+@store_options
+def command(session: str, as_json: bool, captures: Path) -> None:
+    """Start SESSION's error counts and budgets again from zero. Its record stays, and a running proxy obeys at once."""
+    with Store(captures) as store:
+        session = store.catalog.resolve(session)
+    with Store(captures, write=True) as store, store.db.writing():
+        store.catalog.reset(session, time.time())
+        name = store.catalog.label_of(session) or session
+    if as_json:
+        print_json({"session": session, "reset": True})
+    else:
+        print(one_line(f"{name} may go on: its counts start again from zero"))

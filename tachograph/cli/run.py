@@ -1,0 +1,162 @@
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from captures.errors import StoreError, TachographError
+from captures.exchange import Stop, new_id
+from captures.store import Store
+from proxy.settings import Settings
+from tachograph.cli.options import option, store_options
+from tachograph.cli.proxy_options import proxy_options, settings_from
+from tachograph.cli.values import NAME
+from tachograph.terminal.output import remark
+
+STOPPED_BY_GUARD, NO_TRAFFIC, MISSING_FILE = 3, 4, 5
+# Anything shorter is more likely a new name than the start of an id.
+_SHORTEST_PREFIX = 4
+
+
+@dataclass(slots=True)
+class _Result:
+    status: int
+    requests: int
+    stop: Stop | None
+    dropped: int
+
+
+@click.command("run", short_help="Run an agent through the proxy.", context_settings={"allow_interspersed_args": False})
+@option("--backend", metavar="URL", help="The model server. Default: the one in Hermes' config.")
+@option("--session", type=NAME, help="Continue this session (last, a label or an id), or start one with this id.")
+@option("--label", type=NAME, help="A name for the session. Default: its first words.")
+@option("--expect-file", type=click.Path(), multiple=True, help="Fail if this is missing at the end. Repeatable.")
+@proxy_options
+@store_options
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    words: tuple[str, ...], session: str | None, label: str | None, expect_file: tuple[str, ...], **options: Any
+) -> int:
+    """Start the proxy on a free port, run COMMAND against it, and sum up on stderr.
+
+    Exits with the command's status; 3 if a guard ended the run; 4 if the command succeeded but no inference
+    request came; 5 if it succeeded but an expected file is missing.
+    """
+    from proxy.server import run_loop
+
+    if not words:
+        raise click.UsageError("no command is given; put one after --, as in `tachograph run -- hermes chat`")
+    routed = _route(words, options)
+    session = _session(options["captures"], session)
+    settings = settings_from(options, port=0, session=session, label=label)
+    started_at, before = time.time(), {path: _changed_at(path) for path in expect_file}
+
+    result = run_loop(_run(settings, routed))
+
+    files = [{"path": path, "state": _file_state(path, changed_at)} for path, changed_at in before.items()]
+    missing = [file["path"] for file in files if file["state"] == "missing"]
+    status = result.status or (NO_TRAFFIC if not result.requests else MISSING_FILE if missing else 0)
+    status = STOPPED_BY_GUARD if result.stop else status
+    # The program's name alone, since arguments may hold keys.
+    launch = {"ended_at": time.time(), "program": Path(words[0]).name, "exit_status": status, "expected_files": files}
+    if result.requests:
+        _sum_up(settings, session, started_at, launch, result)
+    else:
+        remark(
+            "NOTHING WAS RECORDED: no inference request reached the proxy. The command must take its URL from "
+            "OPENAI_BASE_URL or CUSTOM_BASE_URL; for Hermes, add `--provider custom`"
+        )
+    for file in files:
+        remark(f"expected file {file['path']}: {file['state']}")
+    return status
+
+
+def _route(words: tuple[str, ...], options: dict[str, Any]) -> list[str]:
+    """The command to run. Fills in the backend from Hermes' config, and warns of what would bypass the proxy."""
+    from proxy.launcher.hermes import HermesSetup, is_hermes
+
+    if options["backend"] and not is_hermes(words):
+        return list(words)
+    hermes = HermesSetup.read(words, os.environ)
+    if not options["backend"]:
+        if (found := hermes.backend(os.environ)) is None:
+            cause = hermes.unreadable[0] if hermes.unreadable else f"{hermes.config_path} names no backend"
+            raise click.UsageError(f"{cause}; give one, such as --backend http://127.0.0.1:11434")
+        options["backend"], options["backend_key"] = found[0], options["backend_key"] or found[1]
+    for line in hermes.bypasses() if is_hermes(words) else []:
+        if not (options["stop_as_text"] and line.startswith("fallback")):
+            remark(f"warning: {line}")
+    routed = hermes.routed_command()
+    if routed != list(words):
+        remark("Hermes has no provider set, so it is started with `--provider custom`")
+    return routed
+
+
+def _session(captures: Path, wanted: str | None) -> str:
+    if wanted is None:
+        return new_id()
+    with Store(captures) as store:
+        is_prefix = len(wanted) >= _SHORTEST_PREFIX and set(wanted) <= set("0123456789abcdef")
+        if store.catalog.exact(wanted) or wanted == "last" or (is_prefix and store.catalog.with_prefix(wanted)):
+            return store.catalog.resolve(wanted)
+    remark(f"no session is named {wanted!r} yet, so this run starts it")
+    return wanted
+
+
+async def _run(settings: Settings, words: list[str]) -> _Result:
+    from proxy.launcher.child import routed_environment, run_child
+    from proxy.server import Proxy
+    from tachograph.terminal.live_log import LiveLog
+
+    with LiveLog():
+        async with Proxy(settings) as proxy:
+            base_url = f"http://127.0.0.1:{proxy.port}/s/{quote(settings.session or '', safe='')}/v1"
+            status = await run_child(words, routed_environment(os.environ, base_url))
+    return _Result(status, proxy.inference_requests, proxy.final_stop, proxy.dropped)
+
+
+def _changed_at(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+def _file_state(path: str, changed_before: int | None) -> str:
+    changed_at = _changed_at(path)
+    return (
+        "missing"
+        if changed_at is None
+        else "present, but unchanged by this run"
+        if changed_at == changed_before
+        else "present"
+    )
+
+
+def _sum_up(settings: Settings, session: str, started_at: float, launch: dict[str, Any], result: _Result) -> None:
+    import shlex
+
+    from tachograph.overview import overview_of
+    from tachograph.places import captures_folder
+    from tachograph.terminal.session_view import headline
+
+    try:
+        with Store(settings.captures, write=True, wait_s=2) as store:
+            try:
+                with store.db.writing():
+                    store.catalog.add_launch(session, started_at, launch)
+            except StoreError as error:
+                remark(f"the run's exit status is not stored: {error}")
+            overview = overview_of(store, session)
+    except TachographError as error:
+        remark(result.stop.message if result.stop else f"no summary: {error}")
+    else:
+        for line in headline(overview):
+            remark(line)
+        place = [] if settings.captures == captures_folder() else ["--captures", str(settings.captures)]
+        remark(f"more: {shlex.join(['tachograph', 'show', overview.session.label or session, *place])}")
+    if result.dropped:
+        remark(f"{result.dropped} exchanges were relayed but not recorded")

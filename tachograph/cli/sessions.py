@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from captures.store import Store
+from tachograph.cli.options import json_option, option, store_options
+from tachograph.library import load_sessions
+from tachograph.records import to_json
+from tachograph.terminal.output import console, print_json, remark
+
+_TABLE_ROWS = 30
+
+
+@click.command("sessions", short_help="List the recorded sessions.")
+@option("--limit", type=click.IntRange(1, 2**31), metavar="N", help=f"Default: {_TABLE_ROWS} in a table, all in JSON.")
+@json_option
+@store_options
+def command(limit: int | None, as_json: bool, captures: Path) -> None:
+    """List sessions, the most recently used first."""
+    with Store(captures) as store:
+        if as_json:
+            print_json(to_json(list(load_sessions(store, limit))))
+            return
+        shown = limit or _TABLE_ROWS
+        sessions = list(load_sessions(store, shown + 1))
+    if not sessions:
+        remark(f"no session is recorded in {captures}; try `tachograph demo`, or `tachograph run -- hermes chat`")
+        return
+    from tachograph.terminal.session_view import sessions_table
+
+    console().print(sessions_table(sessions[:shown]))
+    if len(sessions) > shown:
+        remark("older sessions are not shown; raise --limit")

@@ -1,0 +1,74 @@
+import sys
+from pathlib import Path
+
+import click
+
+from captures.errors import NotFound
+from captures.reading import read_bodies
+from captures.store import Store
+from tachograph.cli.options import json_option, option, session_argument, store_options
+from tachograph.library import load_exchange
+from tachograph.overview import Overview, TurnRow, overview_of
+from tachograph.records import to_json
+from tachograph.terminal.output import console, print_json
+from tachograph.terminal.text import plural, safe
+
+
+@click.command("show", short_help="Show a session: turns, calls, findings and where the time went.")
+@session_argument(default="last")
+@option("--turn", type=click.IntRange(1), metavar="N", help="Show this turn in full.")
+@option(
+    "--body",
+    "part",
+    type=click.Choice(["request", "sent", "response"]),
+    help="With --turn, print that body's exact bytes.",
+)
+@json_option
+@store_options
+def command(session: str, turn: int | None, part: str | None, as_json: bool, captures: Path) -> None:
+    """Show SESSION: `last`, a label, or the start of an id."""
+    if part and turn is None:
+        raise click.UsageError("--body needs a turn; add --turn N")
+    with Store(captures) as store:
+        overview = overview_of(store, store.catalog.resolve(session))
+        if turn is None:
+            print_overview(overview, as_json)
+        elif turn > len(overview.turns):
+            raise NotFound(f"there is no turn {turn}; the session has {plural(len(overview.turns), 'turn')}")
+        elif part:
+            _print_body(store, overview.turns[turn - 1], part)
+        else:
+            _print_turn(store, overview.turns[turn - 1], as_json)
+
+
+def print_overview(overview: Overview, as_json: bool) -> None:
+    if as_json:
+        print_json(overview.to_json())
+    else:
+        from tachograph.terminal.session_view import print_session
+
+        print_session(console(), overview)
+
+
+def _print_body(store: Store, row: TurnRow, part: str) -> None:
+    raw = store.raw.load(row.entry.seq)
+    body = {"request": raw.request_body, "sent": raw.sent_body or raw.request_body, "response": raw.response_body}[part]
+    if sys.stdout.isatty():
+        print(safe(body.decode(errors="backslashreplace")))
+    else:
+        sys.stdout.buffer.write(body)
+
+
+def _print_turn(store: Store, row: TurnRow, as_json: bool) -> None:
+    exchange = load_exchange(store, row.entry)
+    if exchange is None:
+        raise NotFound(f"turn {row.number} is still in flight; `--body response` prints what has come so far")
+    if as_json:
+        print_json(to_json(exchange, raw=True))
+        return
+    from tachograph.terminal.turn_view import print_turn
+
+    request = read_bodies(store.raw.load(row.entry.seq), row.turn)[0]
+    messages = request.messages if request else []
+    first_new = next((index for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
+    print_turn(console(), row.number, exchange, messages, first_new)

@@ -1,0 +1,93 @@
+"""The kinds of value that options take. Each refusal shows a good example."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from captures.checks.finding import FAULTS
+from captures.sessions.limits import DEFAULT_ERROR_KINDS
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + ending: 1 << 10 * power for power, prefix in enumerate("kmgt", 1) for ending in ("", "b", "ib")
+}
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _quantity(text: str, units: dict[str, Any], example: str) -> float:
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*", text.lower())
+    if not match or match[2] not in units or not float(match[1]):
+        raise ValueError(f"{text!r} is not {example}")
+    return float(match[1]) * float(units[match[2]])
+
+
+def _age(text: str) -> float:
+    example = "an age with its unit, such as 30d or 12h"
+    # A bare 30 would mean seconds, and remove nearly everything.
+    return _quantity(text, {unit: factor for unit, factor in _SECONDS.items() if unit}, example)
+
+
+def _store_size(text: str) -> int:
+    return int(_quantity(text, {unit: n for unit, n in _BYTES.items() if unit}, "a size with its unit, such as 500MB"))
+
+
+def _kinds(text: str) -> frozenset[str]:
+    names = set(text.replace(",", " ").split())
+    if not names or (unknown := names - FAULTS.keys() - {"default"}):
+        cause = f"{min(unknown)!r} is no kind of finding" if names else "no kind is given"
+        raise ValueError(f"{cause}; choose from default, {', '.join(FAULTS)}")
+    return frozenset(names - {"default"}) | (DEFAULT_ERROR_KINDS if "default" in names else frozenset())
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"""it is not JSON ({error}); write an object such as '{{"top_k": 20}}'""") from None
+    if not isinstance(value, dict):
+        raise ValueError("""it must be a JSON object, such as '{"top_k": 20}'""")
+    return value
+
+
+def _temperature(text: str) -> float:
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", text) or not math.isfinite(float(text)):
+        raise ValueError(f"{text!r} is not a number from 0 up, such as 0.7")
+    return float(text)
+
+
+def _origin(text: str) -> str:
+    if text != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s]+/?", text.lower()):
+        raise ValueError(f"{text!r} is not an origin, such as http://localhost:3000")
+    return text.lower().rstrip("/")
+
+
+def _name(text: str) -> str:
+    if not (0 < len(text) <= 200 and text.isprintable() and text.strip(" .")):
+        raise ValueError("a name is 1 to 200 printable characters")
+    return text
+
+
+DURATION = _Parsed("duration", lambda text: _quantity(text, _SECONDS, "a time above zero, such as 90, 90s or 2m"))
+AGE = _Parsed("age", _age)
+SIZE = _Parsed("size", lambda text: int(_quantity(text, _BYTES, "a size above zero, such as 128MB")))
+STORE_SIZE = _Parsed("size", _store_size)
+KINDS = _Parsed("kinds", _kinds)
+JSON_OBJECT = _Parsed("json", _json_object)
+TEMPERATURE = _Parsed("number", _temperature)
+ORIGIN = _Parsed("origin", _origin)
+NAME = _Parsed("name", _name)

@@ -1,0 +1,65 @@
+"""An agent with two tools, which work on a folder that exists only in memory."""
+
+import asyncio
+import json
+from typing import Any
+
+import aiohttp
+
+from captures.wire.apis import CHAT
+from captures.wire.reader import ReplyReader
+from captures.wire.reply import Reply
+from captures.wire.request import Request, ToolCall
+
+MODEL = "simulated"
+_FILES = {"notes/rain.csv": "month,mm\nMarch,61\nApril,48\nMay,55\n"}
+_TOOL_TIME_S = 0.08
+
+
+def _tool(name: str, description: str, **properties: dict[str, Any]) -> dict[str, Any]:
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+_TOOLS = [
+    _tool("read_file", "Read a text file.", path={"type": "string"}),
+    _tool("list_files", "List the files under a folder.", folder={"type": "string"}, depth={"type": "integer"}),
+]
+
+
+async def run_agent(base_url: str) -> None:
+    messages: list[dict[str, Any]] = [
+        {"role": "system", "content": "You answer questions from the user's files."},
+        {"role": "user", "content": "How much rain fell this spring?"},
+    ]
+    async with aiohttp.ClientSession(raise_for_status=True) as client:
+        while calls := (await _ask(client, base_url, messages)).calls:
+            made = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}} for c in calls
+            ]
+            messages.append({"role": "assistant", "content": None, "tool_calls": made})
+            for call in calls:
+                await asyncio.sleep(_TOOL_TIME_S)
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(_run(call))})
+
+
+async def _ask(client: aiohttp.ClientSession, base_url: str, messages: list[dict[str, Any]]) -> Reply:
+    assert CHAT.dialect
+    body = {
+        "model": MODEL,
+        "messages": messages,
+        "tools": _TOOLS,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    reader = ReplyReader(CHAT.dialect, Request())
+    async with client.post(f"{base_url}/chat/completions", json=body) as response:
+        reader.feed(await response.read(), 0)
+    return reader.finish()
+
+
+def _run(call: ToolCall) -> dict[str, Any]:
+    if call.name == "list_files":
+        return {"files": list(_FILES)}
+    path = json.loads(call.arguments)["path"]
+    return {"content": _FILES[path]} if path in _FILES else {"error": f"File not found: {path}"}

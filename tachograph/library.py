@@ -1,0 +1,115 @@
+"""A store, opened for reading."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Self
+
+from captures.errors import NotFound
+from captures.reading import read_bodies, read_turn
+from captures.store import Store
+from captures.store.raw import Entry
+from captures.store.totals import session_totals
+from tachograph.places import captures_folder
+from tachograph.records import Exchange, Session, ToolCall
+
+_FIELDS = frozenset(item.name for item in fields(Exchange))
+_FROM_RAW = (
+    *("id", "started_at", "backend", "path", "status", "made_by_proxy", "overrides", "reads"),
+    *("request_headers", "request_body", "sent_body", "response_headers", "response_body"),
+)
+
+
+class Captures:
+    """Get one from `tachograph.open`. It is safe to read while a proxy writes."""
+
+    def __init__(self, captures: str | os.PathLike[str] | None = None) -> None:
+        self._store = Store(captures_folder(captures))
+
+    def sessions(self) -> Iterator[Session]:
+        """The most recently used first."""
+        return load_sessions(self._store)
+
+    def session(self, reference: str) -> Session:
+        """By `last`, a label, an id or the start of an id."""
+        return load_session(self._store, self._store.catalog.resolve(reference))
+
+    def exchanges(self, session: Session | str | None = None) -> Iterator[Exchange]:
+        """The inference exchanges that have ended, oldest first: of one session, or of all."""
+        if session is not None:
+            session = session.id if isinstance(session, Session) else self._store.catalog.resolve(session)
+        loaded = (load_exchange(self._store, entry) for entry in self._store.raw.entries(session))
+        return (exchange for exchange in loaded if exchange)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def open(captures: str | os.PathLike[str] | None = None) -> Captures:
+    """Opens the folder given, else that in TACHOGRAPH_CAPTURES, else the default one."""
+    return Captures(captures)
+
+
+def load_sessions(store: Store, limit: int | None = None) -> Iterator[Session]:
+    for session in store.catalog.newest(limit):
+        try:
+            yield load_session(store, session)
+        except NotFound:
+            continue
+
+
+def load_session(store: Store, session: str) -> Session:
+    with store.db.reading():
+        totals = session_totals(store.db, session)
+        last = store.derived.last_main_turn(session)
+        if last and last.outcome is None and (read := read_turn(store, store.raw.entry(last.seq))):
+            last = read[0]
+    return Session(
+        **totals, outcome=last.outcome.value if last and last.outcome else None, stop=last.stop if last else None
+    )
+
+
+def load_exchange(store: Store, entry: Entry) -> Exchange | None:
+    """None for a probe, and for an exchange in flight."""
+    with store.db.reading():
+        read = read_turn(store, entry)
+        if read is None or read[0].outcome is None:
+            return None
+        raw = store.raw.load(entry.seq)
+        settled = {call.position: call for call in store.derived.calls_of(entry.seq)}
+        analyser_version = store.derived.analyser_of(entry.seq)
+    turn, findings = read
+    reply = read_bodies(raw, turn)[1]
+    calls = [
+        ToolCall(
+            id=call.id,
+            name=call.name,
+            arguments=call.arguments,
+            status=settled[position].status.value if position in settled else "unknown",
+            detail=settled[position].detail if position in settled else "the reply was not finished",
+        )
+        for position, call in enumerate(reply.calls)
+    ]
+    return Exchange(
+        **{name: getattr(raw, name) for name in _FROM_RAW},
+        **{name: value for name, value in turn.report.items() if name in _FIELDS},
+        session=turn.session,
+        role=turn.role.value,
+        api=entry.api or "",
+        model=turn.model,
+        outcome=str(turn.outcome),
+        stop=turn.stop,
+        content=reply.content,
+        reasoning=reply.reasoning,
+        tool_calls=calls,
+        findings=findings,
+        prompt_tokens=turn.prompt_tokens,
+        completion_tokens=turn.completion_tokens,
+        analyser_version=analyser_version,
+    )

@@ -1,0 +1,148 @@
+"""One session as `show` tells it: its turns, its calls, and where the wall time went."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from captures.checks.finding import Finding
+from captures.reading import read_turn
+from captures.sessions.limits import DEFAULT_ERROR_KINDS, counts_as_error
+from captures.sessions.records import Turn
+from captures.sessions.roles import Role
+from captures.store import Store
+from captures.store.raw import Entry
+from captures.timing import FIGURES
+from tachograph.library import load_session
+from tachograph.records import Session, to_json
+
+_REPORTED = ("finish_reason", "error", "cached_tokens", "completion_tokens_estimate", *FIGURES, "not_analysed")
+
+
+@dataclass(slots=True)
+class TurnRow:
+    number: int
+    entry: Entry
+    turn: Turn
+    findings: list[Finding]
+
+
+@dataclass(slots=True)
+class CallRow:
+    turn: int
+    id: str | None
+    name: str
+    arguments_preview: str
+    status: str
+    detail: str
+    # Its place among the session's errors, if it is one.
+    error_number: int | None
+
+
+@dataclass(slots=True)
+class TimeSplit:
+    waiting_s: float = 0
+    reasoning_s: float = 0
+    output_s: float = 0
+    not_streamed_s: float = 0
+    tools_s: float = 0
+    side_calls_s: float = 0
+    # The person, the agent's own work, and pauses before a retry.
+    between_turns_s: float = 0
+
+
+@dataclass(slots=True)
+class Overview:
+    session: Session
+    turns: list[TurnRow]
+    calls: list[CallRow]
+    time: TimeSplit
+    wall_s: float
+    launches: list[dict[str, Any]]
+
+    @property
+    def main_turns(self) -> list[Turn]:
+        return [row.turn for row in self.turns if row.turn.role is Role.MAIN]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "session": to_json(self.session),
+            "wall_s": self.wall_s,
+            "time": to_json(self.time),
+            "turns": [_turn_json(row) for row in self.turns],
+            "calls": to_json(self.calls),
+            "launches": self.launches,
+        }
+
+
+def overview_of(store: Store, session: str) -> Overview:
+    with store.db.reading():
+        read = [(entry, found) for entry in store.raw.entries(session) if (found := read_turn(store, entry))]
+        rows = [TurnRow(number, entry, *found) for number, (entry, found) in enumerate(read, 1)]
+        calls = store.derived.calls_in(session)
+        totals, launches = load_session(store, session), store.catalog.launches(session)
+    numbers = {row.turn.seq: row.number for row in rows}
+    call_rows, errors = [], 0
+    for call in calls:
+        is_error = counts_as_error(call, DEFAULT_ERROR_KINDS)
+        errors += is_error
+        number = errors if is_error else None
+        call_rows.append(
+            CallRow(numbers[call.turn], call.id, call.name, call.arguments, call.status, call.detail, number)
+        )
+    turns = [row.turn for row in rows]
+    wall_s = max(turn.ended_at or turn.started_at for turn in turns) - turns[0].started_at if turns else 0
+    answered = {call.settled_by for call in calls if call.has_result}
+    return Overview(totals, rows, call_rows, _split_time(turns, answered), wall_s, launches)
+
+
+def _split_time(turns: list[Turn], brought_results: set[int | None]) -> TimeSplit:
+    split = TimeSplit()
+    main = [turn for turn in turns if turn.role is Role.MAIN and turn.ended_at is not None]
+    for turn in main:
+        _add_turn(split, turn)
+    # A subagent's time is that of the tool that started it.
+    side = [turn for turn in turns if turn.role not in (Role.MAIN, Role.SUBAGENT)]
+    for before, after in pairwise(main):
+        start, end = before.ended_at or 0, after.started_at
+        gap = max(0, end - start)
+        overlap = min(gap, sum(max(0, min(end, t.ended_at or 0) - max(start, t.started_at)) for t in side))
+        split.side_calls_s += overlap
+        if after.seq in brought_results and (after.is_automatic or after.parent is None):
+            split.tools_s += gap - overlap
+        else:
+            split.between_turns_s += gap - overlap
+    return split
+
+
+def _add_turn(split: TimeSplit, turn: Turn) -> None:
+    report = turn.report
+    duration = report.get("duration_s", (turn.ended_at or turn.started_at) - turn.started_at)
+    if "ttft_s" in report:
+        visible = report.get("first_visible_s", duration)
+        split.waiting_s += report["ttft_s"]
+        split.reasoning_s += visible - report["ttft_s"]
+        split.output_s += duration - visible
+    elif turn.outcome == "ok" and not report.get("streamed"):
+        split.not_streamed_s += duration
+    else:
+        split.waiting_s += duration
+
+
+def _turn_json(row: TurnRow) -> dict[str, Any]:
+    turn = row.turn
+    return {
+        "turn": row.number,
+        "id": row.entry.id,
+        "started_at": turn.started_at,
+        "role": turn.role,
+        "model": turn.model,
+        "outcome": turn.outcome,
+        "stop": to_json(turn.stop),
+        "prompt_tokens": turn.prompt_tokens,
+        "completion_tokens": turn.completion_tokens,
+        **{name: turn.report.get(name) for name in _REPORTED},
+        "estimated": turn.report.get("estimated", {}),
+        "unknown": turn.report.get("unknown", {}),
+        "suspect": turn.report.get("suspect", []),
+        "findings": to_json(row.findings),
+    }

@@ -1,0 +1,24 @@
+"""Where the store and the settings are, unless the user says otherwise."""
+
+import os
+from pathlib import Path
+
+from captures.errors import StoreRefused
+
+
+def captures_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    """The default is never the working directory, where the agent would find its own recordings."""
+    given = os.fspath(given) if given else os.environ.get("TACHOGRAPH_CAPTURES")
+    if not given:
+        from platformdirs import user_data_path
+
+        return user_data_path("tachograph")
+    if "://" in given:
+        raise StoreRefused(f"this version keeps captures in a folder, not at a {given.partition('://')[0]}:// URL")
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
+def config_file() -> Path:
+    from platformdirs import user_config_path
+
+    return user_config_path("tachograph") / "config.toml"

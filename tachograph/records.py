@@ -1,0 +1,119 @@
+"""The public types. Their fields are the keys of the JSON that the commands print; docs/api.md explains them."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from captures.checks.finding import Finding
+from captures.exchange import Stop
+
+__all__ = ["Exchange", "Finding", "Session", "Stop", "ToolCall", "to_json"]
+
+_RAW = {"raw": True}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCall:
+    id: str | None
+    name: str
+    arguments: str
+    # "ok", "failed", "repaired" or "unknown".
+    status: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Session:
+    id: str
+    label: str | None
+    started_at: float
+    last_at: float
+    models: list[str]
+    turns: int
+    side_calls: int
+    calls: int
+    errors: int
+    findings: dict[str, int]
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    # Of the last main turn. None while it is in flight.
+    outcome: str | None
+    stop: Stop | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Exchange:
+    id: str
+    session: str
+    started_at: float
+    role: str
+    api: str
+    backend: str
+    path: str
+    model: str | None
+    status: int | None
+    outcome: str
+    error: str | None = None
+    stop: Stop | None
+    made_by_proxy: bool
+    overrides: dict[str, Any]
+    streamed: bool = False
+
+    content: str
+    reasoning: str
+    finish_reason: str | None = None
+    tool_calls: list[ToolCall]
+    findings: list[Finding]
+
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    completion_tokens_estimate: int | None = None
+
+    first_byte_s: float | None = None
+    ttft_s: float | None = None
+    first_visible_s: float | None = None
+    duration_s: float | None = None
+    decode_tok_s: float | None = None
+    after_ttft_tok_s: float | None = None
+    wall_tok_s: float | None = None
+    prefill_tok_s: float | None = None
+    gap_p50_s: float | None = None
+    gap_p99_s: float | None = None
+    gap_max_s: float | None = None
+    estimated: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+    suspect: list[str] = field(default_factory=list)
+    server_timings: dict[str, float] | None = None
+
+    not_analysed: str | None = None
+    analyser_version: int | None
+
+    request_headers: list[tuple[str, str]] = field(repr=False, metadata=_RAW)
+    request_body: bytes = field(repr=False, metadata=_RAW)
+    sent_body: bytes | None = field(repr=False, metadata=_RAW)
+    response_headers: list[tuple[str, str]] = field(repr=False, metadata=_RAW)
+    response_body: bytes = field(repr=False, metadata=_RAW)
+    # The length of the response body after each read, and the read's time in nanoseconds.
+    reads: list[tuple[int, int]] = field(repr=False, metadata=_RAW)
+
+
+def to_json(value: Any, *, raw: bool = False) -> Any:
+    """Bytes come out as text, or as {"base64": ...} when they are not UTF-8."""
+    if isinstance(value, Finding):
+        return value.to_json()
+    if hasattr(value, "__dataclass_fields__"):
+        names = [item.name for item in fields(value) if raw or not item.metadata.get("raw")]
+        return {name: to_json(getattr(value, name)) for name in names}
+    if isinstance(value, list):
+        return [to_json(item) for item in value]
+    if isinstance(value, dict):
+        return {name: to_json(item) for name, item in value.items()}
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            import base64
+
+            return {"base64": base64.b64encode(value).decode()}
+    return value

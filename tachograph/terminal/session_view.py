@@ -1,0 +1,156 @@
+"""A session, as tables and as the few lines that end a run."""
+
+from collections import Counter
+from statistics import median
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from captures.sessions.records import Outcome
+from tachograph.overview import Overview, TurnRow
+from tachograph.records import Session, to_json
+from tachograph.terminal import text
+from tachograph.terminal.output import cell, status_cell, table
+
+_SPANS = {
+    "waiting_s": "waiting for the first token",
+    "reasoning_s": "reasoning",
+    "output_s": "output",
+    "not_streamed_s": "replies that were not streamed",
+    "tools_s": "tools",
+    "side_calls_s": "side calls (compression, titles)",
+    "between_turns_s": "between turns (the person, the agent)",
+}
+_ALWAYS_SHOWN = ("waiting_s", "reasoning_s", "output_s", "tools_s")
+_BAR = 24
+
+
+def sessions_table(sessions: list[Session]) -> Table:
+    result = table("Label", "Id", "Last used", "Model", ">Turns", ">Calls", ">Errors", ">Findings", "Last turn")
+    for session in sessions:
+        figures = (session.turns, session.calls, session.errors, sum(session.findings.values()))
+        result.add_row(
+            *map(cell, (session.label or "", session.id, text.moment(session.last_at), ", ".join(session.models))),
+            *map(str, figures),
+            _outcome(session.outcome, session.stop.code if session.stop else None) if session.turns else text.UNKNOWN,
+        )
+    return result
+
+
+def headline(overview: Overview) -> list[str]:
+    session, main = overview.session, overview.main_turns
+    counts = [
+        text.plural(session.turns, "turn"),
+        *([text.plural(session.side_calls, "side call")] if session.side_calls else []),
+        text.plural(session.calls, "call"),
+        text.plural(session.errors, "error"),
+    ]
+    lines = [f"{', '.join(counts)} in {text.seconds(overview.wall_s)}"]
+    ttfts = [turn.report["ttft_s"] for turn in main if "ttft_s" in turn.report]
+    rated = [turn.report for turn in main if "decode_tok_s" in turn.report]
+    figures = [f"median TTFT {text.seconds(median(ttfts))}"] if ttfts else []
+    if rated:
+        is_estimate = any("decode_tok_s" in report.get("estimated", ()) for report in rated)
+        figures.append(f"median decode {text.rate(median(r['decode_tok_s'] for r in rated), is_estimate)} tok/s")
+    if session.prompt_tokens is not None or session.completion_tokens is not None:
+        figures.append(f"{text.count(session.prompt_tokens)} tokens in, {text.count(session.completion_tokens)} out")
+    lines += [", ".join(figures)] if figures else []
+    if session.findings:
+        lines.append(f"findings: {text.tallies(session.findings)}")
+    if session.stop:
+        lines.append(f"{session.stop.message} [{session.stop.code}]")
+    elif main and main[-1].outcome not in (Outcome.OK, None):
+        lines.append(f"the last turn ended as {main[-1].outcome}: {main[-1].report.get('error', 'no reason came')}")
+    return lines
+
+
+def print_session(out: Console, overview: Overview) -> None:
+    session = overview.session
+    name = f"{session.label} ({session.id})" if session.label else session.id
+    out.print(cell(f"{name}  {text.moment(session.started_at)}  {', '.join(session.models)}", "bold"))
+    for line in [*headline(overview), *_deliverables(overview)]:
+        out.print(cell(line))
+    if not overview.turns:
+        return
+    for part in (_turns(overview), _calls(overview), _findings(overview), _time(overview)):
+        if part.row_count:
+            out.print()
+            out.print(part)
+    legend = f"{text.ESTIMATE} estimate, {text.UNKNOWN} not measured, ? suspect timing; `--turn N` gives the reasons"
+    out.print()
+    out.print(cell(legend, "dim"))
+
+
+def _deliverables(overview: Overview) -> list[str]:
+    files = overview.launches[-1]["expected_files"] if overview.launches else []
+    return [f"expected file {file['path']}: {file['state']}" for file in files]
+
+
+def _outcome(outcome: str | None, code: str | None) -> Text:
+    return status_cell(outcome or "in flight", f" ({code})" if code else "")
+
+
+def _turns(overview: Overview) -> Table:
+    result = table(">#", ">At", ">In", ">Out", ">TTFT", ">tok/s", ">Took", "Outcome", "Calls", title="Turns")
+    called: dict[int, Counter[str]] = {}
+    for call in overview.calls:
+        called.setdefault(call.turn, Counter())[call.name] += 1
+    for row in overview.turns:
+        turn, report = row.turn, row.turn.report
+        made = text.tallies(called.get(row.number, {}))
+        result.add_row(
+            str(row.number),
+            text.seconds(turn.started_at - overview.turns[0].turn.started_at),
+            text.count(turn.prompt_tokens),
+            text.count(turn.completion_tokens, report.get("completion_tokens_estimate")),
+            text.seconds(report.get("ttft_s")) + "?" * ("suspect" in report),
+            text.rate(report.get("decode_tok_s"), "decode_tok_s" in report.get("estimated", ())),
+            text.seconds(report.get("duration_s")),
+            _outcome(turn.outcome, turn.stop.code if turn.stop else None),
+            cell(made if turn.role == "main" else f"({turn.role}) {made}"),
+            style=None if turn.role == "main" else "dim",
+        )
+    return result
+
+
+def _calls(overview: Overview) -> Table:
+    result = table(">Turn", "Tool", "Arguments", "Status", "Detail", title="Calls")
+    for call in overview.calls:
+        preview = call.arguments_preview
+        result.add_row(
+            str(call.turn),
+            cell(call.name),
+            cell(preview if len(preview) <= 60 else preview[:59] + "…"),
+            status_cell(call.status, f" (error {call.error_number})" if call.error_number else ""),
+            cell(call.detail),
+        )
+    return result
+
+
+def _findings(overview: Overview) -> Table:
+    result = table(">Turn", "Kind", "Fault", "What happened", title="Findings")
+    for row in overview.turns:
+        for kind, fault, message in _problems(row):
+            result.add_row(str(row.number), cell(kind, "yellow"), fault, cell(message))
+    return result
+
+
+def _problems(row: TurnRow) -> list[tuple[str, str, str]]:
+    problems = [(finding.kind, finding.fault, finding.message) for finding in row.findings]
+    if "error" in row.turn.report:
+        problems.append((str(row.turn.outcome), "", row.turn.report["error"]))
+    if "not_analysed" in row.turn.report:
+        problems.append(("not analysed", "", row.turn.report["not_analysed"]))
+    return problems
+
+
+def _time(overview: Overview) -> Table:
+    result = table("Spent on", ">Time", ">Share", "", title="Where the time went")
+    spans = to_json(overview.time)
+    total = sum(spans.values())
+    for name, meaning in _SPANS.items():
+        if total and (spans[name] or name in _ALWAYS_SHOWN):
+            share = spans[name] / total
+            result.add_row(meaning, text.seconds(spans[name]), f"{share:.0%}", cell("█" * round(share * _BAR), "cyan"))
+    return result

@@ -1,0 +1,54 @@
+"""Captured text and figures, made fit for a terminal."""
+
+import re
+import time
+
+UNKNOWN = "–"
+ESTIMATE = "~"
+
+# Control characters, the marks that reorder text, and surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    """Shows as an escape whatever could move the cursor, retitle the window or reorder a line."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return safe(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value < 0.9995:
+        return f"{value * 1000:.0f} ms"
+    if value < 120:
+        return f"{value:.2f} s" if value < 10 else f"{value:.1f} s"
+    minutes, rest = divmod(round(value), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def rate(value: float | None, is_estimate: bool = False) -> str:
+    return UNKNOWN if value is None else f"{ESTIMATE * is_estimate}{value:,.1f}"
+
+
+def count(value: int | None, estimate: int | None = None) -> str:
+    return f"{value:,}" if value is not None else f"{ESTIMATE}{estimate:,}" if estimate else UNKNOWN
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def size(value: int) -> str:
+    return f"{value / (1 << 20):,.1f} MB" if value >= 1 << 20 else f"{value / 1024:,.0f} KB"
+
+
+def moment(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+
+
+def tallies(counts: dict[str, int]) -> str:
+    return ", ".join(name if number == 1 else f"{name} ×{number}" for name, number in counts.items())
