@@ -1,0 +1,171 @@
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+import tachograph
+from captures.timing import FIGURES
+from tests.support.processes import COMMAND, cli, cli_json
+from tests.support.wire import call, call_reply, called, content, ending, request, result, text_reply, usage, user
+
+HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m[bold red]x[/nope]\u202e:smile:\r"
+
+
+@pytest.fixture
+def run(bench):
+    bench.put(request(user("Find Dune")), call_reply(usage=usage(10, 5)), "abc1", started_at=100)
+    history = [user("Find Dune"), called(call()), result({"error": "no"})]
+    bench.put(request(*history), [content("No"), content("ne"), ending()], "abc1", times=[2, 7, 7], started_at=200)
+    bench.put(request(user("Other")), session="abc2", started_at=150)
+    return lambda *arguments, **options: cli(*arguments, "--captures", bench.folder, **options)
+
+
+def test_export_has_the_fixed_fields_oldest_first(run):
+    lines = [json.loads(line) for line in run("export").stdout.splitlines()]
+    assert [line["session"] for line in lines] == ["abc1", "abc2", "abc1"]
+    fixed = "id session model status outcome content reasoning finish_reason tool_calls findings prompt_tokens"
+    assert all({*fixed.split(), "completion_tokens", *FIGURES} <= line.keys() for line in lines)
+    assert lines[0]["tool_calls"] == [
+        {"id": "c1", "name": "find_book", "arguments": '{"title":"Dune"}', "status": "failed", "detail": "no"}
+    ]
+    (raw,) = map(json.loads, run("export", "other", "--raw").stdout.splitlines())
+    assert (json.loads(raw["request_body"]), raw["response_body"]) == (
+        request(user("Other")),
+        b"".join(text_reply()).decode(),
+    )
+
+
+def test_a_session_is_named_by_last_its_label_or_a_prefix(run):
+    for reference in ("last", "find-dune", "abc1"):
+        assert json.loads(run("show", reference, "--json").stdout)["session"]["id"] == "abc1"
+    assert "abc1, abc2" in run("show", "ab").stderr
+    assert run("rm", "abc2").returncode == 0
+    assert "find-dune" in run("show", "ab").stdout
+
+
+def test_one_turn_in_full_and_its_exact_bytes(run):
+    shown = run("show", "last", "--turn", "2").stdout
+    assert all(part in shown for part in ('{"error": "no"}', "None", "tool_error", "no final token count"))
+    assert run("show", "--turn", "1", "--body", "response", text=False).stdout == b"".join(
+        call_reply(usage=usage(10, 5))
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "sessions",
+        "show last",
+        "show last --turn 1",
+        "check last --max-errors 1",
+        "reset last",
+        "reanalyse",
+        "verify",
+        "rm last",
+        "prune --max-size 1GB",
+    ],
+)
+def test_with_json_stdout_holds_the_json_alone(run, arguments):
+    done = run(*arguments.split(), "--json")
+    assert (done.returncode, bool(json.loads(done.stdout))) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("flag", "passing", "failing"),
+    [
+        ("--max-errors", "1", "0"),
+        ("--max-turns", "2", "1"),
+        ("--max-wall-time", "2m", "100"),
+        ("--max-session-tokens", "17", "16"),
+        ("--first-token-timeout", "2.1", "1.9"),
+        ("--stall-timeout", "5.1", "4.9"),
+        ("--total-timeout", "7.1", "6.9"),
+    ],
+)
+def test_check_applies_each_limit(run, flag, passing, failing):
+    assert run("check", "abc1", flag, passing).returncode == 0
+    done = run("check", "abc1", flag, failing)
+    assert (done.returncode, flag in done.stdout) == (3, True)
+
+
+def test_rm_with_one_wrong_name_removes_nothing(run):
+    assert run("rm", "abc1", "nope").returncode == 2
+    assert len(run("export").stdout.splitlines()) == 3
+
+
+def test_removed_text_leaves_the_disk(run, bench):
+    bench.store.close()
+    run("rm", "abc1")
+    assert not [path for path in bench.folder.iterdir() if b"Dune" in path.read_bytes()]
+
+
+def test_damage_is_reported_and_the_rest_is_exported(run, bench):
+    with bench.store.db.writing():
+        bench.store.db.run("UPDATE bodies SET hash = x'00' WHERE id = (SELECT max(id) FROM bodies)")
+    exported, verified = run("export"), run("verify")
+    assert (exported.returncode, len(exported.stdout.splitlines()), "fails its hash" in exported.stderr) == (1, 2, True)
+    assert (verified.returncode, "session abc2" in verified.stdout) == (1, True)
+
+
+def on_a_terminal(*arguments, **env):
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [*COMMAND, *map(str, arguments)], stdout=theirs, env=os.environ | {"TERM": "xterm"} | env
+    )
+    os.close(theirs)
+    output = b""
+    with open(ours, "rb", buffering=0) as terminal:  # noqa: PTH123
+        try:
+            while data := terminal.read(65536):
+                output += data
+        except OSError:
+            pass
+    assert process.wait() == 0
+    return output.decode().replace("\r\n", "\n")
+
+
+@pytest.mark.parametrize(
+    "arguments", ["sessions", "show", "show --turn 1", "show --turn 1 --body request", "show --json", "export"]
+)
+def test_captured_text_cannot_drive_the_terminal(bench, arguments):
+    made = call(HOSTILE, HOSTILE, HOSTILE)
+    body = request(user(HOSTILE), called(made), result({"error": HOSTILE}, HOSTILE), model=HOSTILE)
+    bench.put(json.dumps(body, ensure_ascii=False).encode(), [content(HOSTILE), *call_reply(made)])
+    shown = on_a_terminal(*arguments.split(), "--captures", bench.folder, COLUMNS="400")
+    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", re.sub(r"\x1b\[[\d;]*m", "", shown))
+    assert "[bold red]x[/nope]" in shown
+
+
+@pytest.mark.usefixtures("run")
+def test_no_color(bench):
+    colour = re.compile(r"\x1b\[(?:\d+;)*3\d")
+    assert colour.search(on_a_terminal("show", "--captures", bench.folder))
+    assert not colour.search(on_a_terminal("show", "--captures", bench.folder, NO_COLOR="1"))
+
+
+def test_the_shell_completes_sessions(run, bench):
+    assert "_TACHOGRAPH_COMPLETE" in run("completion", "bash").stdout
+    words = {"COMP_WORDS": f"tachograph show --captures {bench.folder} fi", "COMP_CWORD": "4"}
+    assert cli(env={"_TACHOGRAPH_COMPLETE": "bash_complete", **words}).stdout.split() == ["plain,find-dune"]
+
+
+def test_the_demo_says_that_it_is_simulated(captures):
+    done = cli("demo", "--captures", captures)
+    assert (done.returncode, "SIMULATED" in done.stderr, "Where the time went" in done.stdout) == (0, True, True)
+    assert cli_json("sessions", "--captures", captures)[0]["findings"] == {"schema_violation": 1, "tool_error": 1}
+
+
+@pytest.mark.usefixtures("run")
+def test_the_python_api(bench):
+    with tachograph.open(bench.folder) as captures:
+        assert [session.id for session in captures.sessions()] == ["abc1", "abc2"]
+        session = captures.session("find-dune")
+        first, second = captures.exchanges(session)
+        with pytest.raises(tachograph.NotFound):
+            captures.exchanges("nope")
+    assert (session.turns, session.errors, session.models) == (2, 1, ["m"])
+    assert (first.tool_calls[0].name, second.ttft_s, second.findings[0].kind) == ("find_book", 2, "tool_error")
+    assert (type(first), type(first.tool_calls[0])) == (tachograph.Exchange, tachograph.ToolCall)

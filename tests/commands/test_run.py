@@ -1,0 +1,151 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from proxy.launcher.hermes import HermesSetup
+from tests.support.backend import HANG
+from tests.support.processes import COMMAND, cli, cli_json, eventually, stored
+from tests.support.wire import text_reply
+
+ASK = """
+import json, os, sys, time, urllib.error, urllib.request
+def ask(text="Hello there"):
+    body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": text}]}).encode()
+    try:
+        urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body).read()
+    except urllib.error.HTTPError:
+        pass
+"""
+
+
+@pytest.fixture
+def command(backend, captures):
+    def words(script, *options):
+        return [
+            "run",
+            "--backend",
+            backend.url,
+            "--captures",
+            str(captures),
+            *options,
+            "--",
+            sys.executable,
+            "-c",
+            ASK + script,
+        ]
+
+    return words
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "status"),
+    [
+        ("ask()", (), 0),
+        ("ask(); sys.exit(7)", (), 7),
+        ("ask(); os.kill(os.getpid(), 9)", (), 137),
+        ("sys.exit(7)", (), 7),
+        ("urllib.request.urlopen(os.environ['CUSTOM_BASE_URL'] + '/models').read()", (), 4),
+        ("ask(); ask()", ("--max-turns", "1"), 3),
+        ("ask()", ("--expect-file", "out.md"), 5),
+        ("ask(); open('out.md', 'w')", ("--expect-file", "out.md"), 0),
+    ],
+)
+def test_the_exit_status(command, tmp_path, script, options, status):
+    done = cli(*command(script, *options), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    assert ("NOTHING WAS RECORDED" in done.stderr) == ("ask" not in script)
+
+
+def test_a_stop_that_the_person_got_past_did_not_end_the_run(command, backend):
+    backend.reply = lambda got: [HANG] if b"slow" in got.body else text_reply()
+    assert cli(*command("ask('slow'); ask('quick')", "--total-timeout", "1")).returncode == 0
+
+
+def test_a_missing_program(backend):
+    done = cli("run", "--backend", backend.url, "--", "no-such-agent")
+    assert (done.returncode, done.stderr.count("\n"), "no-such-agent" in done.stderr) == (127, 1, True)
+
+
+def test_a_session_is_labelled_and_can_be_continued(command, captures):
+    assert "tachograph show hello-there --captures" in cli(*command("ask()")).stderr
+    cli(*command("ask()", "--label", "second try"))
+    cli(*command("ask()", "--session", "hello-there"))
+    cli(*command("ask()", "--session", "a b/c"))
+    sessions = cli_json("sessions", "--captures", captures)
+    assert [(session["label"], session["turns"]) for session in sessions[1:]] == [("hello-there", 2), ("second try", 1)]
+    assert sessions[0]["id"] == "a b/c"
+
+
+def test_several_runs_share_a_new_store(command, captures):
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda _: cli(*command("for n in range(10): ask(str(n))")), range(4)))
+    assert [done.returncode for done in runs] == [0] * 4
+    assert [session["turns"] for session in cli_json("sessions", "--captures", captures)] == [10] * 4
+
+
+def test_the_child_gets_no_key_and_its_folder_is_left_alone(command, tmp_path, backend):
+    work = tmp_path / "work"
+    work.mkdir()
+    (work / "proxy.py").write_text("raise SystemExit('shadowed')")
+    done = cli(*command("ask(); print(os.environ)"), cwd=work, env={"TACHOGRAPH_BACKEND_KEY": "SECRET"})
+    assert (done.returncode, "SECRET" in done.stdout + done.stderr) == (0, False)
+    assert backend.received[0].headers["Authorization"] == "Bearer SECRET"
+    assert [path.name for path in work.iterdir()] == ["proxy.py"]
+
+
+def test_the_terminal_and_ctrl_c_belong_to_the_child(command, captures):
+    script = "try:\n ask(input()); time.sleep(60)\nexcept KeyboardInterrupt:\n ask('after'); sys.exit(0 if sys.stdin.isatty() else 9)"
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen([*COMMAND, *command(script)], preexec_fn=lambda: os.login_tty(theirs))
+    os.write(ours, b"typed\n")
+    eventually(lambda: stored(captures))
+    os.write(ours, b"\x03")
+    assert process.wait(30) == 0
+    assert [json.loads(e.request_body)["messages"][0]["content"] for e in stored(captures)] == ["typed", "after"]
+    os.close(ours), os.close(theirs)
+
+
+def test_sigterm_goes_on_to_the_child(command, captures):
+    process = subprocess.Popen([*COMMAND, *command("ask(); time.sleep(60)")], stderr=subprocess.DEVNULL)
+    eventually(lambda: stored(captures))
+    process.terminate()
+    assert process.wait(30) == 128 + signal.SIGTERM
+
+
+def setup_of(home, config, dotenv="", command=("hermes", "chat")):
+    (home / "config.yaml").write_text(config)
+    (home / ".env").write_text(dotenv)
+    return HermesSetup.read(command, {"HERMES_HOME": str(home)})
+
+
+@pytest.mark.parametrize(
+    ("config", "dotenv", "cause"),
+    [
+        ("model: {provider: custom}", "export CUSTOM_BASE_URL=http://box", "CUSTOM_BASE_URL in"),
+        ("model: {provider: openai-api}", "OPENAI_BASE_URL=http://box", "OPENAI_BASE_URL in"),
+        ("model: {provider: lmstudio}", "", "--provider custom"),
+        ("auxiliary: {compression: {base_url: 'http://box'}}", "", "auxiliary.compression.base_url"),
+        ("delegation: {provider: openrouter}", "", "delegation.provider"),
+        ("fallback_providers: [{provider: openrouter}]", "", "--stop-as-text"),
+        ("model: [", "", "invalid YAML at line 1"),
+        ("model: {provider: ollama}\nauxiliary: {vision: {provider: auto, base_url: ''}}", "# CUSTOM_BASE_URL=x", None),
+        ("model: just-a-name", "", None),
+    ],
+)
+def test_each_setting_that_bypasses_the_proxy_is_named(tmp_path, config, dotenv, cause):
+    assert [cause in line for line in setup_of(tmp_path, config, dotenv).bypasses()] == [True] * bool(cause)
+
+
+def test_the_backend_comes_from_the_active_profile(tmp_path):
+    (tmp_path / "profiles" / "work").mkdir(parents=True)
+    setup_of(tmp_path / "profiles" / "work", "model: {base_url: 'http://${BOX}/v1'}", "BOX=work")
+    assert setup_of(tmp_path, "model: {base_url: 'http://home/v1'}").backend({}) == ("http://home/v1", None)
+    assert setup_of(tmp_path, "", command=("hermes", "-p", "work", "chat")).backend({}) == ("http://work/v1", None)
+    (tmp_path / "active_profile").write_text("work\n")
+    assert setup_of(tmp_path, "").backend({}) == ("http://work/v1", None)

@@ -1,0 +1,89 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.backend import Backend
+from tests.support.bench import Bench
+from tests.support.hermes import Hermes
+from tests.support.offline import loopback_only
+from tests.support.processes import Served
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    """No test may see the developer's store, settings or Hermes."""
+    for name in list(os.environ):
+        if name.startswith(("TACHOGRAPH_", "OPENAI_", "CUSTOM_BASE")):
+            monkeypatch.delenv(name)
+    for name, folder in (("XDG_DATA_HOME", "data"), ("XDG_CONFIG_HOME", "config"), ("HERMES_HOME", "no-hermes")):
+        monkeypatch.setenv(name, str(tmp_path / folder))
+
+
+@pytest.fixture
+def captures(tmp_path):
+    return tmp_path / "captures"
+
+
+@pytest.fixture
+def bench(captures):
+    bench = Bench(captures)
+    yield bench
+    bench.store.close()
+
+
+@pytest.fixture
+def offline():
+    with loopback_only():
+        yield
+
+
+@pytest.fixture
+def new_backend(request):
+    if "offline" in request.fixturenames:
+        request.getfixturevalue("offline")
+
+    def start(**options):
+        backend = Backend(**options)
+        request.addfinalizer(backend.close)
+        return backend
+
+    return start
+
+
+@pytest.fixture
+def backend(new_backend):
+    return new_backend()
+
+
+@pytest.fixture
+def listen(request, tmp_path, captures):
+    started = []
+
+    def start(*arguments, folder=None, **options):
+        served = Served(arguments, folder or captures, tmp_path / f"served-{len(started)}.log", **options)
+        started.append(served)
+        request.addfinalizer(served.kill)
+        return served
+
+    yield start
+    for served in started:
+        assert "Traceback" not in served.log
+        assert "could not be handled" not in served.log or request.node.name.startswith("test_malformed")
+
+
+@pytest.fixture
+def serve(listen, backend):
+    return lambda *arguments, url=None, **options: listen(
+        "serve", "--backend", url or backend.url, *arguments, **options
+    )
+
+
+@pytest.fixture
+def hermes(offline, tmp_path, captures):
+    return Hermes(tmp_path, captures)

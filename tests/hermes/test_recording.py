@@ -1,0 +1,99 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.bench import kinds
+from tests.support.hermes import main_requests, scripted
+from tests.support.processes import cli_json, stored
+from tests.support.wire import call, call_reply, text_reply, usage
+
+USAGE = usage(12_000, 20)
+TOOL_LOOP = (
+    call_reply(call("write_file", {"path": "made.txt", "content": "an error-free line\n"}, "call_a1"), usage=USAGE),
+    call_reply(
+        call("terminal", {"command": "cat made.txt"}, "call_b1"),
+        call("terminal", {"command": "grep absent made.txt"}, "call_b2"),
+        usage=USAGE,
+    ),
+    text_reply("It is ", "written.", usage=USAGE),
+)
+
+
+def assert_clean_loop(hermes):
+    assert (hermes.work / "made.txt").read_text() == "an error-free line\n"
+    (session,) = cli_json("sessions", "--captures", hermes.captures)
+    assert (session["turns"], session["calls"], session["errors"], session["findings"]) == (3, 3, 0, {})
+    assert {call.status for exchange in stored(hermes.captures) for call in exchange.tool_calls} == {"ok"}
+
+
+def test_a_fresh_hermes_completes_a_tool_loop_as_one_session(hermes, backend):
+    backend.reply = scripted(*TOOL_LOOP)
+    config = (hermes.home / "config.yaml").read_bytes()
+
+    done = hermes.run("Write the file", "--backend", backend.url, "--expect-file", "made.txt")
+
+    assert done.returncode == 0, done.stderr
+    assert "It is written." in done.stdout
+    assert "3 turns" in done.stderr
+    assert "tachograph" not in done.stdout
+    assert (hermes.home / "config.yaml").read_bytes() == config
+    assert [e.request_body for e in stored(hermes.captures) if e.role == "main"] == [
+        r.body for r in main_requests(backend)
+    ]
+    assert_clean_loop(hermes)
+
+
+def test_the_backend_and_its_key_come_from_hermes_own_config(hermes, backend):
+    backend.reply = scripted(*TOOL_LOOP)
+    hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1", "api_key": "sk-from-config"})
+
+    done = hermes.run("Write the file")
+
+    assert done.returncode == 0, done.stderr
+    assert "warning" not in done.stderr
+    assert main_requests(backend)[0].headers["Authorization"] == "Bearer sk-from-config"
+    assert_clean_loop(hermes)
+
+
+def test_openai_base_url_routes_the_openai_api_provider_with_no_session_id(hermes, backend, serve):
+    backend.reply = scripted(*TOOL_LOOP)
+    proxy = serve()
+    env = os.environ | hermes.env | {"OPENAI_BASE_URL": f"{proxy.url}/v1", "OPENAI_API_KEY": "sk-anything"}
+
+    command = hermes.chat("Write the file", "--provider", "openai-api", "-m", "m")
+    subprocess.run(command, env=env, cwd=hermes.work, stdin=subprocess.DEVNULL, check=True, capture_output=True)
+
+    assert proxy.stop() == 0
+    assert_clean_loop(hermes)
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_named_provider_is_warned_of_and_the_fix_works(hermes, backend, is_fixed):
+    backend.reply = scripted(text_reply("Hello.", usage=USAGE))
+    box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": "sk-box"}
+    hermes.configure({"provider": "custom:box"}, custom_providers=[box])
+
+    done = hermes.run("Hi", arguments=("--provider", "custom") if is_fixed else ())
+
+    assert done.returncode == (0 if is_fixed else 4), done.stderr
+    assert ("warning: Hermes' provider is 'custom:box'" in done.stderr) != is_fixed
+    assert ("NOTHING WAS RECORDED" in done.stderr) != is_fixed
+    assert main_requests(backend)[0].headers["Authorization"] == "Bearer sk-box"
+
+
+def test_calls_that_hermes_repairs_or_retries_are_counted_once(hermes, backend):
+    (hermes.work / "a.txt").write_text("one\n")
+    backend.reply = scripted(
+        call_reply(call("read_file", json.dumps({"path": "a.txt", "limit": "5"}), "call_1"), usage=USAGE),
+        call_reply(call("terminal", '{"command": "echo hi",}', "call_2"), usage=USAGE),
+        call_reply(call("terminal", {"command": "exit 3"}, "call_3"), usage=USAGE),
+        text_reply("Done.", usage=USAGE),
+    )
+
+    assert hermes.run("Go", "--backend", backend.url).returncode == 0
+
+    main = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
+    assert [call.status for exchange in main for call in exchange.tool_calls] == ["repaired", "repaired", "failed"]
+    assert list(map(kinds, main)) == [["schema_violation"], ["invalid_json"], [], ["tool_error"]]

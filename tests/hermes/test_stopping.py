@@ -1,0 +1,88 @@
+import json
+import time
+
+import pytest
+
+from tests.support.backend import HANG, document
+from tests.support.hermes import main_requests, scripted
+from tests.support.processes import cli, cli_json, stored
+from tests.support.wire import ROLE, call, call_reply, content, event, fragment, text_reply
+
+
+def test_the_error_cap_stops_a_resumed_run_at_its_fourth_error(hermes, backend):
+    (hermes.work / "notes.txt").write_text("rain\n")
+    leak = '<tool_call>\n{"name": "search_files", "arguments": {"pattern": "rain"}}\n</tool_call>'
+    # The web tools need an account, so the last two calls are played by tools that work offline.
+    backend.reply = scripted(
+        call_reply(call("read_file", {"path": "notes.txt"}, "call_1")),
+        call_reply(call("run_python", {"code": "print(1)"}, "call_2")),
+        call_reply(call("execute_code", {"code": "import no_such_module"}, "call_3")),
+        call_reply(call("execute_code", {"code": "print(2)"}, "call_4")),
+        text_reply("Searching next.\n", leak),
+        call_reply(call("search_files", {"pattern": "rain", "path": ""}, "call_5")),
+        call_reply(call("terminal", {"command": "echo found"}, "call_6")),
+        call_reply(call("read_file", {"path": "absent.txt"}, "call_7")),
+        text_reply("This is never asked for."),
+    )
+    options = ("--backend", backend.url, "--max-errors", "3")
+
+    first = hermes.run("Write the report", *options)
+    second = hermes.run("Go on", *options, "--session", "last", "--expect-file", "report.md", arguments=["-c"])
+
+    assert (first.returncode, second.returncode) == (0, 3), second.stderr
+    assert "Stopped by tachograph: 4 tool errors" in second.stdout + second.stderr.partition("\ntachograph: ")[0]
+    assert "report.md: missing" in second.stderr
+    assert len(main_requests(backend)) == 8
+    shown = cli_json("show", "last", "--captures", hermes.captures)
+    assert [call["error_number"] for call in shown["calls"]] == [None, 1, 2, None, 3, None, 4]
+    assert shown["session"]["findings"] == {"leaked_call": 1, "tool_error": 4, "unknown_tool": 1}
+    table = cli("show", "last", "--captures", hermes.captures).stdout
+    assert "7 calls, 4 errors" in table
+    assert "written as text" in table
+
+
+HALF_A_FILE = json.dumps({"path": "half.txt", "content": "first line"})[:-2]
+CUTS = {
+    "arguments": ([ROLE, fragment("", "write_file", "call_1"), fragment(HALF_A_FILE), HANG], "stall_timeout"),
+    "text": ([ROLE, content("Let me see"), HANG], "stall_timeout"),
+    "reasoning": ([ROLE, event({"reasoning_content": "Hmm"}), HANG], "stall_timeout"),
+    "before output": ([ROLE, HANG], "first_token_timeout"),
+    "loop": ([ROLE, *[content("I will check that again. ")] * 200, HANG], "loop"),
+}
+
+
+@pytest.mark.parametrize("place", CUTS)
+def test_a_cut_ends_hermes_with_the_reason_and_runs_nothing(hermes, backend, place):
+    steps, code = CUTS[place]
+    backend.reply = scripted(steps)
+    guards = ("--stall-timeout", "1", "--first-token-timeout", "2", "--cut-loops")
+
+    done = hermes.run("Write it", "--backend", backend.url, *guards)
+
+    ended_at = time.monotonic()
+    assert done.returncode == 3, done.stderr
+    (sent,) = main_requests(backend)
+    main = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
+    assert [(exchange.stop.code, exchange.status) for exchange in main] == [(code, 200), (code, 422)]
+    assert main[0].stop.reason in done.stdout + done.stderr.partition("\ntachograph: ")[0]
+    assert not list(hermes.work.iterdir())
+    # Hermes' own limit is 900 s. Its pause before the retry is 2 to 3 s.
+    assert ended_at - sent.freed_at < 15
+
+
+@pytest.mark.parametrize("cause", ["cap", "cut"])
+def test_stop_as_text_keeps_hermes_from_its_fallback_provider(hermes, backend, new_backend, cause):
+    elsewhere = new_backend()
+    elsewhere.reply = document({"error": "not found"}, 404)
+    hermes.configure(fallback_providers=[{"provider": "custom", "model": "big", "base_url": f"{elsewhere.url}/v1"}])
+    failing = call_reply(call("terminal", {"command": "exit 2"}, "call_1"))
+    backend.reply = scripted(failing if cause == "cap" else CUTS["arguments"][0])
+
+    done = hermes.run("Go", "--backend", backend.url, "--max-errors", "0", "--stall-timeout", "1", "--stop-as-text")
+
+    assert done.returncode == 3, done.stderr
+    assert "Stopped by tachograph" in done.stdout
+    assert not main_requests(elsewhere)
+    assert not list(hermes.work.iterdir())
+    last = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"][-1]
+    assert (last.outcome, last.status, last.made_by_proxy) == ("stopped", 200, True)

@@ -1,0 +1,195 @@
+import gzip
+import json
+import socket
+from contextlib import ExitStack
+
+import openai
+import pytest
+
+from tests.support.backend import HANG, Head, document
+from tests.support.bench import kinds
+from tests.support.processes import cli, eventually
+from tests.support.wire import (
+    DONE,
+    ROLE,
+    call,
+    call_reply,
+    called,
+    completion,
+    content,
+    event,
+    fragment,
+    request,
+    result,
+    said,
+    text_reply,
+    user,
+)
+
+NOISE = [step for _ in range(100) for step in (0.05, b": alive\n\n", ROLE)]
+TRICKLE = [step for n in range(100) for step in (content(f"{n} "), 0.05)]
+JSON_HEAD = Head(content_type="application/json")
+
+DEADLINES = {
+    "no headers": ("--first-token-timeout", [HANG], True, 422),
+    "only comments and roles": ("--first-token-timeout", [ROLE, *NOISE], True, 200),
+    "not streamed": ("--first-token-timeout", [HANG], False, 422),
+    "not streamed, with padding": ("--first-token-timeout", [JSON_HEAD, *[b" ", 0.05] * 100], False, 422),
+    "a stall among comments": ("--stall-timeout", [content("a"), *NOISE], True, 200),
+    "a stall inside an event": ("--stall-timeout", [content("a"), content("b")[:30], HANG], True, 200),
+    "a stall in a body": ("--stall-timeout", [JSON_HEAD, b'{"choices":', HANG], False, 422),
+    "a reply with no end": ("--total-timeout", TRICKLE, True, 200),
+    "no reply at all": ("--total-timeout", [HANG], False, 422),
+}
+
+
+@pytest.mark.parametrize("case", DEADLINES)
+def test_a_deadline_fires_on_time_frees_the_backend_and_gives_its_reason(serve, backend, case):
+    flag, backend.reply, stream, status = DEADLINES[case]
+    code = flag[2:].replace("-", "_")
+    proxy = serve(flag, "400ms")
+    # A busy machine may be late now and then, but a deadline is never early.
+    for attempt in range(1, 9):
+        answer = proxy.send(request(stream=stream), f"s{attempt}")
+        assert backend.received[-1].freed.wait(5)
+        exchange = proxy.exchanges(attempt)[-1]
+        assert exchange.duration_s > 0.3
+        if (late := backend.received[-1].freed_at - backend.received[-1].at - 0.4) < 0.1:
+            break
+    assert late < 0.1
+    assert (answer.status, answer.is_broken) == (status, False)
+    assert answer.error == {"message": exchange.stop.message, "type": "tachograph_stop", "code": code}
+    assert all(json.loads(line[6:]) for line in answer.body.splitlines() if line.startswith(b"data: "))
+    assert (exchange.outcome, exchange.stop.code) == ("stopped", code)
+    assert proxy.metric("stops_total", code=code) == attempt
+    eventually(lambda: f"stopped ({code})" in proxy.log)
+
+
+def test_a_connection_that_never_opens(serve):
+    with socket.socket() as full, ExitStack() as waiting:
+        full.bind(("127.0.0.1", 0))
+        full.listen(0)
+        for _ in range(4):
+            other = waiting.enter_context(socket.socket())
+            other.setblocking(False)
+            other.connect_ex(full.getsockname())
+        answer = serve("--connect-timeout", "0.3", url=f"http://127.0.0.1:{full.getsockname()[1]}").send()
+    assert (answer.status, answer.error["code"]) == (422, "connect_timeout")
+
+
+def test_every_kind_of_token_keeps_a_reply_alive(serve, backend):
+    tokens = [event({"reasoning": "a"})] * 4 + [fragment("", "find_book", "c1")] + [fragment(" ")] * 4
+    backend.reply = [1.3, *(step for token in tokens for step in (token, 0.3)), DONE]
+    assert serve("--stall-timeout", "1", "--first-token-timeout", "5").send().body == b"".join([*tokens, DONE])
+
+
+def test_a_whole_reply_is_not_stopped_because_its_connection_lingers(serve, backend):
+    backend.reply = [*text_reply(), HANG]
+    proxy = serve("--stall-timeout", "0.3")
+    answer = proxy.send()
+    assert (answer.body, answer.is_broken, proxy.exchanges()[0].outcome) == (b"".join(text_reply()), False, "ok")
+
+
+def test_the_official_client_raises_the_reason(serve, backend):
+    backend.reply = [content("a"), content("b")[:30], HANG]
+    with (
+        openai.OpenAI(base_url=f"{serve('--stall-timeout', '0.2').url}/v1", api_key="k") as client,
+        pytest.raises(openai.APIError, match="Stopped by tachograph: the output stalled"),
+    ):
+        list(client.chat.completions.create(**request()))
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [content("And again. "), event({"reasoning_content": "And again. "}), fragment("And again. ")],
+    ids=range(3),
+)
+def test_a_loop_is_cut_wherever_it_is(serve, backend, piece):
+    backend.reply = [*[piece, 0.001] * 300, HANG]
+    proxy = serve("--cut-loops")
+    assert proxy.send().error["code"] == "loop"
+    assert backend.received[0].freed.wait(5)
+    assert kinds(proxy.exchanges()[0]) == ["loop"]
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+def test_after_a_cut_the_agent_is_refused_and_the_person_is_not(serve, backend, session):
+    backend.reply = [content("Half"), HANG]
+    proxy = serve("--stall-timeout", "0.3")
+    opening, continuation = [user("Write")], [user("Write"), said("Half"), user("[System: go on]")]
+    reason = proxy.send(request(*opening), session).error
+    backend.reply = text_reply()
+    for automatic in (opening, opening, continuation):
+        answer = proxy.send(request(*automatic), session)
+        assert (answer.status, answer.error) == (422, reason)
+    assert proxy.send(request(user("Another agent"))).status == 200
+    assert proxy.send(request(*continuation, user("Try a shorter one")), session).status == 200
+    assert proxy.send(request(*opening, user("Never mind")), session).status == 200
+
+
+def failing_history(errors):
+    steps = [
+        (called(call(arguments={"title": f"{n}"}, id=f"c{n}")), result({"error": "no"}, f"c{n}")) for n in range(errors)
+    ]
+    return request(user("Go"), *(message for step in steps for message in step))
+
+
+def next_call(received):
+    turn = received.body.count(b'"role"') // 2
+    return call_reply(call(arguments={"title": f"{turn}"}, id=f"c{turn}"))
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+def test_the_cap_survives_a_restart_until_it_is_reset(serve, backend, captures, session):
+    backend.reply = next_call
+    first = serve("--max-errors", "2")
+    assert [first.send(failing_history(n), session).status for n in range(3)] == [200] * 3
+    first.stop()
+    second = serve("--max-errors", "2")
+    refused = [second.send(failing_history(3), session) for _ in range(2)]
+    assert [(answer.status, answer.error["code"]) for answer in refused] == [(422, "error_cap")] * 2
+    assert len(backend.received) == 3
+    assert second.get("/v1/models", session=session).status == 200
+
+    assert cli("check", "last", "--max-errors", "3", "--captures", captures).returncode == 0
+    assert cli("check", "last", "--max-errors", "2", "--captures", captures).returncode == 3
+    assert cli("reset", "last", "--captures", captures).returncode == 0
+    assert [second.send(failing_history(n), session).status for n in range(3, 7)] == [200, 200, 200, 422]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_stop_as_text_is_marked_as_the_proxys_own(serve, stream):
+    proxy = serve("--max-errors", "0", "--stop-as-text")
+    with openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="k") as client:
+        reply = client.chat.completions.create(**failing_history(1) | {"stream": stream})
+        text = "".join(c.choices[0].delta.content or "" for c in reply) if stream else reply.choices[0].message.content
+    (exchange,) = proxy.exchanges()
+    assert text == exchange.stop.message
+    assert (exchange.outcome, exchange.made_by_proxy, exchange.ttft_s, exchange.content) == ("stopped", True, None, "")
+
+
+def test_overrides_are_sent_and_kept_beside_the_original(serve, backend):
+    proxy = serve(
+        *("--model", "big", "--temperature", "0", "--seed", "0", "--max-tokens", "50", "--include-usage"),
+        *("--extra-body", '{"top_k": 5, "user": null}', "--tool-policy", "required-then-auto"),
+    )
+    original = request(user("café \ud800"), serial=10**30, user="me")
+    packed = gzip.compress(json.dumps(original).encode())
+    proxy.send(packed, headers={"Content-Encoding": "gzip"})
+    backend.reply = document(completion(said("Hi")))
+    proxy.send(failing_history(1))
+    proxy.send({"messages": [user("Hi")], "max_completion_tokens": 9})
+    proxy.send(b"not JSON")
+
+    changes = {"model": "big", "temperature": 0, "seed": 0, "top_k": 5}
+    added = {"max_tokens": 50, "stream_options": {"include_usage": True}, "tool_choice": "required"}
+    first, later, plain, unreadable = backend.received
+    assert first.json == request(user("café \ud800"), serial=10**30) | changes | added
+    assert "Content-Encoding" not in first.headers
+    assert later.json["tool_choice"] == "auto"
+    assert plain.json == {"messages": [user("Hi")], "max_completion_tokens": 50} | changes
+    assert unreadable.body == b"not JSON"
+    exchange = proxy.exchanges(4)[0]
+    assert (exchange.request_body, exchange.sent_body, exchange.model) == (packed, first.body, "big")
+    assert exchange.overrides == changes | added | {"user": None}
+    assert kinds(exchange) == ["tool_choice_ignored"]

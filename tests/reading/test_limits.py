@@ -1,0 +1,94 @@
+import time
+
+import pytest
+
+from captures.sessions.limits import DEFAULT_ERROR_KINDS
+from tests.support.wire import call, call_reply, called, request, result, said, text_reply, usage, user
+
+FAILURE = {"error": "no"}
+
+
+def codes(bench, steps, session=None, **limits):
+    """Plays (arguments, result) steps, then one more request. A result of None is never sent."""
+    history, found = [user("Go")], []
+    for number, (arguments, outcome) in enumerate([*steps, ({"title": "end"}, "ok")]):
+        made = call(arguments=arguments, id=f"c{number}")
+        stop = bench.guarded(request(*history), call_reply(made, usage=usage(90, 10)), session, **limits)
+        found.append(stop and stop.code)
+        history += [] if outcome is None or stop else [called(made), result(outcome, made["id"])]
+    return found
+
+
+def good(number):
+    return {"title": str(number)}
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+def test_the_cap_tolerates_three_and_refuses_the_fourth_and_all_after(bench, session):
+    steps = [(good(number), FAILURE) for number in range(5)]
+    assert codes(bench, steps, session, max_errors=3) == [None] * 4 + ["error_cap"] * 2
+
+
+def test_an_invalid_call_with_a_failed_result_counts_once(bench):
+    assert codes(bench, [({}, FAILURE), (good(1), "ok")], max_errors=1) == [None] * 3
+
+
+def test_a_repaired_call_is_not_counted(bench):
+    assert codes(bench, [({"title": 1}, "ok"), ('{"title": "a",}', "ok")], max_errors=0) == [None] * 3
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+def test_bad_json_that_only_brings_the_same_request_again_counts_each_time(bench, session):
+    assert codes(bench, [("{oops", None)] * 4, session, max_errors=3) == [None] * 4 + ["error_cap"]
+
+
+def test_the_user_chooses_the_kinds(bench):
+    steps = [(good(1), FAILURE), ({}, FAILURE)]
+    assert codes(bench, steps, max_errors=0, error_kinds=frozenset({"schema_violation"})) == [None, None, "error_cap"]
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_leaked_call_counts_only_when_listed(bench, is_listed):
+    leak = '<tool_call>{"name": "find_book", "arguments": {}}</tool_call>'
+    limits = {"max_errors": 0, "error_kinds": DEFAULT_ERROR_KINDS | ({"leaked_call"} if is_listed else set())}
+    assert bench.guarded(request(user("Go")), text_reply(leak), **limits) is None
+    assert bool(bench.guarded(request(user("Go"), said(leak), user("And?")), **limits)) == is_listed
+
+
+def test_one_session_never_stops_another(bench):
+    assert codes(bench, [(good(1), FAILURE)], max_errors=0) == [None, "error_cap"]
+    assert codes(bench, [(good(1), "ok")], max_errors=0) == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("limits", "allowed"), [({"max_turns": 2}, 2), ({"max_session_tokens": 250}, 3), ({"max_repeats": 2}, 3)]
+)
+def test_budgets(bench, limits, allowed):
+    assert codes(bench, [(good(0), "ok")] * 4, **limits) == [None] * allowed + ["budget"] * (5 - allowed)
+
+
+def test_different_calls_are_no_repeats(bench):
+    assert codes(bench, [(good(number % 2), "ok") for number in range(5)], max_repeats=1) == [None] * 6
+
+
+def test_wall_time_runs_from_the_first_request(bench):
+    stops = [bench.guarded(request(), session="s", fields={"started_at": at}, max_wall_time=60) for at in (10, 70, 71)]
+    assert [stop and stop.code for stop in stops] == [None, None, "budget"]
+
+
+def test_a_good_reply_ends_a_run_of_backend_errors(bench):
+    statuses = [500, 500, 200, 500, 500, 500, 200, 200]
+    stops = [
+        bench.guarded(request(), session="s", fields={"status": status}, max_backend_errors=2) for status in statuses
+    ]
+    assert [bool(stop) for stop in stops] == [False] * 6 + [True] * 2
+    assert "3 backend errors in a row" in stops[-1].reason
+
+
+def test_a_reset_starts_the_count_again(bench):
+    history = [user("Go"), called(call()), result(FAILURE)]
+    assert bench.guarded(request(*history), session="s", max_errors=0)
+    with bench.store.db.writing():
+        bench.store.catalog.reset("s", time.time())
+    assert bench.guarded(request(*history), call_reply(call(id="c2")), "s", max_errors=0) is None
+    assert bench.guarded(request(*history, called(call(id="c2")), result(FAILURE, "c2")), session="s", max_errors=0)

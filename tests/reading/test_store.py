@@ -1,0 +1,173 @@
+import os
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tachograph
+from captures import recording
+from captures.errors import StoreDamaged, StoreRefused
+from captures.store import Store, schema
+from captures.store.bodies import MAX_CHAIN
+from captures.store.upkeep import damage, prune, used_bytes
+from tests.support.bench import exchange_of
+from tests.support.cases import DATA
+from tests.support.processes import stored
+from tests.support.wire import request, said, system, text_reply, user
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size // 2).hex()
+
+
+def converse(bench, turns, session=None, **fields):
+    history, sent = [user(noise(20_000, session or 0))], 0
+    for turn in range(turns):
+        sent += len(
+            bench.put(
+                request(system(f"Clock: {turn}"), *history), text_reply(f"{turn}"), session, **fields
+            ).request_body
+        )
+        history += [said(f"{turn}"), user(noise(2_000, f"{session}{turn}"))]
+    return sent
+
+
+@given(
+    bodies=st.lists(st.binary(max_size=300), min_size=1, max_size=4), chunks=st.lists(st.binary(min_size=1), max_size=4)
+)
+def test_any_bytes_read_back_exactly(bench, bodies, chunks):
+    for body in bodies:
+        exchange = exchange_of(body, chunks, named_session="s", sent_body=body + b"+")
+        recording.record(bench.store, exchange)
+        with Store(bench.folder) as fresh:
+            assert fresh.raw.load(fresh.raw.find(exchange.id).seq) == exchange
+
+
+def test_history_is_stored_once_in_chains_of_bounded_depth(bench):
+    sent = converse(bench, 100)
+    assert bench.store.db.value("SELECT sum(length(data)) FROM bodies") < sent / 50
+    assert bench.store.db.value("SELECT max(depth) FROM bodies") == MAX_CHAIN - 1
+    assert sum(len(exchange.request_body) for exchange in stored(bench.folder)) == sent
+
+
+def test_damage_is_found_and_does_not_spread_to_new_turns(bench):
+    converse(bench, 2, "s")
+    with bench.store.db.writing():
+        data = bytearray(bench.store.db.value("SELECT data FROM bodies WHERE id = 1"))
+        data[len(data) // 2] ^= 1
+        bench.store.db.run("UPDATE bodies SET data = ? WHERE id = 1", (bytes(data),))
+    with pytest.raises(StoreDamaged):
+        stored(bench.folder)
+    with Store(bench.folder, write=True) as fresh:
+        recording.record(fresh, exchange_of(named_session="s"))
+        assert len(list(damage(fresh))) == 2
+
+
+def test_recording_twice_changes_nothing(bench):
+    exchange = exchange_of()
+    recording.record(bench.store, exchange)
+    once = stored(bench.folder)
+    recording.record(bench.store, exchange)
+    assert stored(bench.folder) == once
+
+
+@pytest.mark.parametrize("step", ["place", "open_turn", "read_reply"])
+def test_a_failing_analysis_still_stores_the_exchange(bench, monkeypatch, step):
+    monkeypatch.setattr(recording, step, lambda *_: 1 / 0)
+    exchange = bench.put()
+    assert "ZeroDivisionError" in exchange.not_analysed
+    assert (exchange.response_body, exchange.ttft_s) == (b"".join(text_reply()), None)
+    monkeypatch.undo()
+    recording.reanalyse(bench.store, exchange.session)
+    assert (bench.get(exchange.id).not_analysed, bench.get(exchange.id).content) == (None, "Fine.")
+
+
+def test_pruning_by_age_and_by_size_frees_the_disk(bench):
+    for day, name in enumerate("abcd"):
+        converse(bench, 30, name, started_at=day * 86400)
+    assert prune(bench.store, before=86400, max_bytes=None).sessions == ["a"]
+    limit = used_bytes(bench.store) - 20_000
+    assert prune(bench.store, before=None, max_bytes=limit).sessions == ["b"]
+    assert (bench.folder / "captures.db").stat().st_size <= limit
+    assert list(damage(bench.store)) == []
+    assert {exchange.session for exchange in stored(bench.folder)} == {"c", "d"}
+
+
+def test_files_are_private_whatever_the_umask(tmp_path):
+    mask = os.umask(0)
+    try:
+        with Store(tmp_path / "new", write=True) as store:
+            recording.record(store, exchange_of())
+            modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "new").iterdir()}
+    finally:
+        os.umask(mask)
+    assert (modes, (tmp_path / "new").stat().st_mode & 0o777) == ({0o600}, 0o700)
+
+
+def test_reading_creates_nothing(tmp_path):
+    assert stored(tmp_path / "absent") == []
+    assert not (tmp_path / "absent").exists()
+
+
+def newer_store(path):
+    Store(path.parent, write=True).close()
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+
+
+def foreign_database(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE recipes (name)")
+
+
+@pytest.mark.parametrize("write", [False, True])
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (newer_store, "newer Tachograph"),
+        (foreign_database, "not a Tachograph store"),
+        (lambda path: path.write_text("a shopping list\n" * 20), "not a Tachograph store"),
+        (lambda path: path.write_text("x"), "not a Tachograph store"),
+    ],
+)
+def test_what_is_not_ours_is_refused_and_untouched(tmp_path, make, message, write):
+    make(tmp_path / "captures.db")
+    before = (tmp_path / "captures.db").read_bytes()
+    with pytest.raises(StoreRefused, match=message):
+        Store(tmp_path, write=write)
+    assert (tmp_path / "captures.db").read_bytes() == before
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return lambda version: shutil.copytree(DATA / f"format-{version}", tmp_path / "kept")
+
+
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+def test_a_store_of_each_format_opens_whole(kept, version):
+    folder = kept(version)
+    with tachograph.open(folder) as captures:
+        exchanges = list(captures.exchanges("demo-simulated"))
+    assert [made.status for exchange in exchanges for made in exchange.tool_calls] == ["failed", "repaired", "ok"]
+    assert exchanges[-1].content.startswith("164 mm")
+    with Store(folder) as store:
+        assert list(damage(store)) == []
+
+
+def test_a_migration_is_applied_whole_or_not_at_all(kept, monkeypatch):
+    def add_column(connection):
+        connection.execute("ALTER TABLE sessions ADD COLUMN colour")
+
+    folder, released = kept(1), list(schema.MIGRATIONS)
+    before = stored(folder)
+    monkeypatch.setattr("captures.store.database.MIGRATIONS", [*released, add_column, lambda _: 1 / 0])
+    with pytest.raises(ZeroDivisionError):
+        Store(folder)
+    monkeypatch.setattr("captures.store.database.MIGRATIONS", [*released, add_column])
+    assert stored(folder) == before
+    with Store(folder) as store:
+        assert store.db.value("PRAGMA user_version") == len(released) + 1

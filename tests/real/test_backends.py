@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from tests.support.bench import kinds
+from tests.support.processes import cli_json, stored
+from tests.support.wire import user
+
+pytestmark = pytest.mark.real
+
+TASK = json.dumps({"name": "terminal", "arguments": {"command": "touch made.txt"}})
+
+
+def streamed(text, **fields):
+    return {
+        "model": "echo",
+        "messages": [user(text)],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        **fields,
+    }
+
+
+@pytest.mark.parametrize("server", ["llama", "ollama"])
+def test_hermes_completes_a_tool_loop(request, hermes, server):
+    hermes.configure({"default": "echo", "ollama_num_ctx": 65536})
+
+    done = hermes.run(TASK, "--backend", request.getfixturevalue(server), "--max-turns", "4", "--total-timeout", "2m")
+
+    assert done.returncode == 0, done.stderr
+    assert len(cli_json("sessions", "--captures", hermes.captures)) == 1
+    first, *_, last = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
+    (call,) = first.tool_calls
+    assert (call.name, last.outcome, last.finish_reason) == ("terminal", "ok", "stop")
+    # The model sometimes misspells the command, and the record must then say that it failed.
+    assert call.status == ("ok" if (hermes.work / "made.txt").exists() else "failed")
+    # The template does drop Hermes' system prompt and tool list.
+    assert kinds(first) == ["context_truncated"]
+    if server == "ollama":
+        assert first.unknown["decode_tok_s"] == "the reply came in one burst"
+    else:
+        assert first.decode_tok_s == pytest.approx(first.server_timings["predicted_per_second"], rel=0.35)
+
+
+def test_the_decode_rate_agrees_with_llama_servers_own(llama, serve):
+    proxy = serve(url=llama)
+    proxy.send(
+        streamed("Tell a long story about a lighthouse.", max_tokens=200, ignore_eos=True, temperature=0.8, seed=1)
+    )
+    (exchange,) = proxy.exchanges()
+    assert (exchange.completion_tokens, exchange.estimated) == (200, {})
+    assert exchange.decode_tok_s == pytest.approx(exchange.server_timings["predicted_per_second"], rel=0.05)
+    print(exchange.decode_tok_s, exchange.server_timings)
+
+
+def test_ollamas_silent_cut_is_found_and_a_prompt_that_fits_is_not(ollama, serve):
+    proxy = serve(url=ollama)
+    for sentences in (50, 130):
+        assert proxy.send(streamed("The tide came in and went out. " * sentences, max_tokens=4)).status == 200
+    fitting, cut = proxy.exchanges(2)
+    assert ("context_truncated" in kinds(fitting), "context_truncated" in kinds(cut)) == (False, True)

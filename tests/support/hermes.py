@@ -1,0 +1,63 @@
+"""The real Hermes, in a home of its own."""
+
+import json
+import os
+from pathlib import Path
+
+from tests.support.backend import document
+from tests.support.offline import DEAD_END
+from tests.support.processes import cli
+from tests.support.wire import CHAT, completion, said
+
+TOOLS_FOLDER = Path(__file__).parents[2] / ".tools"
+PROGRAM = TOOLS_FOLDER / "hermes" / "bin" / "hermes"
+
+
+class Hermes:
+    def __init__(self, folder, captures):
+        assert PROGRAM.exists(), "Hermes is not installed; `make test` installs it"
+        self.captures = captures
+        self.home, self.work = folder / "home" / ".hermes", folder / "work"
+        self.home.mkdir(parents=True)
+        self.work.mkdir()
+        # No key from the developer's own shell may reach it.
+        self.env = dict.fromkeys((name for name in os.environ if name.endswith(("_KEY", "_TOKEN", "_BASE_URL"))), "")
+        self.env |= DEAD_END | {
+            "HOME": str(self.home.parent),
+            "HERMES_HOME": str(self.home),
+            "HERMES_DISABLE_LAZY_INSTALLS": "1",
+            "TIRITH_ENABLED": "false",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        self.configure()
+
+    def configure(self, model=None, **sections):
+        config = {"model": {"default": "m", "context_length": 65536, **(model or {})}, **sections}
+        (self.home / "config.yaml").write_text(json.dumps(config))
+
+    def chat(self, prompt, *arguments):
+        return [str(PROGRAM), "chat", "--yolo", "-Q", *arguments, "-q", prompt]
+
+    def run(self, prompt, *options, arguments=()):
+        command = self.chat(prompt, *arguments)
+        return cli("run", "--captures", self.captures, *options, "--", *command, env=self.env, cwd=self.work)
+
+
+def scripted(*replies):
+    """Main turns get the replies in order, and the last one from then on. Probes and side calls are answered too."""
+    waiting = list(replies)
+
+    def reply(received):
+        if received.path == "/v1/models":
+            return document({"object": "list", "data": [{"id": "m", "object": "model"}]})
+        if received.path != CHAT:
+            return document({"error": "not found"}, 404)
+        if not received.json.get("tools"):
+            return document(completion(said("A short title")))
+        return waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+    return reply
+
+
+def main_requests(backend):
+    return [received for received in backend.received if received.path == CHAT and received.json.get("tools")]

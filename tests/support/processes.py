@@ -1,0 +1,135 @@
+"""The real `tachograph` command, in real processes."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+import tachograph
+from tests.support.wire import CHAT, request
+
+COMMAND = [sys.executable, "-P", "-m", "tachograph"]
+
+
+def cli(*arguments, env=None, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    options = {"stdin": subprocess.DEVNULL, "text": True, "timeout": 200} | options
+    return subprocess.run(command, capture_output=True, env=os.environ | (env or {}), **options)
+
+
+def cli_json(*arguments):
+    done = cli(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def stored(folder, session=None):
+    with tachograph.open(folder) as captures:
+        return list(captures.exchanges(session))
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: object
+    body: bytes
+    is_broken: bool
+
+    @property
+    def error(self):
+        """The error in the body, or in its last event."""
+        return json.loads(self.body.strip().rsplit(b"\n\n", 1)[-1].removeprefix(b"data: "))["error"]
+
+
+class Served:
+    """A command that listens, in a process group of its own."""
+
+    def __init__(self, arguments, captures, log_path, env=None, prefix=()):
+        self.captures, self._log_path = captures, log_path
+        with log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*prefix, *COMMAND, *map(str, arguments), "--port", "0", "--captures", str(captures)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | (env or {}),
+                start_new_session=True,
+            )
+        found = eventually(lambda: re.search(r"http://[\d.]+:(\d+)", self.log) or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        self.port = int(found[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    @property
+    def recorder(self):
+        return eventually(lambda: psutil.Process(self.process.pid).children())[0]
+
+    def open(self, body=None, session=None, path=CHAT, method="POST", headers=None):
+        """Sends a request, and returns the connection."""
+        body = request() if body is None and method == "POST" else body
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        connection.request(method, (f"/s/{session}" if session else "") + path, data, headers or {})
+        return connection
+
+    def send(self, *arguments, **options):
+        with closing(self.open(*arguments, **options)) as connection:
+            response, parts, is_broken = connection.getresponse(), [], False
+            try:
+                while data := response.read1():
+                    parts.append(data)
+                is_broken = bool(response.length)
+            except (http.client.IncompleteRead, ConnectionError):
+                is_broken = True
+            return Answer(response.status, response.headers, b"".join(parts), is_broken)
+
+    def get(self, path, **options):
+        return self.send(path=path, method="GET", **options)
+
+    def health(self):
+        return json.loads(self.get("/_tachograph/health").body)
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").body.decode())
+        samples = (sample for family in families for sample in family.samples if sample.name == f"tachograph_{name}")
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def exchanges(self, count=1):
+        """Waits until that many are stored."""
+        return eventually(lambda: found if len(found := stored(self.captures)) >= count else None, 60)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(40)
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
