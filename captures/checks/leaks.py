@@ -35,6 +35,7 @@ FORMATS = {
 }
 _ANY_MARKER = re.compile(r"<|\[TOOL_|to=functions\.|functools\[")
 _FENCE = re.compile(r" {0,8}(?:[-*>] |\d+\. )?(`{3,}|~{3,})")
+_FENCE_IN_TAGS = re.compile(r"(?m)^(<tool_call>\s{0,4})```\w{0,10}\n([^`]{0,20000})```")
 _INLINE_CODE = re.compile(r"(`{1,2})[^`\n]{1,2000}\1")
 _LINE_OF_JSON = re.compile(r"^[ \t]{0,3}(?=[{\[])", re.MULTILINE)
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
@@ -60,6 +61,8 @@ def _without_code(text: str) -> str:
     if "`" not in text and "~~~" not in text:
         return text
     kept, fence = [], ""
+    # Some models put a fence inside the tags. That is still a call.
+    text = _FENCE_IN_TAGS.sub(r"\1\2", text)
     for line in text.split("\n"):
         mark = _FENCE.match(line)
         if fence:

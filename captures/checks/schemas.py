@@ -1,6 +1,7 @@
 """Validates a value against a schema that a client sent: offline, and within a bounded time."""
 
 import json
+import re
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ MAX_VIOLATIONS = 5
 # Schema nodes times characters of the value, up to which validation is quick enough to run in this process.
 _QUICK_WORK = 5_000_000
 _QUICK_NODES = 2_000
+_HUGE_NUMBER = re.compile(rb"\de\+?\d\d+[,\]}]")
 
 _DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema_rs.Draft202012Validator,
@@ -40,6 +42,8 @@ class _Schema:
         # Without its `$schema`, so that an unknown meta-schema is no obstacle.
         self._declared = str(self._schema.pop("$schema", "")) if isinstance(self._schema, dict) else ""
         self._too_costly = False
+        # The request's parser rounds integers past 64 bits, so a value must be rounded alike before it is compared.
+        self.is_rounded = bool(_HUGE_NUMBER.search(text))
 
     def violations(self, value: Any, chars: int) -> list[Violation]:
         cost = self._cost
@@ -103,8 +107,8 @@ def violations(schema: Any, value: Any, chars: int) -> list[Violation]:
     except (ValueError, RecursionError) as error:
         raise BadSchema("it nests too deeply") from error
     try:
-        value = jsonio.plain(value)
-    except ValueError:
+        value = jsonio.plain(jsonio.loads(json.dumps(value)) if prepared.is_rounded else value)
+    except (ValueError, RecursionError):
         return [Violation("$", "depth", "the value nests too deeply to check")]
     return prepared.violations(value, chars)
 

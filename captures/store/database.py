@@ -106,7 +106,8 @@ class Database:
         """The format version, read without changing the file. 0 when there is no store yet."""
         if not self.path.exists():
             return 0
-        if self.path.is_dir():
+        # SQLite takes a file too short for its header for an empty database.
+        if self.path.is_dir() or 0 < self.path.stat().st_size < 100:
             raise StoreRefused(f"{self.path} is not a Tachograph store; choose another folder with --captures")
         with closing(self._connect_to_read()) as connection:
             identity, version, tables = connection.execute(

@@ -1,0 +1,42 @@
+# Each target installs what it needs, under .venv and .tools.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+HERMES := hermes-agent==0.19.0
+
+.PHONY: demo test test-real lint clean
+
+demo: .venv/installed
+	$(BIN)/tachograph demo
+
+test: .venv/dev-installed .tools/hermes/installed
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# One at a time: the models need the processor to themselves.
+test-real: .venv/dev-installed .tools/hermes/installed
+	PYTHON=$(PYTHON) bash tests/real/install.sh
+	$(BIN)/pytest -m real $(ARGS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv .tools
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Hermes pins its dependencies, so it gets an environment of its own.
+.tools/hermes/installed:
+	$(PYTHON) -m venv .tools/hermes
+	.tools/hermes/bin/python $(INSTALL) $(HERMES)
+	touch $@
