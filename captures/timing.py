@@ -1,8 +1,10 @@
 """The figures of one exchange. What the wire cannot support is None, with the reason in `unknown`."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import median
 
 from captures.exchange import Exchange
 from captures.wire.reply import Channel, Delta, Reply
@@ -152,10 +154,12 @@ def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], late
     if sum(delta.channel is Channel.CALL for delta in reply.deltas) <= calls:
         return by_chars, doubt
     if _chars(later) / len(later) < SINGLE_TOKEN_CHARS:
-        held = max(0.0, tokens - events)
-    else:
-        shown = events * _chars(later) / len(later) / CHARS_PER_TOKEN
-        held = min(HELD_TOKENS_PER_CALL * calls, max(0.0, tokens - shown))
+        # The parser swallows tokens between fragments too. The usual pause is one token, so it counts them.
+        arrivals = Counter(delta.at_ns for delta in later)
+        token_ns = median((b - a) / arrivals[b] for a, b in pairwise([first[-1].at_ns, *arrivals]))
+        return max(len(later), min(tokens - len(first), (later[-1].at_ns - first[-1].at_ns) / token_ns)), doubt
+    shown = events * _chars(later) / len(later) / CHARS_PER_TOKEN
+    held = min(HELD_TOKENS_PER_CALL * calls, max(0.0, tokens - shown))
     return (tokens - held) * len(later) / events + held * (calls - 1) / calls, doubt
 
 

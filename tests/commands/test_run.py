@@ -100,7 +100,7 @@ def test_the_child_gets_no_key_and_its_folder_is_left_alone(command, tmp_path, b
 
 
 def test_the_terminal_and_ctrl_c_belong_to_the_child(command, captures):
-    script = "try:\n ask(input()); time.sleep(60)\nexcept KeyboardInterrupt:\n ask('after'); sys.exit(0 if sys.stdin.isatty() else 9)"
+    script = "try:\n ask(input()); time.sleep(60)\nexcept KeyboardInterrupt:\n ask('after'); assert os.isatty(0)"
     ours, theirs = pty.openpty()
     process = subprocess.Popen([*COMMAND, *command(script)], preexec_fn=lambda: os.login_tty(theirs))
     os.write(ours, b"typed\n")

@@ -115,7 +115,7 @@ import os, sys
 if "proxy.recorder" in sys.orig_argv:
     from captures import jsonio
     loads = jsonio.loads
-    jsonio.loads = lambda data: os.kill(os.getpid(), 9) if isinstance(data, bytes) and b"poison" in data else loads(data)
+    jsonio.loads = lambda data: os.kill(os.getpid(), 9) if type(data) is bytes and b"poison" in data else loads(data)
 """
 
 

@@ -8,7 +8,7 @@ from captures.checks.loops import LoopDetector
 from tests.support.bench import kinds
 from tests.support.wire import call, call_reply, ending, event, text_reply
 
-WORDS = ["the", "lamp", "in", "a", "hall", "was", "lit", "when", "she", "found", "that", "old", "book", "on", "rain", "and", "tides"]
+WORDS = "the lamp in a hall was lit when she found that old book on rain and tides".split()
 
 
 def paragraph(words, seed=0):
@@ -26,7 +26,7 @@ def chars_until_cut(text, size=4):
     [
         (" the", 1100),
         ("Wait, let me check that again. ", 1100),
-        ("好的，我再看一下。", 1100),
+        ("好的我再看一下。", 1100),
         (paragraph(100), 2200),
         (paragraph(700), 13_000),
         ("First.\n" + "-" * 70 + "\n" + paragraph(60), 2200),

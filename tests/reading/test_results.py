@@ -39,7 +39,7 @@ WRAPPINGS = {
     "bare": "{}",
     "untrusted": '<untrusted_tool_result source="web">\nA notice.\n\n{}\n</untrusted_tool_result>',
     "warned": "{}\n\n[Tool loop warning: again]",
-    "both": '<untrusted_tool_result source="web">\nA notice.\n\n{}\n\n[Tool loop warning: again]\n</untrusted_tool_result>',
+    "both": "<untrusted_tool_result>\nA notice.\n\n{}\n\n[Tool loop warning: again]\n</untrusted_tool_result>",
 }
 
 

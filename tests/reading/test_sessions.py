@@ -181,8 +181,13 @@ def test_where_the_time_went(bench):
     bench.put(request(*history, said("A"), user("B"), stream=False), [completion(said("C"))], times=[4], started_at=148)
     overview = bench.overview()
     assert overview.to_json()["time"] == {
-        "waiting_s": 3, "reasoning_s": 3, "output_s": 2, "not_streamed_s": 4,
-        "tools_s": 10, "side_calls_s": 0, "between_turns_s": 30,
+        "waiting_s": 3,
+        "reasoning_s": 3,
+        "output_s": 2,
+        "not_streamed_s": 4,
+        "tools_s": 10,
+        "side_calls_s": 0,
+        "between_turns_s": 30,
     }
     assert overview.wall_s == 52
 

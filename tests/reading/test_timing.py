@@ -74,6 +74,13 @@ def test_tokens_held_back_by_a_tool_parser_do_not_inflate_the_rate(bench):
     assert "held back" in exchange.estimated["decode_tok_s"]
 
 
+def test_tokens_swallowed_between_fragments_do_not_lower_the_rate(bench):
+    # Read times from llama-server, which measured 18.9 tokens a second.
+    times = [2.054, 2.407, 2.460, 2.512, 2.620, 2.675, 2.729, 2.782, 2.837, 2.892, 3.335]
+    chunks = [fragment("{", "find_book", "c1"), *[fragment("abc")] * 9, ending(usage=usage(316, 36))]
+    assert bench.put(chunks=chunks, times=times).decode_tok_s == pytest.approx(18.9, rel=0.05)
+
+
 def test_a_call_with_three_tokens_a_chunk(bench):
     events = [fragment("abc def ghi ", "find_book", "c1"), *[fragment("abc def ghi ")] * 39]
     assert paced(bench, events, 1, 0.1, usage=usage(150, 120)).decode_tok_s == pytest.approx(30)

@@ -1,6 +1,7 @@
 import gzip
 import json
 import zlib
+from itertools import pairwise
 
 import brotli
 import pytest
@@ -29,7 +30,7 @@ def reading(body, chunks, **fields):
 def test_a_stream_split_at_any_bytes_reads_the_same(case, cuts):
     whole = b"".join(chunks_of(case))
     places = sorted({0, len(whole), *(cut % len(whole) for cut in cuts)})
-    pieces = [whole[start:end] for start, end in zip(places, places[1:], strict=False)]
+    pieces = [whole[start:end] for start, end in pairwise(places)]
     assert reading(case["request"], pieces) == reading(case["request"], [whole])
 
 
