@@ -85,9 +85,11 @@ class Database:
             if self._connection.in_transaction:
                 self.run("RELEASE attempt")
 
-    def give_back_space(self) -> None:
+    def checkpoint(self, *, wait: bool) -> None:
+        """Gives free pages back, and syncs the log into the file. With `wait`, it also empties the log."""
         with self._named_errors():
-            self._connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+            mode = "TRUNCATE" if wait else "PASSIVE"
+            self._connection.executescript(f"PRAGMA incremental_vacuum; PRAGMA wal_checkpoint({mode});")
 
     def close(self) -> None:
         self._connection.close()

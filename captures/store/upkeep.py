@@ -98,6 +98,6 @@ def _remove_exchanges(store: Store, condition: str, value: object) -> int:
 
 
 def _finished(store: Store, removal: Removal, size_before: int) -> Removal:
-    store.db.give_back_space()
+    store.db.checkpoint(wait=True)
     removal.freed_bytes = max(0, size_before - used_bytes(store))
     return removal

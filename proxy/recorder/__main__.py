@@ -46,6 +46,7 @@ class Recorder:
         if self._store:
             with suppress(StoreError):
                 settle_interrupted(self._store, also_of=self._writer)
+                self._store.db.checkpoint(wait=False)
             self._store.close()
 
     def _handle(self, message: Record | Progress, store: Store) -> Done:
@@ -89,7 +90,7 @@ class Recorder:
             if is_overdue or not select.select([self._channel], [], [], CHECKPOINT_IDLE_S)[0]:
                 self._unsynced_since = None
                 with suppress(StoreError):
-                    self._store.db.all("PRAGMA wal_checkpoint(PASSIVE)")
+                    self._store.db.checkpoint(wait=False)
         try:
             (length,) = LENGTH.unpack(self._read(LENGTH.size))
             message: Record | Progress = pickle.loads(self._read(length))
