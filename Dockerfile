@@ -4,6 +4,7 @@ WORKDIR /opt/tachograph
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY captures captures
 COPY proxy proxy
+COPY replay replay
 COPY tachograph tachograph
 RUN python -m venv venv \
     && venv/bin/pip install --no-cache-dir --constraint constraints.txt .

@@ -1,6 +1,7 @@
 """Errors that a user can cause and fix. Each message is one line: the cause, then the fix.
 
 TachographError
+├── BadInput            a file or a value that the user gave cannot be used
 ├── NotFound            no such session or turn
 └── StoreError
     ├── StoreRefused    not a store, or one from a newer version
@@ -10,6 +11,10 @@ TachographError
 
 
 class TachographError(Exception):
+    pass
+
+
+class BadInput(TachographError):
     pass
 
 

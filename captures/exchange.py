@@ -51,6 +51,9 @@ class Exchange:
     # What the client called its session, and the label that the user gave it.
     named_session: str | None = None
     label: str | None = None
+    # The replay or benchmark that sent it. Its history is borrowed if it holds a recording's replies and results.
+    run: str | None = None
+    history_is_borrowed: bool = False
     # With overrides, `sent_body` went to the backend in place of `request_body`.
     overrides: dict[str, Any] = field(default_factory=dict)
     sent_body: bytes | None = None

@@ -43,12 +43,12 @@ def record(
         return _with_fallback(store, job, lambda: _record(store, job, writer))
 
 
-def admit(store: Store, turn: Turn, limits: Limits) -> Stop | None:
-    """Whether a guard refuses the request that `record` has just begun."""
+def admit(store: Store, turn: Turn, limits: Limits, *, hold: bool = True) -> Stop | None:
+    """Whether a guard refuses the request that `record` has just begun. `hold` refuses what follows a cut."""
     with store.db.reading():
         if limits.any_set and (stops := breaches(limits, tally(store, turn.session, limits, turn))):
             return stops[0]
-        parent = store.derived.turn(turn.parent) if turn.parent else None
+        parent = store.derived.turn(turn.parent) if turn.parent and hold else None
         reset_at = store.db.value("SELECT reset_at FROM sessions WHERE id = ?", (turn.session,)) or 0
         return held_stop(turn, parent if parent and parent.started_at >= reset_at else None)
 
@@ -128,7 +128,9 @@ def _begin(store: Store, job: _Job, writer: str | None) -> tuple[int, Turn | Non
     placement = _place(store, job, exchange.named_session)
     session = (placement and placement.session) or exchange.named_session or (new_id() if is_inference else None)
     if session:
-        store.catalog.ensure(session, exchange.started_at, is_named=exchange.named_session is not None)
+        store.catalog.ensure(
+            session, exchange.started_at, is_named=exchange.named_session is not None, run=exchange.run
+        )
         if exchange.label and not (store.catalog.label_of(session) or "").startswith(exchange.label):
             store.catalog.set_label(session, exchange.label)
     like = placement.link.parent.seq if placement and placement.link else None
@@ -150,9 +152,9 @@ def _open(store: Store, job: _Job, placement: Placement | None, seq: int, sessio
     if placement is None:
         store.derived.save(turn, [], [])
         return turn
-    settlement = open_turn(store.derived, placement, turn)
+    settlement = open_turn(store.derived, placement, turn, is_borrowed=job.exchange.history_is_borrowed)
     store.derived.save(turn, settlement.calls, settlement.findings)
-    if turn.role is Role.MAIN and turn.parent is None:
+    if turn.role is Role.MAIN and turn.parent is None and not job.exchange.run:
         store.catalog.describe(session, placement.conversation.first_user_text)
     return turn
 

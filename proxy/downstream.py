@@ -22,6 +22,7 @@ class Client:
         self._writer = request.writer
         self._transport = request.transport
         self.response: web.StreamResponse | None = None
+        self.has_started = False
 
     async def read_body(self, limit: int, allowance: Allowance) -> bytes:
         request = self._request
@@ -40,6 +41,7 @@ class Client:
         return b"".join(parts)
 
     async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+        self.has_started = True
         self.response = web.StreamResponse(status=status, reason=reason, headers=headers)
         try:
             await self.response.prepare(self._request)

@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-import resource
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import Any
 
-import uvloop
 from aiohttp import web
 
 from captures import jsonio
-from captures.errors import StoreUnavailable, TachographError
+from captures.errors import StoreUnavailable
 from captures.exchange import Exchange, Stop
 from captures.sessions.roles import Role
 from captures.store.database import FILE_NAME, Database
 from proxy.access import check_browser, check_token
 from proxy.downstream import respond
 from proxy.headers import SESSION_HEADER
+from proxy.listener import Listener, split_session
 from proxy.metrics import CONTENT_TYPE, Metrics
+from proxy.pipeline import Pipeline
 from proxy.recorder.link import RecorderLink
 from proxy.recorder.messages import Summary
 from proxy.refusal import JSON, OwnReply, Refusal
@@ -27,11 +26,6 @@ from proxy.relay import Relay
 from proxy.settings import Settings
 
 log = logging.getLogger("tachograph")
-
-Result = TypeVar("Result")
-
-MAX_SESSION_CHARS = 200
-_HEADER_BYTES = 1 << 16
 
 
 class Proxy:
@@ -59,33 +53,16 @@ class Proxy:
     async def __aenter__(self) -> "Proxy":
         settings = self._settings
         _check_store(settings)
-        _allow_many_connections()
-        self._server = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            auto_decompress=False,
-            access_log=None,
-            logger=_http_log(),
-            max_line_size=_HEADER_BYTES,
-            max_field_size=_HEADER_BYTES,
-        )
-        try:
-            loop = asyncio.get_running_loop()
-            self._listener = await loop.create_server(self._server, settings.host, settings.port, backlog=2048)
-        except OSError as error:
-            reason = str(error.strerror or error).rpartition(": ")[2].lower()
-            fix = "choose another --port or --host"
-            raise TachographError(f"cannot listen on {settings.host}:{settings.port}: {reason}; {fix}") from error
-        self.port = self._listener.sockets[0].getsockname()[1]
+        self._listener = Listener(self._handle)
+        self.port = await self._listener.open(settings.host, settings.port)
         self._recorder = RecorderLink(settings, self._metrics, self._take_turn)
-        self._relay = Relay(settings, self._recorder, self._metrics, self._take_ending)
+        self._relay = Relay(settings, Pipeline(settings, self._recorder, self._metrics, self._take_ending))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._listener.close()
-        self._server.pre_shutdown()
+        self._listener.stop_accepting()
         await self._relay.close(self.hurry)
-        await self._server.shutdown(0.2)
+        await self._listener.close()
         await self._recorder.finish()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -106,7 +83,7 @@ class Proxy:
                 raise Refusal(404, "not_found", "no such route; /_tachograph/health and /metrics are the proxy's own")
             if _is_preflight(request) and access.token:
                 return _preflight_reply(request)
-            return await self._relay.handle(request, *_split_session(target, request.headers.get(SESSION_HEADER)))
+            return await self._relay.handle(request, *split_session(target, request.headers.get(SESSION_HEADER)))
         except Refusal as refusal:
             self._metrics.refusals.labels(refusal.reply.status).inc()
             log.warning("Refused a request with %d: %s", refusal.reply.status, refusal.message)
@@ -148,25 +125,6 @@ class Proxy:
         self._on_turn(turn)
 
 
-def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
-    return uvloop.run(main)
-
-
-def _split_session(target: str, named_in_header: str | None) -> tuple[str, str | None]:
-    session = named_in_header or None
-    if target.startswith("/s/"):
-        path, mark, query = target[3:].partition("?")
-        name, _, rest = path.partition("/")
-        session, target = unquote(name), f"/{rest}{mark}{query}"
-    if session is not None and not is_session_name(session):
-        raise Refusal(400, "bad_session", f"a session's name is 1 to {MAX_SESSION_CHARS} printable characters")
-    return target, session
-
-
-def is_session_name(name: str) -> bool:
-    return 0 < len(name) <= MAX_SESSION_CHARS and name.isprintable()
-
-
 def _is_preflight(request: web.BaseRequest) -> bool:
     return request.method == "OPTIONS" and "Origin" in request.headers
 
@@ -188,22 +146,3 @@ def _check_store(settings: Settings) -> None:
         # A store that exists may come back, and the recorder reports on it. A folder that cannot be made is a mistake.
         if not (settings.captures / FILE_NAME).exists():
             raise StoreUnavailable(f"{error}; choose another folder with --captures") from error
-
-
-def _allow_many_connections() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-
-
-def _http_log() -> logging.Logger:
-    """aiohttp's own messages quote the offending request, which may hold a key."""
-
-    def without_request(record: logging.LogRecord) -> bool:
-        kind = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else "unknown cause"
-        record.msg, record.args, record.exc_info = "A request could not be handled (%s)", (kind,), None
-        return True
-
-    logger = log.getChild("http")
-    logger.filters = [without_request]
-    return logger

@@ -32,6 +32,8 @@ _HEADER_BYTES = 1 << 16
 class Sink(Protocol):
     """Where a reply goes. Its methods raise ClientGone."""
 
+    has_started: bool
+
     async def start(self, status: int, reason: str | None, headers: Headers) -> None: ...
     async def write(self, data: bytes) -> bool:
         """Never waits. True when the receiver is far behind."""

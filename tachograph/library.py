@@ -15,7 +15,7 @@ from tachograph.records import Exchange, Session, ToolCall
 
 _FIELDS = frozenset(item.name for item in fields(Exchange))
 _FROM_RAW = (
-    *("id", "started_at", "backend", "path", "status", "made_by_proxy", "overrides", "reads"),
+    *("id", "run", "started_at", "backend", "path", "status", "made_by_proxy", "overrides", "reads"),
     *("request_headers", "request_body", "sent_body", "response_headers", "response_body"),
 )
 
@@ -27,7 +27,7 @@ class Captures:
         self._store = Store(captures_folder(captures))
 
     def sessions(self) -> Iterator[Session]:
-        """The most recently used first."""
+        """The recordings, the most recently used first."""
         return load_sessions(self._store)
 
     def session(self, reference: str) -> Session:
@@ -56,8 +56,8 @@ def open(captures: str | os.PathLike[str] | None = None) -> Captures:
     return Captures(captures)
 
 
-def load_sessions(store: Store, limit: int | None = None) -> Iterator[Session]:
-    for session in store.catalog.newest(limit):
+def load_sessions(store: Store, limit: int | None = None, run: str | None = None) -> Iterator[Session]:
+    for session in store.catalog.newest(limit, run):
         try:
             yield load_session(store, session)
         except NotFound:

@@ -25,6 +25,7 @@ class ToolCall:
 class Session:
     id: str
     label: str | None
+    run: str | None
     started_at: float
     last_at: float
     models: list[str]
@@ -44,6 +45,7 @@ class Session:
 class Exchange:
     id: str
     session: str
+    run: str | None
     started_at: float
     role: str
     api: str

@@ -41,12 +41,12 @@ def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: lis
 
 
 def settle(
-    history: History, turn: Turn, conversation: Conversation, link: Link | None, prior: Turn | None
+    history: History, turn: Turn, conversation: Conversation | None, link: Link | None, prior: Turn | None
 ) -> Settlement:
     """Reads the results that a request brings. `prior` is the turn whose calls it is expected to answer."""
     settlement = Settlement()
     waiting = [call for call in history.calls_of(prior.seq) if not call.has_result] if prior else []
-    if conversation.messages and not (link and link.is_retry):
+    if conversation and conversation.messages and not (link and link.is_retry):
         _take_results(history, turn, conversation, link, waiting, settlement)
     for call in waiting:
         call.settled_by = call.settled_by or turn.seq

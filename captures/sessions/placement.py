@@ -41,8 +41,8 @@ def place(history: History, request: Request, session: str | None, now: float) -
     return Placement(request, conversation, role, link, session)
 
 
-def open_turn(history: History, placement: Placement, turn: Turn) -> Settlement:
-    """Fills in `turn`, and returns what its request settles."""
+def open_turn(history: History, placement: Placement, turn: Turn, *, is_borrowed: bool = False) -> Settlement:
+    """Fills in `turn`, and returns what its request settles. A borrowed history answers another model's calls."""
     request, conversation, link = placement.request, placement.conversation, placement.link
     turn.role, turn.model, turn.has_tools = placement.role, request.model, bool(request.tools)
     turn.digests, turn.request_key = conversation.digests, conversation.key()
@@ -59,6 +59,8 @@ def open_turn(history: History, placement: Placement, turn: Turn) -> Settlement:
         turn.is_automatic = link.is_retry or not (is_personal or not all(map(is_automatic, added)))
     elif turn.role is Role.MAIN:
         prior = history.last_main_turn(turn.session)
+    if is_borrowed:
+        return settle(history, turn, None, link, history.last_main_turn(turn.session))
     settlement = settle(history, turn, conversation, link, prior)
     if link and turn.role is Role.MAIN and link.parent.role is Role.MAIN:
         settlement.findings += _changed_prefix(link.parent, conversation)

@@ -8,6 +8,7 @@ from captures.store.catalog import Catalog
 from captures.store.database import Database
 from captures.store.derived import Derived
 from captures.store.raw import Raw
+from captures.store.runs import LAST_RUN, RUN_PREFIX, Runs
 
 
 class Store:
@@ -18,6 +19,10 @@ class Store:
         self.raw = Raw(self.db)
         self.derived = Derived(self.db)
         self.catalog = Catalog(self.db)
+        self.runs = Runs(self.db)
+
+    def names_a_run(self, reference: str) -> bool:
+        return reference.startswith((RUN_PREFIX, LAST_RUN)) and not self.catalog.exact(reference)
 
     def close(self) -> None:
         self.db.close()

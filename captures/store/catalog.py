@@ -16,10 +16,10 @@ class Catalog:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def ensure(self, session: str, at: float, *, is_named: bool) -> None:
+    def ensure(self, session: str, at: float, *, is_named: bool, run: str | None = None) -> None:
         self._db.run(
-            "INSERT OR IGNORE INTO sessions (id, is_named, started_at, last_at) VALUES (?, ?, ?, ?)",
-            (session, is_named, at, at),
+            "INSERT OR IGNORE INTO sessions (id, is_named, started_at, last_at, run) VALUES (?, ?, ?, ?, ?)",
+            (session, is_named, at, at, run),
         )
 
     def touch(self, session: str, at: float) -> None:
@@ -50,13 +50,13 @@ class Catalog:
             self.set_label(session, "-".join(words[:_LABEL_WORDS])[:_LABEL_CHARS].rstrip("-"))
 
     def exact(self, reference: str) -> str | None:
-        """The session with this id or label; `last` is the one with the latest inference request."""
+        """The session with this id or label; `last` is the recording with the latest inference request."""
         reference = jsonio.clean(reference)
         session: str | None = self._db.value(
             "SELECT id FROM sessions WHERE id = ?1 OR label = ?1 ORDER BY id != ?1", (reference,)
         )
         if session is None and reference == "last":
-            session = self._db.value("SELECT id FROM sessions ORDER BY last_at DESC LIMIT 1")
+            session = self._db.value("SELECT id FROM sessions WHERE run IS NULL ORDER BY last_at DESC LIMIT 1")
         return session
 
     def with_prefix(self, prefix: str) -> list[str]:
@@ -78,9 +78,13 @@ class Catalog:
             raise NotFound(f"no session is recorded in {self._db.path.parent}; record one with `tachograph run`")
         raise NotFound(f"no session has the label or id {reference!r}; `tachograph sessions` lists them")
 
-    def newest(self, limit: int | None = None) -> list[str]:
-        rows = self._db.all("SELECT id FROM sessions ORDER BY last_at DESC LIMIT ?", (-1 if limit is None else limit,))
+    def newest(self, limit: int | None = None, run: str | None = None) -> list[str]:
+        """The recordings, or the sessions that a run made."""
+        rows = self._db.all("SELECT id FROM sessions WHERE run IS ? ORDER BY last_at DESC LIMIT ?", (run, limit or -1))
         return [row["id"] for row in rows]
+
+    def every(self) -> list[str]:
+        return [row["id"] for row in self._db.all("SELECT id FROM sessions ORDER BY started_at")]
 
     def reset(self, session: str, at: float) -> None:
         self._db.run("UPDATE sessions SET reset_at = ? WHERE id = ?", (at, session))

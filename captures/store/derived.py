@@ -92,7 +92,7 @@ class Derived:
 
     def recent_agents(self, since: float) -> list[tuple[str, str]]:
         rows = self._db.all(
-            "SELECT id, opening FROM sessions s WHERE last_at > ? AND NOT is_named"
+            "SELECT id, opening FROM sessions s WHERE run IS NULL AND last_at > ? AND NOT is_named"
             " AND EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role = 'main' AND has_tools)"
             " ORDER BY last_at DESC LIMIT 50",
             (since,),

@@ -15,7 +15,7 @@ from captures.wire.apis import api_of
 from captures.zstd import zstd
 
 _DETAILS = (
-    *("request_headers", "response_headers", "named_session", "label", "overrides"),
+    *("request_headers", "response_headers", "named_session", "label", "run", "history_is_borrowed", "overrides"),
     *("connect_ns", "duration_ns", "error", "stop", "made_by_proxy", "suspect"),
 )
 _PAGE = 200
@@ -125,7 +125,7 @@ class Raw:
 def _details(exchange: Exchange) -> str:
     details = {name: getattr(exchange, name) for name in _DETAILS}
     details["stop"] = exchange.stop and [exchange.stop.code, exchange.stop.reason]
-    return jsonio.dumps({name: value for name, value in details.items() if value or value == 0}).decode()
+    return jsonio.dumps({name: value for name, value in details.items() if value or type(value) is int}).decode()
 
 
 def _exchange(row: sqlite3.Row) -> Exchange:

@@ -16,9 +16,29 @@ CREATE TABLE sessions (
     opening TEXT NOT NULL DEFAULT '',
     started_at REAL NOT NULL,
     last_at REAL NOT NULL,
-    reset_at REAL
+    reset_at REAL,
+    run TEXT
 );
-CREATE INDEX sessions_by_time ON sessions (last_at);
+CREATE INDEX sessions_by_time ON sessions (run, last_at);
+
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    started_at REAL NOT NULL,
+    ended_at REAL,
+    writer TEXT,
+    details TEXT NOT NULL
+);
+
+CREATE TABLE run_rows (
+    run TEXT NOT NULL,
+    backend TEXT NOT NULL,
+    source TEXT NOT NULL,
+    repeat INTEGER NOT NULL,
+    turn INTEGER NOT NULL,
+    details TEXT NOT NULL,
+    PRIMARY KEY (run, backend, source, repeat, turn)
+);
 
 CREATE TABLE launches (
     session TEXT NOT NULL,

@@ -6,7 +6,7 @@ from captures.errors import NotFound
 from captures.store.database import Database
 
 _TOTALS = """
-SELECT s.id, s.label, s.started_at, s.last_at,
+SELECT s.id, s.label, s.run, s.started_at, s.last_at,
     count(t.seq) FILTER (WHERE role = 'main') AS turns,
     count(t.seq) FILTER (WHERE role != 'main') AS side_calls,
     sum(prompt_tokens) FILTER (WHERE role = 'main') AS prompt_tokens,

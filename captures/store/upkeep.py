@@ -5,12 +5,19 @@ from dataclasses import dataclass, field
 
 from captures.errors import NotFound, StoreDamaged
 from captures.store import Store
+from captures.store.runs import Run
 from captures.store.writers import is_alive
+
+_BY_LAST_USE = """
+SELECT id, last_at, 0 AS is_run FROM sessions WHERE run IS NULL OR run NOT IN (SELECT id FROM runs)
+UNION ALL SELECT id, coalesce(ended_at, started_at), 1 FROM runs ORDER BY 2
+"""
 
 
 @dataclass(slots=True)
 class Removal:
     sessions: list[str] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
     exchanges: int = 0
     # Left alone because a reply is streaming into them.
     in_use: list[str] = field(default_factory=list)
@@ -26,19 +33,21 @@ def used_bytes(store: Store) -> int:
     )
 
 
-def remove(store: Store, sessions: list[str]) -> Removal:
+def remove(store: Store, sessions: list[str], runs: list[Run]) -> Removal:
     removal, before = Removal(), used_bytes(store)
     for session in sessions:
         _remove_session(store, session, removal)
+    for run in runs:
+        _remove_run(store, run, removal)
     return _finished(store, removal, before)
 
 
 def prune(store: Store, *, before: float | None, max_bytes: int | None) -> Removal:
-    """Whole sessions, least recently used first. A body's prefix is in its own session, so no other is affected."""
+    """Whole sessions and runs, least recently used first. A body's prefix is in its own session, so none breaks."""
     removal, size = Removal(), used_bytes(store)
     if before is not None:
         _remove_loose(store, before, removal)
-    for row in store.db.all("SELECT id, last_at FROM sessions ORDER BY last_at"):
+    for row in store.db.all(_BY_LAST_USE):
         if before is None or row["last_at"] >= before:
             if max_bytes is None:
                 break
@@ -46,7 +55,10 @@ def prune(store: Store, *, before: float | None, max_bytes: int | None) -> Remov
                 _remove_loose(store, row["last_at"], removal)
             if used_bytes(store) <= max_bytes:
                 break
-        _remove_session(store, row["id"], removal)
+        if row["is_run"]:
+            _remove_run(store, store.runs.resolve(row["id"]), removal)
+        else:
+            _remove_session(store, row["id"], removal)
     if max_bytes is not None and used_bytes(store) > max_bytes:
         _remove_loose(store, float("inf"), removal)
     return _finished(store, removal, size)
@@ -78,6 +90,17 @@ def _remove_session(store: Store, session: str, removal: Removal) -> None:
         store.db.run("DELETE FROM launches WHERE session = ?", (session,))
         store.db.run("DELETE FROM sessions WHERE id = ?", (session,))
     removal.sessions.append(session)
+
+
+def _remove_run(store: Store, run: Run, removal: Removal) -> None:
+    if is_alive(store.folder, run.writer):
+        removal.in_use.append(run.id)
+        return
+    for session in store.catalog.newest(run=run.id):
+        _remove_session(store, session, removal)
+    with store.db.writing():
+        store.runs.forget(run.id)
+    removal.runs.append(run.id)
 
 
 def _remove_loose(store: Store, before: float, removal: Removal) -> None:

@@ -60,7 +60,9 @@ class Recorder:
         turn = record(store, exchange, self._writer, raw_because=POISON if message.is_poison else None)
         if turn and exchange.ending:
             return Done(summary=summarise(store, exchange, turn))
-        return Done(True, admit(store, turn, message.limits)) if turn and message.limits else Done()
+        return (
+            Done(True, admit(store, turn, message.limits, hold=not exchange.run)) if turn and message.limits else Done()
+        )
 
     def _persist(self, work: Callable[[Store], Done]) -> Done:
         """Tries until the store can be written. Meanwhile the backlog waits in the proxy, which bounds it."""

@@ -19,6 +19,7 @@ class Held:
     # Set once it has ended, to the bytes that it adds to the backlog.
     size: int | None = None
     verdict: "asyncio.Future[Stop | None] | None" = None
+    stored: asyncio.Event | None = None
     # How many recorders died while working on it.
     strikes: int = 0
     # What the present recorder has been sent.
@@ -62,6 +63,8 @@ class Backlog:
         for table in (self.held, self.in_flight, self._due):
             table.pop(held.capture.exchange.id, None)
         self.ended_bytes -= held.size or 0
+        if held.stored:
+            held.stored.set()
 
     def announce(self, held: Held) -> None:
         self._due[held.capture.exchange.id] = held

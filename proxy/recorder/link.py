@@ -34,6 +34,7 @@ class RecorderLink:
         self._settings, self._metrics, self._on_turn = settings, metrics, on_turn
         self._lock = WriterLock(settings.captures)
         self._lock.hold()
+        self.writer = self._lock.id
         self._process: RecorderProcess | None = None
         self._is_ready = False
         self._store_is_down = False
@@ -80,6 +81,18 @@ class RecorderLink:
         self._metrics.unguarded.inc()
         log.warning("A request went through without the session's limits being checked: the recorder gave no verdict")
         return None
+
+    async def wait_until_ready(self) -> None:
+        """Gives up after a while, since requests need no recorder."""
+        for _ in range(int(HANG_S / 0.02)):
+            if self._is_ready or self.trouble:
+                return
+            await asyncio.sleep(0.02)
+
+    async def wait_until_stored(self, exchange_id: str) -> None:
+        if held := self.backlog.held.get(exchange_id):
+            held.stored = held.stored or asyncio.Event()
+            await held.stored.wait()
 
     async def finish(self) -> None:
         """Stores what is left, in a spool if need be."""

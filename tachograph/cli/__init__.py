@@ -6,17 +6,21 @@ from typing import NoReturn
 
 import click
 
-from captures.errors import NotFound, StoreRefused, TachographError
+from captures.errors import BadInput, NotFound, StoreRefused, TachographError
 from tachograph.cli import (
     check,
     completion,
     demo,
+    diff,
     export,
+    playback,
     prune,
     reanalyse,
+    replay,
     reset,
     rm,
     run,
+    runs,
     serve,
     sessions,
     show,
@@ -40,7 +44,25 @@ def tachograph() -> None:
     """
 
 
-for _module in (run, serve, demo, sessions, show, export, check, reset, reanalyse, verify, rm, prune, completion):
+for _module in (
+    run,
+    serve,
+    demo,
+    sessions,
+    show,
+    export,
+    replay,
+    runs,
+    diff,
+    playback,
+    check,
+    reset,
+    reanalyse,
+    verify,
+    rm,
+    prune,
+    completion,
+):
     tachograph.add_command(_module.command)
 
 
@@ -60,7 +82,9 @@ def main() -> NoReturn:
         status = 130
     except TachographError as error:
         remark(str(error))
-        status = USAGE_ERROR if isinstance(error, NotFound | StoreRefused) else getattr(error, "exit_status", 1)
+        status = (
+            USAGE_ERROR if isinstance(error, BadInput | NotFound | StoreRefused) else getattr(error, "exit_status", 1)
+        )
     except OSError as error:
         if not isinstance(error, BrokenPipeError):
             remark(f"{error.filename or 'cannot go on'}: {error.strerror or error}")

@@ -2,18 +2,20 @@
 
 import difflib
 import json
+import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tachograph.cli.values import JSON_OBJECT, KINDS
+from replay.defaults import BACKEND_NAME
+from tachograph.cli.values import JSON_OBJECT, KINDS, PER_BACKEND
 from tachograph.places import config_file
 
-# What these select is removed for good, or only makes sense once.
-_NEVER_SHARED = ("config", "all")
+# These only make sense once.
+_NEVER_SHARED = ("config", "resume", "receipt")
 
 
 class _BadConfig(click.ClickException):
@@ -47,16 +49,37 @@ def _settings(context: click.Context, path: Path, document: dict[str, Any]) -> d
     group = context.find_root().command
     assert isinstance(group, click.Group)
     options = {name: _options(command) for name, command in group.commands.items()}
-    anywhere = {key: option for own in options.values() for key, option in own.items()}
+    anywhere: dict[str, click.Option | None] = {key: option for own in options.values() for key, option in own.items()}
+    # The same name may take other values in another command, and a shared key is judged by the command that uses it.
+    anywhere |= {
+        key: None
+        for key in anywhere
+        if len({(repr(own[key].type), own[key].multiple) for own in options.values() if key in own}) > 1
+    }
+    context.meta["backends"] = _backends(document.pop("backends", {}), path)
     tables = {name: value for name, value in document.items() if name in options and isinstance(value, dict)}
     shared = {name: value for name, value in document.items() if name not in tables}
     own = options[context.command.name or ""]
-    settings = _checked(shared, anywhere | own, path, "", [*anywhere, *options])
+    settings = _checked(shared, anywhere | own, path, "", [*anywhere, *options, "backends"])
     for name, table in tables.items():
         checked = _checked(table, options[name], path, f" in [{name}]", options[name])
         if name == context.command.name:
             settings |= checked
     return {own[key].name or key: value for key, value in settings.items() if key in own}
+
+
+def _backends(tables: Any, path: Path) -> dict[str, dict[str, Any]]:
+    kinds = dict.fromkeys(("url", "key", "key_env"), click.STRING) | PER_BACKEND
+    options = {key: click.Option([f"--{key}"], type=kind) for key, kind in kinds.items()}
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ValueError("each backend needs a table of its own, such as [backends.ollama]")
+    backends = {}
+    for name, table in tables.items():
+        if not re.fullmatch(BACKEND_NAME, name):
+            raise ValueError(f"{name!r} cannot name a backend; use letters, digits, dots and dashes")
+        typed = _checked(table, options, path, f" in [backends.{name}]", options)
+        backends[name] = {key: options[key].type.convert(value, None, None) for key, value in typed.items()}
+    return backends
 
 
 def _options(command: click.Command) -> dict[str, click.Option]:
@@ -69,7 +92,7 @@ def _options(command: click.Command) -> dict[str, click.Option]:
 
 
 def _checked(
-    table: dict[str, Any], options: dict[str, click.Option], path: Path, where: str, known: Iterable[str]
+    table: dict[str, Any], options: Mapping[str, click.Option | None], path: Path, where: str, known: Iterable[str]
 ) -> dict[str, Any]:
     settings = {}
     for written, value in table.items():
@@ -81,7 +104,8 @@ def _checked(
         if key in settings:
             raise ValueError(f"{written!r}{where} is set twice, once with - and once with _")
         try:
-            settings[key] = _as_arguments(options[key], value)
+            option = options[key]
+            settings[key] = _as_arguments(option, value) if option else value
         except (click.BadParameter, ValueError) as error:
             raise ValueError(f"{written}{where}: {getattr(error, 'message', error)}") from error
         if key == "captures" and "://" not in settings[key] and not settings[key].startswith("~"):
@@ -95,7 +119,7 @@ def _as_arguments(option: click.Option, value: Any) -> Any:
         if not isinstance(value, bool):
             raise ValueError("it must be true or false, without quotes")
         return value
-    if option.type is JSON_OBJECT and isinstance(value, dict):
+    if getattr(option.type, "inner", option.type) is JSON_OBJECT and isinstance(value, dict):
         value = json.dumps(value, default=str)
     elif option.type is KINDS and isinstance(value, list):
         value = ",".join(map(str, value))

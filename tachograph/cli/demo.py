@@ -4,24 +4,35 @@ import click
 
 from captures.store import Store
 from tachograph.cli.options import json_option, store_options
-from tachograph.cli.show import print_overview
 from tachograph.overview import overview_of
-from tachograph.terminal.output import remark
+from tachograph.terminal.output import console, print_json, remark
 
 
-@click.command("demo", short_help="Record a short conversation with a simulated backend.")
+@click.command("demo", short_help="Record and replay a short conversation, with simulated backends.")
 @json_option
 @store_options
 def command(as_json: bool, captures: Path) -> None:
-    """Record a small tool-using agent through the real proxy, and show the result.
+    """Record a small tool-using agent through the real proxy, then replay it on two backends.
 
-    The backend is simulated: it follows a script at a set pace, and no model runs.
+    The backends are simulated: they follow a script at a set pace, and no model runs.
     """
-    from proxy.server import run_loop
-    from tachograph.demo import record_demo
+    from proxy.listener import run_loop
+    from replay.results.receipt import receipt_of
+    from tachograph.demo import record_demo, replay_demo
+    from tachograph.terminal.run_view import print_run
+    from tachograph.terminal.session_view import print_session
 
     remark("recording against a SIMULATED backend: the figures are measured, but they describe a script, not a model")
     session = run_loop(record_demo(captures))
     with Store(captures) as store:
-        print_overview(overview_of(store, session), as_json)
+        overview = overview_of(store, session)
+        if not as_json:
+            print_session(console(), overview)
+            print(flush=True)
+        remark("replaying it on two SIMULATED backends, one of them slower and sloppier with tools")
+        receipt = receipt_of(store, run_loop(replay_demo(store, session)))
+    if as_json:
+        print_json(overview.to_json() | {"replay": receipt})
+    else:
+        print_run(console(), receipt)
     remark("to record a real agent: tachograph run --backend http://127.0.0.1:11434 -- hermes chat")

@@ -1,9 +1,12 @@
+import heapq
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from captures.errors import StoreDamaged
 from captures.store import Store
+from captures.store.raw import Entry
 from tachograph.cli.options import option, session_argument, store_options, switch
 from tachograph.library import load_exchange
 from tachograph.records import to_json
@@ -16,10 +19,10 @@ from tachograph.terminal.output import print_json, remark
 @option("--json", is_flag=True, expose_value=False, help="Changes nothing: the output is JSON Lines already.")
 @store_options
 def command(session: str | None, raw: bool, captures: Path) -> int:
-    """Print one inference exchange a line, oldest first: those of SESSION, or all."""
+    """Print one inference exchange a line, oldest first: those of SESSION or of a run, or all."""
     status = 0
     with Store(captures) as store:
-        for entry in store.raw.entries(None if session is None else store.catalog.resolve(session)):
+        for entry in _entries(store, session):
             try:
                 exchange = load_exchange(store, entry)
             except StoreDamaged as error:
@@ -29,3 +32,11 @@ def command(session: str | None, raw: bool, captures: Path) -> int:
             if exchange:
                 print_json(to_json(exchange, raw=raw), indent=None)
     return status
+
+
+def _entries(store: Store, reference: str | None) -> Iterator[Entry]:
+    if reference is None:
+        return store.raw.entries()
+    if store.names_a_run(reference):
+        return heapq.merge(*map(store.raw.entries, store.catalog.newest(run=store.runs.resolve(reference).id)))
+    return store.raw.entries(store.catalog.resolve(reference))

@@ -7,11 +7,11 @@ import click
 
 from captures.sessions.limits import Limits
 from proxy.backend import Backend
-from proxy.settings import REQUIRED_THEN_AUTO, Access, Capacity, Cuts, Overrides, Settings
+from proxy.settings import REQUIRED_THEN_AUTO, Capacity, Cuts, Overrides, Settings
 from tachograph.cli.options import Function, option, secret, switch, together
 from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, SIZE, TEMPERATURE
 
-Group = TypeVar("Group", Access, Capacity, Cuts, Limits, Overrides)
+Group = TypeVar("Group", Capacity, Cuts, Limits, Overrides)
 
 _FROM_ZERO: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 _FROM_ONE: dict[str, Any] = {"type": click.IntRange(1), "metavar": "N"}
@@ -75,7 +75,6 @@ def settings_from(options: dict[str, Any], **others: Any) -> Settings:
         limits=group_from(Limits, options),
         stop_as_text=options["stop_as_text"],
         overrides=group_from(Overrides, options),
-        access=group_from(Access, options),
         capacity=group_from(Capacity, options),
         **others,
     )

@@ -18,7 +18,7 @@ def command(references: tuple[str, ...], as_json: bool, captures: Path) -> int:
     from captures.recording import reanalyse
 
     with Store(captures) as store:
-        sessions = [store.catalog.resolve(reference) for reference in references] or store.catalog.newest()[::-1]
+        sessions = [store.catalog.resolve(reference) for reference in references] or store.catalog.every()
     done, exchanges = 0, 0
     if sessions:
         with Store(captures, write=True) as store:

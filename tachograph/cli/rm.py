@@ -10,25 +10,27 @@ from tachograph.terminal.output import print_json, remark
 from tachograph.terminal.text import plural, size
 
 
-@click.command("rm", short_help="Remove sessions for good.")
+@click.command("rm", short_help="Remove sessions or runs for good.")
 @session_argument("references", metavar="SESSION...", nargs=-1, required=True)
 @json_option
 @store_options
 def command(references: tuple[str, ...], as_json: bool, captures: Path) -> int:
-    """Remove sessions, and give their space back. If one name is wrong, none is removed."""
+    """Remove sessions or runs, and give their space back. If one name is wrong, none is removed."""
     with Store(captures) as store:
-        sessions = list(dict.fromkeys(store.catalog.resolve(reference) for reference in references))
+        runs = {run.id: run for run in map(store.runs.resolve, filter(store.names_a_run, references))}
+        sessions = [store.catalog.resolve(reference) for reference in references if not store.names_a_run(reference)]
     with Store(captures, write=True) as store:
-        removal = remove(store, sessions)
+        removal = remove(store, list(dict.fromkeys(sessions)), list(runs.values()))
     print_removal(removal, as_json)
     return int(bool(removal.in_use))
 
 
 def print_removal(removal: Removal, as_json: bool) -> None:
     for session in removal.in_use:
-        remark(f"session {session} is kept, because a reply is streaming into it; try again when it ends")
+        remark(f"{session} is kept, because it is being written; try again when that ends")
     if as_json:
         print_json(to_json(removal))
     else:
         removed = f"{plural(len(removal.sessions), 'session')} ({plural(removal.exchanges, 'exchange')})"
-        print(f"Removed {removed}, which freed {size(removal.freed_bytes)}")
+        runs = f"{plural(len(removal.runs), 'run')} and " if removal.runs else ""
+        print(f"Removed {runs}{removed}, which freed {size(removal.freed_bytes)}")

@@ -45,7 +45,7 @@ def command(
     Exits with the command's status; 3 if a guard ended the run; 4 if the command succeeded but no inference
     request came; 5 if it succeeded but an expected file is missing.
     """
-    from proxy.server import run_loop
+    from proxy.listener import run_loop
 
     if not words:
         raise click.UsageError("no command is given; put one after --, as in `tachograph run -- hermes chat`")

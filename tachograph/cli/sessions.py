@@ -13,16 +13,18 @@ _TABLE_ROWS = 30
 
 @click.command("sessions", short_help="List the recorded sessions.")
 @option("--limit", type=click.IntRange(1, 2**31), metavar="N", help=f"Default: {_TABLE_ROWS} in a table, all in JSON.")
+@option("--run", metavar="RUN", help="List the sessions that this replay made, instead of the recordings.")
 @json_option
 @store_options
-def command(limit: int | None, as_json: bool, captures: Path) -> None:
+def command(limit: int | None, run: str | None, as_json: bool, captures: Path) -> None:
     """List sessions, the most recently used first."""
     with Store(captures) as store:
+        run = run and store.runs.resolve(run).id
         if as_json:
-            print_json(to_json(list(load_sessions(store, limit))))
+            print_json(to_json(list(load_sessions(store, limit, run))))
             return
         shown = limit or _TABLE_ROWS
-        sessions = list(load_sessions(store, shown + 1))
+        sessions = list(load_sessions(store, shown + 1, run))
     if not sessions:
         remark(f"no session is recorded in {captures}; try `tachograph demo`, or `tachograph run -- hermes chat`")
         return

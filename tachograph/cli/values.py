@@ -10,6 +10,9 @@ import click
 
 from captures.checks.finding import FAULTS
 from captures.sessions.limits import DEFAULT_ERROR_KINDS
+from proxy.settings import REQUIRED_THEN_AUTO
+from replay.defaults import BACKEND_NAME
+from replay.results.gates import parse_gate
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"": 1, "b": 1} | {
@@ -18,6 +21,9 @@ _BYTES = {"": 1, "b": 1} | {
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    # A repeatable option's variable has a value a line, since values may hold spaces.
+    envvar_list_splitter = "\n"
+
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
 
@@ -26,6 +32,19 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]
             return self._parse(value) if isinstance(value, str) else value
         except ValueError as error:
             self.fail(str(error), param, ctx)
+
+
+class Scoped(click.ParamType):  # type: ignore[type-arg]
+    """VALUE for all backends, or NAME=VALUE for one."""
+
+    envvar_list_splitter = "\n"
+
+    def __init__(self, inner: Any) -> None:
+        self.inner, self.name = inner, "[name=]value"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        named = re.fullmatch(f"({BACKEND_NAME})=(.+)", value, re.DOTALL)
+        return named and named[1], self.inner.convert(named[2] if named else value, param, ctx)
 
 
 def _quantity(text: str, units: dict[str, Any], example: str) -> float:
@@ -70,6 +89,17 @@ def _temperature(text: str) -> float:
     return float(text)
 
 
+def _positive(text: str) -> float:
+    return _quantity(text.removesuffix("%"), {"": 1}, "a number above zero")
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+
+
 def _origin(text: str) -> str:
     if text != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s]+/?", text.lower()):
         raise ValueError(f"{text!r} is not an origin, such as http://localhost:3000")
@@ -91,3 +121,14 @@ JSON_OBJECT = _Parsed("json", _json_object)
 TEMPERATURE = _Parsed("number", _temperature)
 ORIGIN = _Parsed("origin", _origin)
 NAME = _Parsed("name", _name)
+POSITIVE = _Parsed("number", _positive)
+PATTERN = _Parsed("regex", _pattern)
+GATE = _Parsed("condition", parse_gate)
+PER_BACKEND: dict[str, Any] = {
+    "model": NAME,
+    "temperature": TEMPERATURE,
+    "seed": click.INT,
+    "max_tokens": click.IntRange(1),
+    "extra_body": JSON_OBJECT,
+    "tool_policy": click.Choice([REQUIRED_THEN_AUTO]),
+}

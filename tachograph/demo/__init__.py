@@ -1,20 +1,37 @@
-"""A small agent and a simulated backend, with the real proxy between them."""
+"""A small agent and simulated backends, with the real proxy between them."""
 
 from pathlib import Path
 
 from captures.exchange import new_id
+from captures.store import Store
+from captures.store.runs import Run
 from proxy.backend import Backend
 from proxy.server import Proxy
 from proxy.settings import Settings
+from replay.engine import Engine
+from replay.plan import Plan, Target
+from replay.start import new_run, sources_for
 from tachograph.demo.agent import run_agent
-from tachograph.demo.backend import simulated_backend
+from tachograph.demo.backend import CAREFUL, RECORDED, SLOPPY, simulated_backend
 
 
 async def record_demo(captures: Path) -> str:
     """Returns the session's id."""
     session = new_id()
-    async with simulated_backend() as url:
+    async with simulated_backend(RECORDED) as url:
         settings = Settings(Backend.parse(url), captures, port=0, session=session, label="demo-simulated")
         async with Proxy(settings) as proxy:
             await run_agent(f"http://127.0.0.1:{proxy.port}/v1")
     return session
+
+
+async def replay_demo(store: Store, session: str) -> Run:
+    async with simulated_backend(CAREFUL) as careful, simulated_backend(SLOPPY) as sloppy:
+        targets = [Target(name="sim-careful", url=careful), Target(name="sim-sloppy", url=sloppy)]
+        sources = sources_for(store, [session], side_calls=False, follow=False)
+        run = new_run(
+            store, Plan(sources=sources, backends=targets, repeats=4, concurrency=4, warmup=0), ["tachograph", "demo"]
+        )
+        keyed = {target.name: Backend.parse(target.url) for target in targets}
+        await Engine(store.folder, run, keyed, lambda doing, turns: None).carry_out()
+    return run

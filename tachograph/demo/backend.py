@@ -3,14 +3,24 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiohttp import web
 
-TTFT_S = 0.25
-TOKEN_S = 0.015
+
+class Manner(NamedTuple):
+    ttft_s: float
+    token_s: float
+    # What it writes in place of the script's text.
+    slips: Mapping[str, str] = {}
+
+
+RECORDED = Manner(0.25, 0.015)
+CAREFUL = Manner(0.15, 0.008, {'"2"': "2"})
+SLOPPY = Manner(0.3, 0.016, {"list_files": "ls"})
 
 
 class _Step(NamedTuple):
@@ -31,9 +41,9 @@ _SCRIPT = (
 
 
 @asynccontextmanager
-async def simulated_backend() -> AsyncIterator[str]:
+async def simulated_backend(manner: Manner) -> AsyncIterator[str]:
     """Yields its URL."""
-    runner = web.ServerRunner(web.Server(_reply, access_log=None))
+    runner = web.ServerRunner(web.Server(partial(_reply, manner), access_log=None))
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -42,19 +52,23 @@ async def simulated_backend() -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def _reply(request: web.BaseRequest) -> web.StreamResponse:
+async def _reply(manner: Manner, request: web.BaseRequest) -> web.StreamResponse:
+    if request.method == "GET":
+        return web.json_response({"object": "list", "data": [{"id": "simulated", "object": "model"}]})
     body = await request.json()
     turn = min(sum(message["role"] == "assistant" for message in body["messages"]), len(_SCRIPT) - 1)
     step = _SCRIPT[turn]
+    for right, slip in manner.slips.items():
+        step = step._replace(tool=step.tool.replace(right, slip), arguments=step.arguments.replace(right, slip))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    await asyncio.sleep(TTFT_S)
+    await asyncio.sleep(manner.ttft_s)
     deltas = list(_deltas(step, f"call_{turn}"))
     for delta in deltas:
         await response.write(_event(delta))
-        await asyncio.sleep(TOKEN_S)
+        await asyncio.sleep(manner.token_s)
     usage = {
-        "prompt_tokens": len(_tokens(json.dumps([body["tools"], body["messages"]]))),
+        "prompt_tokens": len(_tokens(json.dumps([body.get("tools"), body["messages"]]))),
         "completion_tokens": len(deltas),
     }
     await response.write(_event({}, "tool_calls" if step.tool else "stop", usage=usage) + b"data: [DONE]\n\n")

@@ -11,7 +11,15 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_STYLES = {"ok": "green", "repaired": "yellow", "unknown": "dim", "in flight": "cyan", "client_left": "yellow"}
+_STYLES = {
+    "ok": "green",
+    "finished": "green",
+    "running": "cyan",
+    "repaired": "yellow",
+    "unknown": "dim",
+    "in flight": "cyan",
+    "client_left": "yellow",
+}
 
 
 def print_json(value: Any, *, indent: int | None = 2) -> None:
@@ -32,17 +40,16 @@ def console() -> "Console":
 
 
 def table(*columns: str, title: str | None = None) -> "Table":
-    """A name that starts with `>` is a column of figures."""
+    """A name that starts with `>` is a column of figures, and one with `!` is never folded."""
     from rich import box
     from rich.table import Table
 
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     result.title, result.title_justify, result.title_style = title, "left", "bold"
     for name in columns:
-        is_figure = name.startswith(">")
-        result.add_column(
-            name.lstrip(">"), justify="right" if is_figure else "left", no_wrap=is_figure, overflow="fold"
-        )
+        is_figure, is_whole = name.startswith(">"), name.startswith((">", "!"))
+        heading = cell(name[is_whole:].strip())
+        result.add_column(heading, justify="right" if is_figure else "left", no_wrap=is_whole, overflow="fold")
     return result
 
 

@@ -1,0 +1,74 @@
+"""Replays and benchmarks: what each set out to do, and a row for each request that it finished."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from captures import jsonio
+from captures.errors import NotFound
+from captures.store.database import Database
+from captures.store.writers import is_alive
+
+RUN_PREFIX = "run-"
+LAST_RUN = "last-run"
+
+_KEY = ("backend", "source", "repeat", "turn")
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    kind: str
+    started_at: float
+    ended_at: float | None
+    # The lock of the process that is working on it.
+    writer: str | None
+    details: dict[str, Any]
+
+
+class Runs:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def save(self, run: Run) -> None:
+        row = (run.id, run.kind, run.started_at, run.ended_at, run.writer, jsonio.dumps(run.details).decode())
+        self._db.run("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def status(self, run: Run) -> str:
+        return (
+            "finished" if run.ended_at else "running" if is_alive(self._db.path.parent, run.writer) else "interrupted"
+        )
+
+    def newest(self, limit: int | None = None) -> list[Run]:
+        return self._runs("ORDER BY started_at DESC LIMIT ?", limit or -1)
+
+    def resolve(self, reference: str) -> Run:
+        if reference in ("last", LAST_RUN):
+            matches = self.newest(1)
+        else:
+            prefix = RUN_PREFIX + jsonio.clean(reference).removeprefix(RUN_PREFIX)
+            matches = self._runs("WHERE substr(id, 1, length(?1)) = ?1 LIMIT 4", prefix)
+        if len(matches) > 1:
+            raise NotFound(f"{reference!r} starts several runs' ids ({', '.join(r.id for r in matches)}); give more")
+        if not matches:
+            raise NotFound(f"no run is named {reference!r}; `tachograph runs` lists them")
+        return matches[0]
+
+    def add_row(self, run: str, row: dict[str, Any]) -> None:
+        rest = jsonio.dumps({name: value for name, value in row.items() if name not in _KEY}).decode()
+        self._db.run("INSERT OR REPLACE INTO run_rows VALUES (?, ?, ?, ?, ?, ?)", (run, *map(row.get, _KEY), rest))
+
+    def rows(self, run: str) -> Iterator[dict[str, Any]]:
+        for row in self._db.all("SELECT * FROM run_rows WHERE run = ? ORDER BY rowid", (run,)):
+            yield {name: row[name] for name in _KEY} | jsonio.loads(row["details"])
+
+    def count_rows(self, run: str) -> int:
+        return int(self._db.value("SELECT count(*) FROM run_rows WHERE run = ?", (run,)))
+
+    def forget(self, run: str) -> None:
+        self._db.run("DELETE FROM run_rows WHERE run = ?", (run,))
+        self._db.run("DELETE FROM runs WHERE id = ?", (run,))
+
+    def _runs(self, clause: str, *parameters: object) -> list[Run]:
+        rows = self._db.all(f"SELECT * FROM runs {clause}", parameters)
+        return [Run(**(dict(row) | {"details": jsonio.loads(row["details"])})) for row in rows]

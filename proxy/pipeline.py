@@ -1,0 +1,94 @@
+"""The one way to a backend. Live traffic and replays both go through it, and so yield the same exchanges."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from captures.exchange import Ending, Exchange, Headers, Stop
+from captures.wire.apis import CHAT
+from captures.wire.reader import read_request
+from proxy.capture import Capture
+from proxy.lag import LagMonitor
+from proxy.memory import Allowance
+from proxy.metrics import Metrics
+from proxy.overrides import apply_overrides
+from proxy.recorder.link import RecorderLink
+from proxy.refusal import OwnReply, Refusal, stop_as_text, stop_event, stop_reply
+from proxy.settings import Settings
+from proxy.upstream import Sink, Transfer, Upstream
+
+log = logging.getLogger("tachograph")
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: RecorderLink,
+        metrics: Metrics,
+        on_end: Callable[[Exchange], None] = lambda _: None,
+    ) -> None:
+        self._settings, self._recorder, self._metrics, self._on_end = settings, recorder, metrics, on_end
+        self._upstream = Upstream(settings.backend, settings.cuts, settings.capacity.max_body)
+        self._lag = LagMonitor(metrics.loop_lag.observe)
+        self._is_guarded = settings.cuts.any_set or settings.limits.any_set
+        # While it is set, a cancelled exchange was interrupted. Otherwise its client left.
+        self.is_closing = False
+
+    async def send(
+        self, exchange: Exchange, target: str, headers: Headers, sink: Sink, allowance: Allowance
+    ) -> OwnReply | bytes | None:
+        """Returns what the proxy has to add: a whole reply, or the last event of one that has begun."""
+        capture = Capture(exchange)
+        self._override(capture)
+        self._recorder.open(capture)
+        self._metrics.in_flight.inc(capture.api is not None)
+        try:
+            if capture.api and self._is_guarded and (stop := await self._recorder.admit(capture)):
+                exchange.stop = stop
+                capture.end(Ending.STOPPED)
+                return self._answer(capture)
+            transfer = Transfer(self._upstream, capture, sink, allowance)
+            await transfer.run(target, headers)
+            if not sink.has_started:
+                return self._answer(capture)
+            return stop_event(exchange.stop) if exchange.stop and transfer.can_inject else None
+        except asyncio.CancelledError:
+            capture.end(Ending.INTERRUPTED if self.is_closing else Ending.CLIENT_LEFT)
+            raise
+        finally:
+            capture.end(Ending.INTERRUPTED, "the proxy failed while relaying")
+            exchange.suspect += self._lag.doubts_since(capture.began_ns)
+            self._metrics.in_flight.dec(capture.api is not None)
+            self._recorder.close(capture)
+            if capture.api:
+                self._on_end(exchange)
+
+    async def close(self) -> None:
+        self._lag.close()
+        await self._upstream.close()
+
+    def _override(self, capture: Capture) -> None:
+        if capture.api is CHAT and self._settings.overrides.any_set:
+            try:
+                apply_overrides(self._settings.overrides, capture.exchange)
+            except ValueError as error:
+                log.warning("A request went on without the overrides, because it cannot be read: %s", error)
+
+    def _answer(self, capture: Capture) -> OwnReply:
+        exchange = capture.exchange
+        if exchange.stop:
+            reply = self._stop_reply(capture, exchange.stop)
+        else:
+            code = "backend_unreachable" if exchange.ending is Ending.UNREACHABLE else "reply_too_large"
+            reply = Refusal(502, code, exchange.error or "the client left").reply
+        if exchange.ending is not Ending.CLIENT_LEFT:
+            capture.answered_by_proxy(reply)
+        return reply
+
+    def _stop_reply(self, capture: Capture, stop: Stop) -> OwnReply:
+        if self._settings.stop_as_text and capture.api is CHAT:
+            with suppress(ValueError, RecursionError):
+                return stop_as_text(stop, stream=read_request(capture.exchange).stream)
+        return stop_reply(stop)

@@ -1,0 +1,1 @@
+"""Drives backends: replay, its comparison, and playback. Internal: programs use `import tachograph`."""

@@ -1,0 +1,105 @@
+"""Whether two replies take the same next step. Calls are compared by name and parsed arguments, never by text."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from captures import jsonio
+from captures.wire.request import ToolCall
+
+_MAX_DIFFERENCES = 20
+_ABSENT = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    tool: str
+    path: str
+    # Short JSON, or None where that side has no such argument.
+    a: str | None
+    b: str | None
+
+    def describe(self) -> str:
+        return f"{self.tool} {self.path}: {self.a or '(absent)'} → {self.b or '(absent)'}"
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    same_decision: bool
+    # Both are None when the first reply made no call.
+    same_tool: bool | None
+    same_arguments: bool | None
+    differences: list[Difference]
+    # The first thing that differs, or None.
+    summary: str | None
+
+
+def compare_calls(a: list[ToolCall], b: list[ToolCall]) -> Agreement:
+    same_tool = sorted(call.name for call in a) == sorted(call.name for call in b)
+    differences = [
+        difference
+        for first, second in pair_calls(a, b)
+        for difference in islice(_differences(first.name, "$", _parsed(first), _parsed(second)), _MAX_DIFFERENCES)
+    ]
+    summary = f"{_step(a)} → {_step(b)}" if not same_tool else differences[0].describe() if differences else None
+    return Agreement(
+        bool(a) == bool(b),
+        same_tool if a else None,
+        summary is None if a else None,
+        differences,
+        summary and jsonio.shorten(summary, 300),
+    )
+
+
+def pair_calls(a: list[ToolCall], b: list[ToolCall]) -> list[tuple[ToolCall, ToolCall]]:
+    """Parallel calls come in any order. Equal calls pair first, then those of the same tool."""
+    pairs, left, right = [], list(a), [(call, _parsed(call)) for call in b]
+    for must_be_equal in (True, False):
+        for call in list(left):
+            value = _parsed(call)
+            for index, (other, other_value) in enumerate(right):
+                if other.name == call.name and not (must_be_equal and any(_differences("", "$", value, other_value))):
+                    pairs.append((call, right.pop(index)[0]))
+                    left.remove(call)
+                    break
+    return pairs
+
+
+def _step(calls: list[ToolCall]) -> str:
+    return " + ".join(call.name for call in calls) or "no call"
+
+
+def _parsed(call: ToolCall) -> Any:
+    try:
+        return jsonio.plain(jsonio.loads_strictly(call.arguments.strip() or "{}"))
+    except ValueError:
+        return call.arguments
+
+
+def _differences(tool: str, path: str, a: Any, b: Any) -> Iterator[Difference]:
+    if isinstance(a, dict) and isinstance(b, dict):
+        for key in a | b:
+            yield from _differences(tool, f"{path}.{key}", a.get(key, _ABSENT), b.get(key, _ABSENT))
+    elif isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        for index, (first, second) in enumerate(zip(a, b, strict=True)):
+            yield from _differences(tool, f"{path}[{index}]", first, second)
+    elif a != b or isinstance(a, bool) != isinstance(b, bool):
+        yield Difference(tool, path, *_around_the_change(a, b))
+
+
+def _around_the_change(a: Any, b: Any) -> tuple[str | None, str | None]:
+    """Two long texts often start alike, so each is shown from just before they part."""
+    first, second = ("" if value is _ABSENT else json.dumps(value, ensure_ascii=False) for value in (a, b))
+    same = shared_start(first, second)
+    start = same - 20 if same > 60 else 0
+    shown = [
+        ("…" * bool(start) + text[start : start + 100] + "…" * (len(text) > start + 100)) for text in (first, second)
+    ]
+    return shown[0] or None, shown[1] or None
+
+
+def shared_start(first: str, second: str) -> int:
+    parting = (index for index, (x, y) in enumerate(zip(first, second, strict=False)) if x != y)
+    return next(parting, min(len(first), len(second)))

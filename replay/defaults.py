@@ -1,0 +1,10 @@
+"""A replay's defaults, apart from the plan so that `--help` need not import pydantic."""
+
+from proxy.settings import Cuts
+
+# Nobody watches a replay, so every wait ends. First tokens of over three minutes have been seen on real machines.
+CUTS = Cuts(connect_timeout=10, first_token_timeout=300, stall_timeout=300, total_timeout=900)
+# Fewer sessions than this are repeated, so that there is a spread to judge by.
+LEAST_UNITS = 3
+MARGIN_PERCENT = 5.0
+BACKEND_NAME = r"[A-Za-z0-9][\w.-]{0,39}"

@@ -1,0 +1,1 @@
+"""Serves a recorded session as if it were a backend."""

@@ -1,0 +1,107 @@
+"""A session's exchanges, found by their requests."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from captures.exchange import Exchange, header
+from captures.jsonio import clean
+from captures.sessions.conversation import DIGEST_BYTES, digest, split_digests
+from captures.store import Store
+from captures.wire.encoding import Decoder, Undecodable
+from replay.agreement import shared_start
+from replay.playback.matching import Matcher
+
+# An agent with no session id probes its backend before its first turn, so those probes are found by their time.
+_PROBES = """
+SELECT e.seq FROM exchanges e, sessions s
+WHERE s.id = :session AND NOT s.is_named AND e.session IS NULL AND e.ending IS NOT NULL
+    AND e.started_at BETWEEN s.started_at - 600 AND s.last_at + 60
+    AND e.backend IN (SELECT backend FROM exchanges WHERE session = :session)
+ORDER BY e.started_at
+"""
+_CONTEXT_CHARS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    # The number of the nearest recorded turn, as `show` gives it. None when nothing had this route.
+    nearest_turn: int | None
+    explanation: str
+
+
+class Library:
+    def __init__(self, store: Store, session: str, matcher: Matcher) -> None:
+        self._store, self._matcher = store, matcher
+        self._by_request: dict[bytes, list[int]] = {}
+        self._turn_numbers: dict[int, int] = {}
+        self._served: Counter[bytes] = Counter()
+        for row in store.db.all(_PROBES, {"session": session}):
+            self._add(row["seq"])
+        for entry in store.raw.entries(session):
+            if entry.api:
+                self._turn_numbers[entry.seq] = len(self._turn_numbers) + 1
+            if entry.ending:
+                self._add(entry.seq)
+
+    @property
+    def turns(self) -> int:
+        return len(self._turn_numbers)
+
+    def find(self, method: str, path: str, encoding: str, body: bytes) -> Exchange | Miss:
+        """A request that was recorded several times gets its replies in their order, and then starts over."""
+        parts = self._parts(method, path, encoding, body)
+        key = _key(parts)
+        if seqs := self._by_request.get(key):
+            self._served[key] += 1
+            return self._store.raw.load(seqs[(self._served[key] - 1) % len(seqs)], request=False)
+        return self._miss(parts, key)
+
+    def _add(self, seq: int) -> None:
+        exchange = self._store.raw.load(seq, response=False)
+        if exchange.status is not None:
+            self._by_request.setdefault(_key(self._parts_of(exchange)), []).append(seq)
+
+    def _parts_of(self, exchange: Exchange) -> list[tuple[str, str]]:
+        encoding = header(exchange.request_headers, "content-encoding")
+        return self._parts(exchange.method, exchange.path, encoding, exchange.request_body)
+
+    def _parts(self, method: str, path: str, encoding: str, body: bytes) -> list[tuple[str, str]]:
+        try:
+            return self._matcher.parts(method, path, Decoder(encoding).feed(body))
+        except Undecodable:
+            return self._matcher.parts(method, path, body)
+
+    def _miss(self, parts: list[tuple[str, str]], key: bytes) -> Miss:
+        own = split_digests(key)
+
+        def distance(other: bytes) -> int:
+            theirs = split_digests(other)
+            return sum(a != b for a, b in zip(own, theirs, strict=False)) + abs(len(own) - len(theirs))
+
+        nearest = min((k for k in self._by_request if k.startswith(key[:DIGEST_BYTES])), key=distance, default=None)
+        if nearest is None:
+            return Miss(None, f"the recording has no request for {parts[0][1]}")
+        seq = self._by_request[nearest][0]
+        recorded = self._parts_of(self._store.raw.load(seq, response=False))
+        number = self._turn_numbers.get(seq)
+        which = f"turn {number}" if number else "a probe"
+        return Miss(
+            number, clean(f"no recorded request matches. The nearest is {which}; {_difference(recorded, parts)}")
+        )
+
+
+def _key(parts: list[tuple[str, str]]) -> bytes:
+    return b"".join(digest(*part) for part in parts)
+
+
+def _difference(recorded: list[tuple[str, str]], asked: list[tuple[str, str]]) -> str:
+    for (name, old), (new_name, new) in zip(recorded, asked, strict=False):
+        if name != new_name:
+            return f"it has {name} where this request has {new_name}"
+        if old != new:
+            start = max(0, shared_start(old, new) - _CONTEXT_CHARS)
+            end = start + 4 * _CONTEXT_CHARS
+            return f"in {name} it has {old[start:end]!r} where this request has {new[start:end]!r}"
+    longer, shorter = ("this request", recorded) if len(asked) > len(recorded) else ("it", asked)
+    name, text = max(asked, recorded, key=len)[len(shorter)]
+    return f"{longer} goes on with {name}: {text[: 4 * _CONTEXT_CHARS]!r}"

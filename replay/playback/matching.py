@@ -1,0 +1,86 @@
+"""Reduces a request to the parts that decide its reply, without what changes by itself from one day to the next."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from captures import jsonio
+from captures.sessions.conversation import digest
+from captures.wire.apis import CHAT, api_of
+from captures.wire.request import Message
+from captures.wire.think import split_thinking
+
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
+_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
+# An agent writes these into its prompt and its tools' results.
+_ANYWHERE = (
+    rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}",
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    r"\b\d{8}_\d{6}(?:_[0-9a-f]+)?\b",
+    r'"(?:duration|elapsed)\w{0,12}": ?[\d.e-]+',
+    r"(?:/private)?(?:/tmp|/var/folders)(?:/[\w.-]+)+/",
+)
+# In a tool's result these would be data. In the prompt they only say when and where the agent runs.
+_IN_THE_PROMPT = (
+    r"\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b",
+    rf"\b{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}}|\b\d{{1,2}} {_MONTH},? \d{{4}}",
+    r"\b\d{4}[-/]\d\d[-/]\d\d\b|\b\d{1,2}[./]\d{1,2}[./]\d{4}\b",
+    _CLOCK,
+    r"(?<![\w/])(?:/[\w.-]+){2,}",
+)
+_MASK = "…"
+_UNCOMPARED = ("messages", "user", "metadata", "prompt_cache_key")
+
+
+class Matcher:
+    def __init__(self, ignored: Sequence[re.Pattern[str]] = ()) -> None:
+        self._ignored = ignored
+        self._in_results = re.compile("|".join(_ANYWHERE))
+        self._in_prompt = re.compile("|".join((*_ANYWHERE[:-1], *_IN_THE_PROMPT)))
+
+    def parts(self, method: str, path: str, body: bytes) -> list[tuple[str, str]]:
+        """Named texts. Two requests match when all their parts are equal."""
+        parts = [("the route", f"{method} {path}")]
+        try:
+            document = jsonio.loads(body)
+            if not isinstance(document, dict) or api_of(method, path) is not CHAT:
+                return [*parts, ("the body", self._masked(_spelled(document), self._in_results))]
+            return parts + self._chat_parts(document)
+        except (ValueError, RecursionError):
+            return [*parts, ("the body", body.decode("latin-1"))]
+
+    def _chat_parts(self, document: dict[str, Any]) -> list[tuple[str, str]]:
+        assert CHAT.dialect
+        settings = {name: value for name, value in document.items() if name not in _UNCOMPARED}
+        tools = self._masked(_spelled(settings.pop("tools", None)), self._in_prompt)
+        messages = CHAT.dialect.read_request(document).messages
+        return [
+            ("the settings", self._masked(_spelled(settings), None)),
+            ("the tools", tools),
+            *((f"message {index} ({message.role})", self._message(message)) for index, message in enumerate(messages)),
+        ]
+
+    def _message(self, message: Message) -> str:
+        # What the person typed is never masked: another date there is another question.
+        volatile = self._in_prompt if message.is_system else self._in_results if message.role == "tool" else None
+        text = split_thinking(message.text)[1] if message.role == "assistant" else message.text
+        lines = [text.strip(), *(f"{call.name} {_arguments(call.arguments)}" for call in message.calls)]
+        lines += [f"attachment {digest(_spelled(part)).hex()}" for part in message.attachments]
+        return self._masked("\n".join(lines), volatile)
+
+    def _masked(self, text: str, volatile: re.Pattern[str] | None) -> str:
+        for pattern in (*self._ignored, *filter(None, [volatile])):
+            text = pattern.sub(_MASK, text)
+        return text
+
+
+def _spelled(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def _arguments(text: str) -> str:
+    try:
+        return _spelled(jsonio.loads(text or "{}"))
+    except ValueError:
+        return text

@@ -1,0 +1,124 @@
+"""A run's results in two or three sentences. Each is put together from the figures."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+_WINS = {
+    "duration_s": "finishes a turn {:.2f}× as fast as {}",
+    "ttft_s": "reaches the first token {:.2f}× as fast as {}",
+    "decode_tok_s": "decodes {:.2f}× as fast as {}",
+}
+# Rates of valid calls or of agreement that differ by less are not held against a backend.
+_TOLERANCE = 0.02
+
+
+def advise(backends: list[Json], comparisons: list[Json], recording: Json, *, is_finished: bool) -> list[str]:
+    working = [backend for backend in backends if backend["turns"] > backend["failed"]]
+    broken = "; ".join(_breakdown(backend) for backend in backends if backend not in working)
+    if not working:
+        return [f"No backend completed a turn: {broken}.", "Mend that, and run the replay again."]
+    if len(working) == 1:
+        sentences = [
+            _alone(working[0], recording),
+            "Its speed cannot be set against the recording's; replay on a second backend for that.",
+        ]
+        sentences += [f"{broken}."] if broken else []
+    else:
+        names = {backend["name"] for backend in working}
+        between = [c for c in comparisons if {c["a"], c["b"]} <= names]
+        fastest = _fastest(working, between)
+        action = (
+            _action(working, fastest, between)
+            if is_finished
+            else "The run is not finished, so resume it before you decide"
+        )
+        sentences = [_speed(fastest, between), _quality(working), f"{action}{f' ({broken})' if broken else ''}."]
+    return sentences
+
+
+def _breakdown(backend: Json) -> str:
+    if backend["status"] != "ok":
+        return f"{backend['name']} did not start: {backend['reason']}"
+    if not backend["turns"]:
+        return f"{backend['name']} has had no turn yet"
+    return f"{backend['name']} failed every turn, the first with: {backend['first_failure']}"
+
+
+def _record(backend: Json) -> str:
+    calls, agreement = backend["valid_calls"], backend["agreement"]
+    same = agreement["arguments"] if agreement["arguments"]["of"] else agreement["decision"]
+    parts = [f"made {calls['count']} valid calls of {calls['of']}" if calls["of"] else "made no call"]
+    parts += [f"took the recorded step in {same['count']} of {same['of']} turns"] if same["of"] else []
+    parts += [f"failed {backend['failed']} of {backend['turns']} turns"] if backend["failed"] else []
+    return f"{backend['name']} {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}"
+
+
+def _alone(backend: Json, recording: Json) -> str:
+    calls = recording["valid_calls"]
+    return _record(backend) + (f"; the recording had {calls['count']} valid of {calls['of']}." if calls["of"] else ".")
+
+
+def _quality(working: list[Json]) -> str:
+    return "; ".join(map(_record, working)) + "."
+
+
+def _winner(comparison: Json) -> str | None:
+    name: str | None = {"a_better": comparison["a"], "b_better": comparison["b"]}.get(comparison["verdict"])
+    return name
+
+
+def _fastest(working: list[Json], comparisons: list[Json]) -> tuple[str, str] | None:
+    """The backend that beats all others, and on what. Seconds a turn decide, unless they cannot."""
+    for metric in _WINS:
+        winners = [_winner(c) for c in comparisons if c["metric"] == metric]
+        for backend in working:
+            if winners.count(backend["name"]) == len(working) - 1:
+                return backend["name"], metric
+    return None
+
+
+def _speed(fastest: tuple[str, str] | None, comparisons: list[Json]) -> str:
+    scope = " on this one session" if all(c["unit"] == "repeat" for c in comparisons) else ""
+    if fastest is None:
+        if _are_equivalent(comparisons):
+            return f"The backends are equally fast{scope}, within the margin."
+        return f"The data do not show one backend to be the fastest{scope}."
+    name, metric = fastest
+    won = [c for c in comparisons if c["metric"] == metric and _winner(c) == name]
+    closest = min(won, key=lambda c: max(c["ratio"], 1 / c["ratio"]))
+    factor = max(closest["ratio"], 1 / closest["ratio"])
+    other = closest["b"] if closest["a"] == name else closest["a"]
+    return f"{name} {_WINS[metric].format(factor, other)}{scope}."
+
+
+def _are_equivalent(comparisons: list[Json]) -> bool:
+    return all(c["verdict"] == "equivalent" for c in comparisons if c["pairs"])
+
+
+def _rates(backend: Json) -> tuple[float, float, float]:
+    valid, same_tool = backend["valid_calls"]["rate"], backend["agreement"]["tool"]["rate"]
+    return (
+        1 - backend["failed"] / backend["turns"],
+        1 if valid is None else valid,
+        1 if same_tool is None else same_tool,
+    )
+
+
+def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: list[Json]) -> str:
+    rates = {backend["name"]: _rates(backend) for backend in working}
+    best = [max(column) for column in zip(*rates.values(), strict=True)]
+    sound = [
+        name for name, own in rates.items() if all(x >= top - _TOLERANCE for x, top in zip(own, best, strict=True))
+    ]
+    if fastest and fastest[0] in sound:
+        return f"Use {fastest[0]}"
+    if fastest and sound:
+        return f"Use {sound[0]} unless speed matters most; `tachograph diff` shows where {fastest[0]} does worse"
+    if len(sound) == 1:
+        return f"Use {sound[0]}, for its better turns"
+    if not sound:
+        return "Each is better at something; read `tachograph diff` before you choose"
+    if _are_equivalent(comparisons):
+        return f"Any of {', '.join(sound)} will do"
+    return "To tell them apart, replay more sessions or raise --repeats"

@@ -1,0 +1,57 @@
+"""Which of two backends is faster: a paired t on the mean log ratio of each session.
+
+Turns of one session are correlated. Taken as independent, they name a false winner nearly half the time.
+"""
+
+import math
+from statistics import fmean
+from typing import Any
+
+from replay.results.statistics import mean_interval
+from replay.results.summary import METRICS, timed
+from replay.rows import Row
+
+
+def compare(metric: str, a: list[Row], b: list[Row], margin_percent: float) -> dict[str, Any]:
+    others = {(row.source, row.repeat, row.turn): row for row in b}
+    pairs = [(row, other) for row in a if (other := others.get((row.source, row.repeat, row.turn)))]
+    ratios = [
+        (first, math.log(y / x))
+        for first, second in pairs
+        if (x := timed(first, metric)) and (y := timed(second, metric))
+    ]
+    by_session = len({row.source for row, _ in ratios}) > 1
+    groups: dict[object, list[float]] = {}
+    for row, ratio in ratios:
+        groups.setdefault(row.source if by_session else row.repeat, []).append(ratio)
+    means = [fmean(group) for group in groups.values()]
+    interval = mean_interval(means)
+
+    verdict, reason = "inconclusive", "no turn has this figure on both backends"
+    if interval:
+        verdict, reason = _judge(fmean(means), interval, math.log1p(margin_percent / 100), METRICS[metric])
+    elif means:
+        reason = "one pass over one session shows no spread; add sessions or --repeats"
+    failures = {"a_better": sum(x.has_failed for x, _ in pairs), "b_better": sum(y.has_failed for _, y in pairs)}
+    if failures.get(verdict, 0) > min(failures.values()):
+        verdict, reason = "inconclusive", "the faster backend failed more turns"
+    return {
+        "metric": metric,
+        "ratio": math.exp(fmean(means)) if means else None,
+        "low": math.exp(max(interval[0], -100)) if interval else None,
+        "high": math.exp(min(interval[1], 100)) if interval else None,
+        "verdict": verdict,
+        "reason": reason or None,
+        "unit": "session" if by_session else "repeat",
+        "units": len(means),
+        "pairs": len(ratios),
+    }
+
+
+def _judge(mean: float, interval: tuple[float, float], margin: float, more_is_better: bool) -> tuple[str, str]:
+    low, high = interval
+    if -margin <= low and high <= margin:
+        return "equivalent", ""
+    if abs(mean) > margin and (low > 0 or high < 0):
+        return ("b_better" if (mean > 0) == more_is_better else "a_better"), ""
+    return "inconclusive", "the interval is too wide to tell; add sessions or --repeats"

@@ -1,0 +1,49 @@
+"""Intervals and distributions. SciPy would be a hundred megabytes for one quantile."""
+
+import math
+from functools import cache
+from statistics import fmean, stdev
+from typing import Any
+
+from captures.timing import percentile
+
+CONFIDENCE = 0.95
+
+
+def distribution(values: list[float]) -> dict[str, Any] | None:
+    if not values:
+        return None
+    ordered = sorted(values)
+    ranks = {name: percentile(ordered, share) for name, share in (("p50", 0.5), ("p95", 0.95), ("p99", 0.99))}
+    return {"n": len(ordered), **ranks, "max": ordered[-1]}
+
+
+def share(part: int, whole: int) -> dict[str, Any]:
+    return {"count": part, "of": whole, "rate": part / whole if whole else None}
+
+
+def mean_interval(values: list[float]) -> tuple[float, float] | None:
+    """Student's t. None for a single value, which shows no spread."""
+    if len(values) < 2:
+        return None
+    reach = t_critical(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - reach, fmean(values) + reach
+
+
+@cache
+def t_critical(degrees: int) -> float:
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _probability_within(middle, degrees) < CONFIDENCE else (low, middle)
+    return math.sqrt(degrees) * math.tan(low)
+
+
+def _probability_within(angle: float, degrees: int) -> float:
+    """P(|T| < t), where tan(angle) = t / sqrt(degrees): the finite series for whole degrees of freedom."""
+    is_odd = degrees % 2
+    term, total = math.cos(angle) if is_odd else 1.0, 0.0
+    for power in range(is_odd, degrees - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return 2 / math.pi * (angle + math.sin(angle) * total) if is_odd else math.sin(angle) * total

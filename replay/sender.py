@@ -1,0 +1,93 @@
+"""Sends a run's requests through the live pipeline, with nobody at the other end."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from captures.exchange import Exchange, Headers
+from captures.sessions.limits import Limits
+from captures.store import Store
+from proxy.backend import Backend
+from proxy.memory import Allowance, MemoryBudget
+from proxy.metrics import Metrics
+from proxy.pipeline import Pipeline
+from proxy.recorder.link import RecorderLink
+from proxy.settings import Cuts, Overrides, Settings
+
+Result = TypeVar("Result")
+
+CHAT_PATH = "/v1/chat/completions"
+# The only headers that a run sends, beside the backend's own key. None of the recording's is used.
+_HEADERS = [("Content-Type", "application/json"), ("User-Agent", "tachograph")]
+
+
+class _Nobody:
+    has_started = False
+
+    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+        self.has_started = True
+
+    async def write(self, data: bytes) -> bool:
+        return False
+
+    async def catch_up(self) -> None:
+        return None
+
+
+class Workshop:
+    """What a run works with: one recorder, and the store on a thread so that waiting for it delays no timestamp."""
+
+    def __init__(self, captures: Path, run: str, cuts: Cuts, limits: Limits) -> None:
+        self.run = run
+        self._settings = Settings(Backend(""), captures, cuts=cuts, limits=limits)
+        self._thread = ThreadPoolExecutor(1)
+        self._metrics = Metrics()
+        self._memory = MemoryBudget(self._settings.capacity.max_in_flight)
+        self._pipelines: list[Pipeline] = []
+
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+        self._store = await loop.run_in_executor(self._thread, lambda: Store(self._settings.captures, write=True))
+        self.recorder = RecorderLink(self._settings, self._metrics, lambda _: None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for pipeline in self._pipelines:
+            await pipeline.close()
+        await self.recorder.finish()
+        await self.with_store(Store.close)
+        self._thread.shutdown()
+
+    async def with_store(self, work: Callable[[Store], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, self._store)
+
+    def line_to(self, backend: Backend, overrides: Overrides) -> "Line":
+        pipeline = Pipeline(replace(self._settings, backend=backend, overrides=overrides), self.recorder, self._metrics)
+        # Only an interrupt, or a probe's own deadline, cancels a request here.
+        pipeline.is_closing = True
+        self._pipelines.append(pipeline)
+        return Line(self, pipeline, backend, self._memory)
+
+
+class Line:
+    """The way to one backend."""
+
+    def __init__(self, workshop: Workshop, pipeline: Pipeline, backend: Backend, memory: MemoryBudget) -> None:
+        self._workshop, self._pipeline, self._backend, self._memory = workshop, pipeline, backend, memory
+
+    async def send(
+        self, session: str, body: bytes | None, path: str = CHAT_PATH, *, is_borrowed: bool = False
+    ) -> Exchange:
+        """With no body it is a GET. Returns once the exchange is stored, so no backlog builds up."""
+        exchange = Exchange("GET" if body is None else "POST", path, self._backend.root, _HEADERS, body or b"")
+        exchange.named_session, exchange.run, exchange.history_is_borrowed = session, self._workshop.run, is_borrowed
+        allowance = Allowance(self._memory)
+        try:
+            await self._pipeline.send(exchange, path, _HEADERS, _Nobody(), allowance)
+        finally:
+            allowance.give_back()
+        await self._workshop.recorder.wait_until_stored(exchange.id)
+        return exchange

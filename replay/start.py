@@ -1,0 +1,66 @@
+"""Makes a new run from a plan, with what a reader needs to know about where it ran."""
+
+import os
+import platform
+import re
+import shlex
+import time
+from importlib.metadata import version
+from typing import Any
+
+from captures.exchange import new_id
+from captures.store import Store
+from captures.store.derived import ANALYSER_VERSION
+from captures.store.runs import RUN_PREFIX, Run
+from captures.store.totals import session_totals
+from replay.plan import Plan, Source
+from replay.results.summary import summarise
+from replay.rows import row_of
+from replay.sources import planned_steps, steps_of
+
+
+def sources_for(store: Store, sessions: list[str], *, side_calls: bool, follow: bool) -> list[Source]:
+    """Those of the sessions that have something to replay."""
+    counts = {
+        session: len(steps_of(store, session, side_calls=side_calls, only_answered=follow)) for session in sessions
+    }
+    return [Source(session=name, label=store.catalog.label_of(name), turns=n) for name, n in counts.items() if n]
+
+
+def new_run(store: Store, plan: Plan, command: list[str]) -> Run:
+    recorded_rows = []
+    models: dict[str, None] = {}
+    for source in plan.sources:
+        steps = planned_steps(store, plan, source)
+        models |= dict.fromkeys(session_totals(store.db, source.session)["models"])
+        recorded_rows += [
+            row_of(store, step.seq, backend="", source=source.session, repeat=1, turn=number)
+            for number, step in enumerate(steps, 1)
+        ]
+    details = {
+        **provenance(command),
+        "contract": plan.model_dump(mode="json"),
+        "recorded_models": list(models),
+        "recording": summarise(recorded_rows),
+        "readiness": {},
+    }
+    return Run(RUN_PREFIX + new_id()[:8], "replay", time.time(), None, None, details)
+
+
+def provenance(command: list[str]) -> dict[str, Any]:
+    """No host name or user name, and no password from a URL: a receipt is made to be published."""
+    return {
+        "command": shlex.join(re.sub(r"(?<=://)[^/\s]*@", "", word) for word in command),
+        "host": {
+            "system": platform.platform(),
+            "machine": platform.machine(),
+            "cpus": os.cpu_count(),
+            "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        },
+        "versions": {
+            "tachograph": version("tachograph"),
+            "analyser": ANALYSER_VERSION,
+            "python": platform.python_version(),
+            "aiohttp": version("aiohttp"),
+        },
+    }

@@ -1,0 +1,60 @@
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captures.errors import NotFound
+from captures.store import Store
+from proxy.settings import Access
+from tachograph.cli.listening import access_from, address_of, listening_options, until_signalled
+from tachograph.cli.options import option, session_argument, store_options
+from tachograph.cli.values import PATTERN, POSITIVE
+from tachograph.terminal.text import plural
+
+
+@click.command("playback", short_help="Serve a recorded session as if it were a backend.")
+@session_argument(default="last")
+@option("--pace", type=click.Choice(["recorded", "instant"]), default="recorded", help="Default: recorded.")
+@option("--speed", type=POSITIVE, default=1, help="With the recorded pace, go this many times as fast.")
+@option("--ignore", type=PATTERN, multiple=True, help="More text that matching should ignore. Repeatable.")
+@listening_options
+@store_options
+def command(
+    session: str, pace: str, speed: float, ignore: tuple[re.Pattern[str], ...], captures: Path, **options: Any
+) -> None:
+    """Answer each request of SESSION with its recorded bytes. A request that matches none gets an error."""
+    from proxy.listener import run_loop
+
+    access = access_from(options)
+    with Store(captures) as store:
+        session = store.catalog.resolve(session)
+        run_loop(_serve(store, session, ignore, speed if pace == "recorded" else None, access, options))
+
+
+async def _serve(
+    store: Store,
+    session: str,
+    ignore: tuple[re.Pattern[str], ...],
+    speed: float | None,
+    access: Access,
+    options: dict[str, Any],
+) -> None:
+    from proxy.listener import Listener
+    from replay.playback.library import Library
+    from replay.playback.matching import Matcher
+    from replay.playback.server import Player
+    from tachograph.terminal.live_log import LiveLog
+
+    library = Library(store, session, Matcher(ignore))
+    if not library.turns:
+        raise NotFound(f"session {session} has no turn to play; `tachograph sessions` lists the others")
+    with LiveLog() as log:
+        leave = until_signalled()
+        listener = Listener(Player(library, speed, access, options["host"], log.line).handle)
+        root = address_of(options["host"], await listener.open(options["host"], options["port"]))
+        log.line(
+            f"Playing {plural(library.turns, 'turn')} of {store.catalog.label_of(session) or session} at {root}/v1"
+        )
+        await leave.wait()
+        await listener.close()

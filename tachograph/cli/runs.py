@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captures.store import Store
+from captures.store.runs import Run
+from tachograph.cli.options import store_options
+from tachograph.cli.run_output import deliver, output_options
+from tachograph.terminal.output import cell, console, print_json, remark, status_cell, table
+from tachograph.terminal.text import moment
+
+
+@click.command("runs", short_help="List replays, or show one again.")
+@click.argument("run", required=False)
+@output_options
+@store_options
+def command(run: str | None, captures: Path, **options: Any) -> int:
+    """List runs, the newest first. With RUN (`last` or the start of an id), show its results and apply any gates."""
+    with Store(captures) as store:
+        if run:
+            from replay.results.receipt import receipt_of
+
+            return deliver(receipt_of(store, store.runs.resolve(run)), options)
+        listed = [_line(store, found) for found in store.runs.newest()]
+    if options["as_json"]:
+        print_json(listed)
+    elif not listed:
+        remark(f"no run is stored in {captures}; start one with `tachograph replay last --backend NAME=URL`")
+    else:
+        runs = table("!Run", "!Started", "!Status", "Backends", ">Sessions", ">Turns")
+        for line in listed:
+            facts = (
+                cell(", ".join(line["backends"])),
+                str(line["sessions"]),
+                f"{line['turns']} of {line['planned_turns']}",
+            )
+            runs.add_row(line["run"], moment(line["started_at"]), status_cell(line["status"]), *facts)
+        console().print(runs)
+    return 0
+
+
+def _line(store: Store, run: Run) -> dict[str, Any]:
+    contract = run.details["contract"]
+    return {
+        "run": run.id,
+        "kind": run.kind,
+        "started_at": run.started_at,
+        "status": store.runs.status(run),
+        "backends": [backend["name"] for backend in contract["backends"]],
+        "sessions": len(contract["sources"]),
+        "turns": store.runs.count_rows(run.id),
+        "planned_turns": contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"]),
+    }

@@ -1,0 +1,48 @@
+"""A run's results for a CI system: JUnit XML and Markdown. Captured text stays text in both."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+from tachograph.terminal.run_tables import contract_line, tables_of
+from tachograph.terminal.text import one_line
+
+
+def junit_of(receipt: dict[str, Any]) -> str:
+    """A case for each backend's start, so that the file is never empty, and one for each gate on each backend."""
+    cases = [(b["name"], "starts", b["status"] == "ok", b["reason"] or "") for b in receipt["backends"]]
+    cases += [(g["backend"], f"not {g['condition']}", g["passed"], g["detail"]) for g in receipt["gates"]]
+    failures = sum(not passed for _, _, passed, _ in cases)
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=receipt["run"], tests=str(len(cases)), failures=str(failures)
+    )
+    for backend, name, passed, detail in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=f"tachograph.{backend}", name=name)
+        if not passed:
+            ElementTree.SubElement(case, "failure", message=_xml_text(detail))
+    ElementTree.SubElement(suite, "system-out").text = _xml_text(" ".join(receipt["advice"]))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def markdown_of(receipt: dict[str, Any]) -> str:
+    lines = [f"## Replay {receipt['run']} ({receipt['status']})", "", escaped(" ".join(receipt["advice"]))]
+    for title, columns, rows in tables_of(receipt):
+        lines += ["", f"### {title}", "", *markdown_table(columns, rows)]
+    return "\n".join([*lines, "", f"{contract_line(receipt)}.", "", f"    {one_line(receipt['command'])}", ""])
+
+
+def markdown_table(columns: list[str], rows: list[list[str]]) -> list[str]:
+    rule = "".join("|---:" if name.startswith(">") else "|---" for name in columns) + "|"
+    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in ([name.lstrip("> ") for name in columns], *rows))
+    return [head, rule, *body]
+
+
+def escaped(text: str) -> str:
+    # An underscore inside a word is no emphasis, and finding kinds are full of them.
+    return re.sub(r"[\\`*\[\]<>|&~#!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+
+
+def _xml_text(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "", one_line(text))

@@ -1,0 +1,58 @@
+"""Carries out a run with a progress bar on stderr. Ctrl-C stops it, and keeps what finished."""
+
+import asyncio
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from captures.store.runs import Run
+from proxy.backend import Backend
+from proxy.listener import run_loop
+from replay.engine import Engine
+from tachograph.terminal.live_log import LiveLog
+from tachograph.terminal.output import remark
+from tachograph.terminal.text import one_line
+
+
+def carry_out(captures: Path, run: Run, keyed: Mapping[str, Backend]) -> bool:
+    """False if it was interrupted."""
+    out = Console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    # Redrawn between turns and not by a thread, which would make timestamps late. Turns can take minutes each.
+    bar = Progress(
+        *columns,
+        console=out,
+        transient=True,
+        auto_refresh=False,
+        speed_estimate_period=3600,
+        disable=not out.is_terminal,
+    )
+    task = bar.add_task("starting")
+    drawn_at = 0.0
+
+    def show(doing: str, turns: int) -> None:
+        nonlocal drawn_at
+        bar.update(task, description=one_line(doing)[:50], advance=turns)
+        if not turns or bar.get_time() - drawn_at > 0.2:
+            drawn_at = bar.get_time()
+            bar.refresh()
+
+    engine = Engine(captures, run, keyed, show)
+    bar.update(task, total=engine.planned_turns, completed=engine.settled_turns)
+    remark(f"{run.id}: {engine.planned_turns - engine.settled_turns} turns to send")
+    with bar, LiveLog():
+        return run_loop(_until_interrupted(engine))
+
+
+async def _until_interrupted(engine: Engine) -> bool:
+    work = asyncio.create_task(engine.carry_out())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # Once only: a second signal must not cut short the storing of what finished.
+        asyncio.get_running_loop().add_signal_handler(number, lambda: work.cancelling() or work.cancel())
+    await asyncio.wait([work])
+    if not work.cancelled():
+        work.result()
+    return not work.cancelled()

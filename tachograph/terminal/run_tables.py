@@ -1,0 +1,150 @@
+"""A run's results as rows of text, for the terminal and for Markdown alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tachograph.terminal import text
+
+Json = dict[str, Any]
+
+METRIC_NAMES = {"ttft_s": "TTFT", "decode_tok_s": "decode tok/s", "duration_s": "time a turn"}
+_RANKS = ("p50", "p95", "p99", "max")
+_MOST_PASSES = 40
+
+
+class Rows(NamedTuple):
+    title: str
+    # A name that starts with `>` heads a column of figures.
+    columns: list[str]
+    rows: list[list[str]]
+
+
+def contract_line(receipt: Json) -> str:
+    contract = receipt["contract"]
+    turns = text.plural(sum(source["turns"] for source in contract["sources"]), "turn")
+    pace = "back to back" if contract["pace"] == "back-to-back" else f"recorded pace ×{contract['speed']:g}"
+    parts = [
+        f"{turns} of {text.plural(len(contract['sources']), 'session')}",
+        text.plural(contract["repeats"], "repeat"),
+        "following" if contract["follow"] else "recorded history",
+        f"cache {contract['cache']}",
+        f"order {contract['order']}",
+        pace,
+        f"{contract['concurrency']} at once",
+    ]
+    return ", ".join(parts)
+
+
+def tables_of(receipt: Json) -> list[Rows]:
+    sides = [backend for backend in receipt["backends"] if backend["turns"]]
+    if len(sides) == 1:
+        sides.append(receipt["recording"] | {"name": "recording", "model": ", ".join(receipt["recording"]["models"])})
+    gates = [
+        [g["condition"], g["backend"], "passed" if g["passed"] else "FAILED", g["detail"]]
+        for g in receipt.get("gates", [])
+    ]
+    tables = [
+        Rows(
+            "Backends",
+            ["Name", "Status", "Model", ">Turns", ">Failed", "Notes"],
+            list(map(_backend, receipt["backends"])),
+        ),
+        Rows("Speed", ["Figure", "Backend", *(f">{rank}" for rank in _RANKS), ">Turns"], _speeds(sides)),
+        Rows("Replies", ["", *(f" {side['name']}" for side in sides)], _replies(sides) if sides else []),
+        Rows(
+            "How far each followed the recording",
+            ["Backend", "Session", ">Repeat", ">Matched", "First divergence"],
+            _following(receipt),
+        ),
+        Rows(
+            "Comparison",
+            ["Figure", "b / a", ">Ratio", ">95% interval", "Verdict"],
+            list(map(_comparison, receipt["comparisons"])),
+        ),
+        Rows("Gates", ["Fails if", "Backend", "Result", "Detail"], gates),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def share(counted: Json) -> str:
+    return f"{counted['rate']:.0%} ({counted['count']:,} of {counted['of']:,})" if counted["of"] else text.UNKNOWN
+
+
+def _backend(backend: Json) -> list[str]:
+    notes = [
+        backend["reason"],
+        backend["failed"] and f"{text.tallies(backend['failures'])}; first: {backend['first_failure']}",
+        backend["warmup_failure"] and not backend["failed"] and f"the warm-up failed: {backend['warmup_failure']}",
+        backend["suspect_turns"] and f"{text.plural(backend['suspect_turns'], 'turn')} with suspect timing",
+    ]
+    model = backend["model"] or ("as recorded" if backend["turns"] else "")
+    return [
+        backend["name"],
+        backend["status"],
+        model,
+        str(backend["turns"]),
+        str(backend["failed"]),
+        "; ".join(str(note) for note in notes if note),
+    ]
+
+
+def _speeds(sides: list[Json]) -> list[list[str]]:
+    figures = {
+        "ttft_s": "TTFT",
+        "ttft_first_turns_s": "TTFT, first turns",
+        "ttft_later_turns_s": "TTFT, later turns",
+    } | METRIC_NAMES
+    rows = []
+    for metric, title in figures.items():
+        for side in sides:
+            spread, is_estimate = side[metric] or {}, bool(side["estimated_decode_turns"])
+            values = [
+                text.rate(spread.get(rank), is_estimate) if metric == "decode_tok_s" else text.seconds(spread.get(rank))
+                for rank in _RANKS
+            ]
+            name = side["name"] + " (not comparable)" * (side.get("timings_comparable") is False)
+            rows.append([title if side is sides[0] else "", name, *values, str(spread.get("n", 0))])
+    return rows
+
+
+def _replies(sides: list[Json]) -> list[list[str]]:
+    lines: dict[str, Callable[[Json], str]] = {
+        "tokens in, out": lambda side: f"{text.count(side['prompt_tokens'])}, {text.count(side['completion_tokens'])}",
+        "cache hits": lambda side: share(side["cache_hits"]),
+        "valid calls": lambda side: share(side["valid_calls"]),
+        "same decision to call": lambda side: share(side["agreement"]["decision"]),
+        "same tool": lambda side: share(side["agreement"]["tool"]),
+        "same arguments": lambda side: share(side["agreement"]["arguments"]),
+        "findings": lambda side: text.tallies(side["findings"]) or "none",
+    }
+    return [[title, *map(line, sides)] for title, line in lines.items()]
+
+
+def _following(receipt: Json) -> list[list[str]]:
+    labels = {source["session"]: source["label"] or source["session"] for source in receipt["contract"]["sources"]}
+    rows = [
+        [
+            *(backend["name"], labels[one["source"]], str(one["repeat"]), f"{one['matched']} of {one['of']}"),
+            "turn {turn}: {difference}".format(**one["divergence"]) if one["divergence"] else "none",
+        ]
+        for backend in receipt["backends"]
+        for one in (backend["follow"] or [])[:_MOST_PASSES]
+    ]
+    left_out = sum(len(backend["follow"] or []) for backend in receipt["backends"]) - len(rows)
+    return rows + [["", "", "", "", f"and {left_out} more, in the receipt"]] * bool(left_out)
+
+
+def verdict_of(comparison: Json) -> str:
+    winner = {"a_better": comparison["a"], "b_better": comparison["b"]}.get(comparison["verdict"])
+    return f"{winner} is better" if winner else ": ".join(filter(None, (comparison["verdict"], comparison["reason"])))
+
+
+def _comparison(comparison: Json) -> list[str]:
+    ratio, low, high = (comparison[name] for name in ("ratio", "low", "high"))
+    return [
+        METRIC_NAMES[comparison["metric"]],
+        f"{comparison['b']} / {comparison['a']}",
+        text.UNKNOWN if ratio is None else f"{ratio:.2f}",
+        text.UNKNOWN if low is None else f"{low:.2f} to {high:.2f}" if high < 1000 else f"{low:.2f} to {high:.0e}",
+        verdict_of(comparison),
+    ]

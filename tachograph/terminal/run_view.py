@@ -1,0 +1,25 @@
+"""A run's results in the terminal, with the advice last, where the eye ends up."""
+
+from typing import Any
+
+from rich.console import Console
+
+from tachograph.terminal import text
+from tachograph.terminal.output import cell, table
+from tachograph.terminal.run_tables import contract_line, tables_of
+
+_STYLES = {"ok": "green", "passed": "green", "startup_failure": "red", "FAILED": "red"}
+
+
+def print_run(out: Console, receipt: dict[str, Any]) -> None:
+    out.print(cell(f"{receipt['run']}  {text.moment(receipt['started_at'])}  {receipt['status']}", "bold"))
+    out.print(cell(contract_line(receipt)))
+    for title, columns, rows in tables_of(receipt):
+        shown = table(*columns, title=title)
+        for row in rows:
+            shown.add_row(*(cell(value, _STYLES.get(value, "")) for value in row))
+        out.print()
+        out.print(shown)
+    out.print()
+    for sentence in receipt["advice"]:
+        out.print(cell(sentence, "bold"))
