@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.bench import kinds
-from tests.support.processes import cli_json, stored
+from tests.support.processes import cli, cli_json, stored
 from tests.support.wire import user
 
 pytestmark = pytest.mark.real
@@ -59,3 +59,17 @@ def test_ollamas_silent_cut_is_found_and_a_prompt_that_fits_is_not(ollama, serve
         assert proxy.send(streamed("The tide came in and went out. " * sentences, max_tokens=4)).status == 200
     fitting, cut = proxy.exchanges(2)
     assert ("context_truncated" in kinds(fitting), "context_truncated" in kinds(cut)) == (False, True)
+
+
+def test_a_hermes_session_is_replayed_on_both(hermes, llama, ollama):
+    hermes.configure({"default": "echo"})
+    assert hermes.run(TASK, "--backend", llama, "--max-turns", "4").returncode == 0
+    backends = ("--backend", f"ollama={ollama}", "--backend", f"llama={llama}")
+
+    receipt = cli_json("replay", "last", *backends, "--max-tokens", "64", "--captures", hermes.captures)
+
+    print(cli("runs", "last", "--captures", hermes.captures).stdout)
+    assert [(b["status"], b["turns"], b["failed"]) for b in receipt["backends"]] == [("ok", 6, 0)] * 2
+    assert all(b["identity"]["version"] and b["agreement"]["tool"]["count"] for b in receipt["backends"])
+    assert receipt["backends"][1]["cache_hits"]["count"]
+    assert next(c for c in receipt["comparisons"] if c["metric"] == "duration_s")["low"]

@@ -1,0 +1,78 @@
+import json
+import time
+
+import pytest
+
+from captures.exchange import Ending, Stop
+from tests.support.recordings import record_session, recorded_call
+from tests.support.wire import call_reply, called, content, request, result, system, text_reply, usage, user
+
+EVENTS = [("Content-Type", "text/event-stream"), ("Set-Cookie", "[redacted]")]
+TOMORROW = system("Today is Tuesday, March 3, 2026.")
+
+
+@pytest.fixture
+def play(listen):
+    return lambda *options: listen("playback", "one", *options)
+
+
+def test_exact_bytes_probes_included_whatever_the_date(bench, play):
+    record_session(bench, "one", response_headers=EVENTS)
+    bench.put(b"", [b"gone"], "one", method="GET", path="/api/tags", status=404)
+    player = play("--pace", "instant")
+    answer = player.send(
+        request(TOMORROW, user("Task one"), called(recorded_call(0)), result("shelf 0", "recorded_0")), "new"
+    )
+    assert answer.body == b"".join(call_reply(recorded_call(1), usage=usage(50, 5)))
+    assert (answer.headers["Content-Type"], answer.headers["Set-Cookie"]) == ("text/event-stream", None)
+    assert (player.get("/api/tags").status, player.get("/api/tags").body) == (404, b"gone")
+    assert player.get("/props").error["code"] == "playback_miss"
+    assert player.send(headers={"Origin": "https://page.example"}).status == 403
+    assert player.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "parts"),
+    [
+        (request(TOMORROW, user("Task two")), ["turn 1", "message 1 (user)", "'Task one'", "'Task two'"]),
+        (request(TOMORROW, user("Task one"), model="other"), ["turn 1", "the settings", "other"]),
+        (
+            request(TOMORROW, user("Task one"), called(recorded_call(0)), result("lost")),
+            ["turn 2", "'shelf 0'", "'lost'"],
+        ),
+        (request(TOMORROW), ["turn 1", "it goes on with message 1"]),
+    ],
+)
+def test_a_miss_shows_the_nearest_request_and_the_difference(bench, play, body, parts):
+    record_session(bench, "one")
+    answer = play().send(body)
+    assert answer.status == 422
+    assert [part for part in parts if part not in answer.error["message"]] == []
+
+
+def test_a_date_that_the_person_typed_is_not_ignored_unless_asked(bench, play):
+    bench.put(request(user("Rain on 2026-03-02?")), session="one")
+    assert play().send(request(user("Rain on 2026-03-03?"))).status == 422
+    assert play("--ignore", r"\d{4}-\d\d-\d\d").send(request(user("Rain on 2026-03-03?"))).status == 200
+
+
+def test_faults_and_retries_come_in_their_order(bench, play):
+    stop = Stop("stall_timeout", "stalled")
+    bench.put(chunks=[content("a")], session="one", ending=Ending.BROKEN)
+    bench.put(
+        chunks=[content("a"), b"data: {"], session="one", ending=Ending.STOPPED, stop=stop, response_headers=EVENTS
+    )
+    bench.put(session="one")
+    player = play()
+    broken, stopped, whole, again = (player.send() for _ in range(4))
+    assert (broken.body, broken.is_broken, again.is_broken) == (content("a"), True, True)
+    assert (stopped.error["message"], stopped.body.count(b"data:")) == (stop.message, 2)
+    assert (whole.body, whole.is_broken) == (b"".join(text_reply()), False)
+
+
+def test_the_recorded_pace(bench, play):
+    bench.put(session="one", times=[1, 600, 600])
+    player, started = play("--speed", "600"), time.monotonic()
+    assert json.loads(player.send().body.split(b"\n")[0][6:])
+    assert time.monotonic() - started >= 1
+    assert play("--pace", "instant").send().status == 200

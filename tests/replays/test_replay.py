@@ -1,0 +1,291 @@
+import json
+import signal
+import subprocess
+import time
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from tests.support.backend import HANG, document
+from tests.support.processes import COMMAND, cli, cli_json, eventually, free_port, stored
+from tests.support.recordings import agreeing, record_session, turn_of, turns_sent
+from tests.support.wire import call, call_reply, called, completion, request, result, said, text_reply, user
+
+
+def verdicts(receipt):
+    return {comparison["metric"]: comparison for comparison in receipt["comparisons"]}
+
+
+def test_twice_the_ttft_gets_a_ratio_of_two_and_the_right_verdict(replay, server):
+    receipt = replay("last", "--repeats", "4", quick=server(delay=0.2), slow=server(delay=0.4))
+    ttft = verdicts(receipt)["ttft_s"]
+    assert (ttft["a"], ttft["b"], ttft["verdict"], ttft["unit"]) == ("quick", "slow", "a_better", "repeat")
+    assert ttft["low"] < ttft["ratio"] < ttft["high"]
+    assert ttft["ratio"] == pytest.approx(2, rel=0.1)
+    assert [(b["name"], b["status"], b["turns"], b["failed"]) for b in receipt["backends"]] == [
+        ("quick", "ok", 12, 0),
+        ("slow", "ok", 12, 0),
+    ]
+    assert (len(receipt["advice"]), receipt["advice"][-1]) == (3, "Use quick.")
+    assert "on this one session" in receipt["advice"][0]
+
+
+def test_a_backend_against_itself_gets_no_winner_and_no_cache_from_its_twin(replay, server, bench):
+    record_session(bench, "two"), record_session(bench, "three")
+    only = server(delay=0.3)
+    receipt = replay("--all", a=only, b=only)
+    assert {comparison["verdict"] for comparison in receipt["comparisons"]} <= {"equivalent", "inconclusive"}
+    assert (verdicts(receipt)["ttft_s"]["unit"], verdicts(receipt)["ttft_s"]["units"]) == ("session", 3)
+    assert len({got.json["messages"][0]["content"] for got in turns_sent(only)}) == 6
+
+
+def test_turns_are_ordinary_exchanges_and_the_recording_stays_last(replay, server, captures):
+    backend = server()
+    receipt = replay("last", only=backend)
+    (result,) = receipt["backends"]
+    assert (result["model"], result["identity"]["version"], receipt["comparisons"]) == ("served", "9.9", [])
+    assert [result["agreement"][name]["rate"] for name in ("decision", "tool", "arguments")] == [1, 1, 1]
+    assert (result["cache_hits"]["rate"], result["valid_calls"]["count"], result["findings"]) == (0.2, 2, {})
+    assert (receipt["recording"]["turns"], receipt["recording"]["timings_comparable"]) == (3, False)
+    assert [got.json["messages"][1:] for got in turns_sent(backend)] == [
+        json.loads(exchange.request_body)["messages"][1:] for exchange in stored(captures, "one")
+    ]
+    exchanges = stored(captures, receipt["rows"][0]["session"])
+    assert [(e.run, e.model, e.sent_body) for e in exchanges] == [
+        (receipt["run"], "served", g.body) for g in turns_sent(backend)
+    ]
+    assert [made.status for exchange in exchanges for made in exchange.tool_calls] == ["unknown"] * 2
+    assert [session["id"] for session in cli_json("sessions", "--captures", captures)] == ["one"]
+    assert len(cli("export", receipt["run"], "--captures", captures).stdout.splitlines()) == 4
+    assert "recording (not comparable)" in cli("runs", "last", "--captures", captures).stdout
+    assert cli_json("rm", "last-run", "--captures", captures)["runs"] == [receipt["run"]]
+    assert {exchange.session for exchange in stored(captures)} == {"one"}
+
+
+def test_each_backend_has_its_own_model_key_and_overrides(replay, server, tmp_path):
+    a, b, c = (server(models=["m", "big"]) for _ in range(3))
+    config = tmp_path / "t.toml"
+    config.write_text(
+        f'backend_key = "SECRET-of-serve"\nseed = 1\n[backends.b]\nurl = "{b.url}"\nkey = "SECRET-b"\nseed = 2\n'
+        "extra_body = {top_k = 3}\n"
+    )
+    options = ("--backend", "b", "--config", config, "--model", "a=big", "--temperature", "0", "--repeats", "1")
+    receipt = replay(
+        "one", *options, a=a, c=c.url.replace("//", "//me:SECRET@"), env={"TACHOGRAPH_BACKEND_KEY_A": "SECRET-a"}
+    )
+    sent = [turns_sent(backend)[0] for backend in (a, b, c)]
+    assert [got.headers["Authorization"][:15] for got in sent] == [
+        "Bearer SECRET-a",
+        "Bearer SECRET-b",
+        "Basic bWU6U0VDU",
+    ]
+    fields = [[got.json.get(name) for name in ("model", "seed", "temperature", "top_k")] for got in sent]
+    assert fields == [["big", 1, 0, None], ["m", 2, 0, 3], ["m", 1, 0, None]]
+    assert not any(got.headers["X-Own"] for got in sent)
+    assert "SECRET" not in json.dumps(receipt)
+
+    (tmp_path / "r.json").write_text(json.dumps(receipt).replace(b.url, c.url))
+    replay("--receipt", tmp_path / "r.json", "--config", config)
+    assert not any("SECRET" in (got.headers["Authorization"] or "") for got in c.received)
+
+
+def test_only_main_turns_are_sent_and_a_retried_one_once(replay, server, bench):
+    bench.put({"model": "m", "messages": [user("Title?")]}, [completion(said("T"))], "one")
+    history = request(user("Again"), called(call()), result("ok"))
+    bench.put(history, [b"busy"], "one", status=500), bench.put(history, session="one")
+    assert replay("one", a=server())["backends"][0]["turns"] == 4
+    assert replay("one", "--side-calls", a=server())["backends"][0]["turns"] == 5
+
+
+@pytest.mark.parametrize(("mode", "prefixes"), [("session-warm", 2), ("cold", 6), ("verbatim", 1)])
+def test_cache_modes(replay, server, mode, prefixes):
+    backend = server()
+    replay("one", "--cache", mode, "--repeats", "2", a=backend)
+    openings = {got.json["messages"][0]["content"] for got in turns_sent(backend)}
+    assert len({opening[:11] for opening in openings}) == prefixes
+    assert all(opening.startswith("Today") == (mode == "verbatim") for opening in openings)
+
+
+@pytest.mark.parametrize(("order", "expected"), [("alternate", "abbabaab"), ("blocks", "aaaabbbb")])
+def test_the_order_changes_by_session_and_never_by_turn(replay, server, bench, order, expected):
+    record_session(bench, "two")
+    backends = {"a": server(), "b": server()}
+    replay("--all", "--order", order, **backends)
+    sent = sorted((got.at, name) for name, backend in backends.items() for got in turns_sent(backend))
+    assert "".join(name for _, name in sent) == "".join(name * 3 for name in expected)
+    assert [[b"Say OK" in got.body for got in b.received if got.body] for b in backends.values()] == [
+        [True, *[False] * 12]
+    ] * 2
+
+
+def test_the_recorded_pace_and_sessions_at_once(replay, server, bench):
+    record_session(bench, "thoughtful", think_s=20)
+    backend = server()
+    replay("thoughtful", "--speed", "20", "--concurrency", "3", a=backend)
+    sent = turns_sent(backend)
+    assert list(map(turn_of, sent)) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert sent[-1].at - sent[0].at >= 2
+
+
+def test_following_feeds_a_backend_its_own_replies_until_it_diverges(replay, server, captures):
+    faithful = server()
+    straying = server(lambda turn: call_reply(call(arguments={"title": "Emma"})) if turn else agreeing(0))
+    receipt = replay("one", "--follow", "--repeats", "1", faithful=faithful, straying=straying)
+    made, answer = turns_sent(faithful)[-1].json["messages"][2:4]
+    assert (made["tool_calls"][0]["id"], answer) == ("own_0", result("shelf 0", "own_0"))
+    assert b"recorded_" not in turns_sent(faithful)[-1].body
+    divergence = {"turn": 2, "difference": 'find_book $.title: "book 1" → "Emma"'}
+    assert [(one["matched"], one["divergence"]) for b in receipt["backends"] for one in b["follow"]] == [
+        (3, None),
+        (1, divergence),
+    ]
+    assert len(turns_sent(straying)) == 2
+
+    turns = cli_json("diff", "last", "--captures", captures)["turns"]
+    assert [turn["same"] for turn in turns] == [True, False, False]
+    assert turns[1]["differences"] == [{"tool": "find_book", "path": "$.title", "a": '"book 1"', "b": '"Emma"'}]
+    shown = cli("diff", "one", "last:straying", "--captures", captures).stdout
+    assert '"book 1" → "Emma"' in shown
+    assert "only in task-one" in shown
+
+
+def test_backends_that_do_not_start_are_rows_with_the_reason(replay, server, new_backend):
+    locked = new_backend()
+    locked.reply = document({"error": "no key"}, 401)
+    dead = f"http://127.0.0.1:{free_port()}"
+    receipt = replay(
+        "one", "--ready-timeout", "1", dead=dead, locked=locked, unsure=server(models=["x", "y"]), fine=server()
+    )
+    assert [backend["status"] for backend in receipt["backends"]] == ["startup_failure"] * 3 + ["ok"]
+    reasons = ("connection refused", "HTTP 401", "--model")
+    assert all(reason in backend["reason"] for reason, backend in zip(reasons, receipt["backends"], strict=False))
+    assert "No backend completed" in replay("one", "--ready-timeout", "0.1", dead=dead, status=1)["advice"][0]
+
+
+def test_a_backend_that_is_loading_is_waited_for(replay, server):
+    backend = server()
+    ready, ready_at = backend.reply, time.monotonic() + 5
+    backend.reply = lambda got: ready(got) if time.monotonic() > ready_at else document({"error": "loading"}, 503)
+    assert replay("one", a=backend)["backends"][0]["failed"] == 0
+
+
+def test_timeouts_and_refusals_stay_in_the_results(replay, server):
+    failing = server(lambda turn: [[HANG], document({"error": "context too small"}, 400), agreeing(2)][turn])
+    receipt = replay("one", "--first-token-timeout", "1", "--repeats", "2", sound=server(delay=0.05), failing=failing)
+    result = receipt["backends"][1]
+    assert (result["status"], result["turns"], result["failures"]) == (
+        "ok",
+        6,
+        {"first_token_timeout": 2, "backend_error": 2},
+    )
+    assert (result["ttft_s"]["n"], result["ttft_s"]["max"] > 0.9, result["agreement"]["tool"]["rate"]) == (4, True, 0)
+    assert "b_better" not in {comparison["verdict"] for comparison in receipt["comparisons"]}
+    assert receipt["advice"][-1].startswith("Use sound")
+
+
+def test_the_error_cap_counts_the_backends_own_calls(replay, server):
+    receipt = replay("one", "--max-errors", "1", a=server(lambda _: call_reply(call("nope"))))
+    assert [row["stop"] for row in receipt["rows"]] == [None, None, "error_cap"]
+
+
+@pytest.mark.parametrize(("number", "mode"), [(signal.SIGINT, ()), (signal.SIGKILL, ("--follow",))])
+def test_an_interrupted_run_keeps_what_finished_and_resumes(replay, server, captures, number, mode):
+    hanging = server(lambda turn: [HANG] if turn == 2 else agreeing(turn))
+    command = [
+        *COMMAND,
+        "replay",
+        "one",
+        *mode,
+        "--repeats",
+        "2",
+        "--backend",
+        f"a={hanging.url}",
+        "--captures",
+        captures,
+    ]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    eventually(lambda: len(turns_sent(hanging)) == 3)
+    assert "still running" in replay("--resume", "last", status=2)
+    process.send_signal(number)
+    errors = process.communicate(timeout=30)[1]
+    assert number == signal.SIGKILL or (process.returncode, "--resume run-" in errors) == (130, True)
+    (listed,) = cli_json("runs", "--captures", captures)
+    assert (listed["status"], listed["turns"], listed["planned_turns"]) == ("interrupted", 2, 6)
+    assert "--cache cannot be given" in replay("--resume", "last", "--cache", "cold", status=2)
+
+    moved = server()
+    receipt = replay("--resume", "last", a=moved)
+    assert (receipt["run"], receipt["status"], receipt["backends"][0]["failed"]) == (listed["run"], "finished", 0)
+    assert list(map(turn_of, turns_sent(moved))) == [2, 0, 1, 2]
+    assert (b"own_0" in turns_sent(moved)[0].body) == bool(mode)
+    assert [row["is_first"] for row in receipt["rows"]] == [True, False, True, True, False, False]
+
+
+def test_gates_junit_and_markdown(replay, server, tmp_path, captures):
+    sloppy = server(lambda turn: call_reply(call("<b>|\x1b")) if turn else agreeing(0), models=["<i>|*"], delay=0.3)
+    files = ("--junit", tmp_path / "j.xml", "--markdown", tmp_path / "m.md")
+    gates = ("TTFT > 10% worse", "valid_calls < 98%", "failed > 0", "decode_p50 < 5")
+    conditions = [word for gate in gates for word in ("--fail-if", gate)]
+    receipt = replay("one", *conditions, *files, "--repeats", "1", base=server(), sloppy=sloppy, status=3)
+    assert [gate["passed"] for gate in receipt["gates"]] == [False, True, False, True, True, False, False]
+    assert receipt["gates"][-1]["detail"] == "it could not be measured"
+    suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures"), len(suite.findall("testcase/failure"))) == ("9", "4", 4)
+    assert r"| sloppy | ok | \<i\>\|\* |" in (tmp_path / "m.md").read_text()
+    assert cli("runs", "last", "--fail-if", "same_decision < 50%", "--captures", captures).returncode == 0
+
+
+def test_a_receipt_runs_again(replay, server, tmp_path):
+    backend, saved = server(), tmp_path / "r.json"
+    first = replay("one", "--cache", "verbatim", "--seed", "7", "--save-receipt", saved, a=backend)
+    assert json.loads(saved.read_text()) == first
+    assert first["command"].startswith("tachograph replay one --cache verbatim")
+    again = replay("--receipt", saved)
+    assert again["run"] != first["run"]
+    bodies = [got.body for got in turns_sent(backend)]
+    assert (len(bodies), bodies[:3]) == (6, bodies[3:])
+
+    for change, cause in [
+        ({"receipt_version": 2}, "newer Tachograph"),
+        ({"contract": first["contract"] | {"repeats": 0}}, "contract.repeats"),
+        ({"contract": first["contract"] | {"sources": [{"session": "gone", "turns": 1}]}}, "gone is not in this store"),
+    ]:
+        saved.write_text(json.dumps(first | change))
+        assert cause in replay("--receipt", saved, status=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("one",), "no backend"),
+        (("--backend", "a=http://127.0.0.1:9"), "--all"),
+        (("one", "--backend", "a=nowhere"), "http://"),
+        (("one", "--backend", "ollama"), "NAME=URL"),
+        (("one", *["--backend", "a=http://127.0.0.1:9"] * 2), "given twice"),
+        (("one", "--backend", "a=http://127.0.0.1:9", "--model", "b=m"), "not one of the backends"),
+        (("one", "--fail-if", "slow"), "ttft > 10% worse"),
+        (("one", "--junit", "absent/j.xml"), "folder that exists"),
+        (("--resume", "last"), "no run"),
+    ],
+)
+def test_a_mistake_gets_one_line(replay, arguments, cause):
+    message = replay(*arguments, status=2)
+    assert (message.count("\n"), cause in message) == (1, True), message
+
+
+def test_memory_does_not_grow_with_a_sessions_length(bench, server):
+    # Each request is 50 KB, so holding them would take 50 MB.
+    history = [user("x" * 50_000)]
+    for turn in range(1000):
+        bench.put(request(*history, user(f"turn {turn}")), session="long")
+    backend = server(lambda _: text_reply())
+    process = subprocess.Popen(
+        [*COMMAND, "replay", "long", "--backend", f"a={backend.url}", "--captures", bench.folder]
+    )
+    watched, sizes = psutil.Process(process.pid), []
+    for count in (150, 950):
+        eventually(lambda count=count: len(backend.received) > count, 150)
+        sizes.append(sum(member.memory_info().rss for member in (watched, *watched.children())) >> 20)
+    assert process.wait(100) == 0
+    assert sizes[1] - sizes[0] < 12
