@@ -1,6 +1,6 @@
 """Puts an exchange into a store with all that is derived from it. If analysis fails, the raw exchange still goes in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from captures.errors import StoreDamaged, StoreUnavailable
@@ -48,9 +48,14 @@ def admit(store: Store, turn: Turn, limits: Limits, *, hold: bool = True) -> Sto
     with store.db.reading():
         if limits.any_set and (stops := breaches(limits, tally(store, turn.session, limits, turn))):
             return stops[0]
-        parent = store.derived.turn(turn.parent) if turn.parent and hold else None
-        reset_at = store.db.value("SELECT reset_at FROM sessions WHERE id = ?", (turn.session,)) or 0
-        return held_stop(turn, parent if parent and parent.started_at >= reset_at else None)
+        return held_stop(turn, _ancestors(store, turn)) if hold else None
+
+
+def _ancestors(store: Store, turn: Turn) -> Iterator[Turn]:
+    """Since the last reset."""
+    reset_at = store.db.value("SELECT reset_at FROM sessions WHERE id = ?", (turn.session,)) or 0
+    while turn.parent and (parent := store.derived.turn(turn.parent)) and parent.started_at >= reset_at:
+        yield (turn := parent)
 
 
 def settle_interrupted(store: Store, also_of: str | None = None) -> None:
@@ -152,6 +157,8 @@ def _open(store: Store, job: _Job, placement: Placement | None, seq: int, sessio
     if placement is None:
         store.derived.save(turn, [], [])
         return turn
+    if (api := api_of(job.exchange.method, job.exchange.path)) and not api.can_be_a_turn:
+        placement.role = Role.AUXILIARY
     settlement = open_turn(store.derived, placement, turn, is_borrowed=job.exchange.history_is_borrowed)
     store.derived.save(turn, settlement.calls, settlement.findings)
     if turn.role is Role.MAIN and turn.parent is None and not job.exchange.run:

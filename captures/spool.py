@@ -18,6 +18,7 @@ def spool(folder: Path, writer: str, exchanges: list[tuple[Exchange, bool]]) -> 
         (folder / "spool").mkdir(mode=0o700, exist_ok=True)
         return _write(folder / "spool" / writer, exchanges)
     except (StoreError, OSError):
+        shutil.rmtree(folder / "spool" / writer, ignore_errors=True)
         return _write(Path(tempfile.mkdtemp(prefix="tachograph-spool-")), exchanges)
 
 

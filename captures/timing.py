@@ -14,6 +14,8 @@ CHARS_PER_TOKEN = 4
 BURST_SPAN_S = 0.02
 BURST_TOK_S = 10_000
 BURST_FIRST_SHARE = 0.9
+# So were many tokens in a few reads that span this little of the wait before them.
+FLUSH_READS, FLUSH_SHARE = 4, 0.1
 # About the most that a tool parser swallows before a call's first fragment: the tags, the keys and the name.
 HELD_TOKENS_PER_CALL = 40
 # Fragments that average fewer characters than this are single tokens.
@@ -114,7 +116,14 @@ def _measure_stream(timing: Timing, reply: Reply, tokens: int) -> None:
     in_first = next((index for index, delta in enumerate(deltas) if delta.at_ns != first_ns), len(deltas))
     first, later = deltas[:in_first], deltas[in_first:]
     span_s = (deltas[-1].at_ns - first_ns) / 1e9
-    if span_s < BURST_SPAN_S or tokens / span_s > BURST_TOK_S or _chars(first) > BURST_FIRST_SHARE * _chars(deltas):
+    is_flush = len({delta.at_ns for delta in deltas}) <= FLUSH_READS and span_s < FLUSH_SHARE * timing.ttft_s
+    is_front_loaded = _chars(first) > BURST_FIRST_SHARE * _chars(deltas)
+    if (
+        span_s < BURST_SPAN_S
+        or tokens / span_s > BURST_TOK_S
+        or is_front_loaded
+        or (is_flush and tokens > 2 * len(deltas))
+    ):
         timing.give_up(("decode_tok_s", "after_ttft_tok_s", *_GAPS), "the reply came in one burst")
         return
 
@@ -147,7 +156,11 @@ def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], late
     by_events, by_chars = tokens * len(later) / events, tokens * _chars(later) / _chars(reply.deltas)
     if first[-1].channel is not Channel.CALL:
         # Whatever a tool parser held back was generated after this first text, so it belongs to the span.
-        return (max(by_events, min(by_chars, tokens - len(first))) if reply.calls else by_events), ""
+        by_chars = max(len(later), min(by_chars, tokens - len(first)))
+        is_even = 0.5 <= _chars(first) / len(first) / (_chars(later) / len(later)) <= 2
+        if is_even or abs(by_chars / by_events - 1) < 0.03:
+            return by_events, ""
+        return by_chars, "the chunks are uneven, so the first read's tokens are judged by its length"
 
     doubt = "the server's tool parser may have held back tokens before the first fragment"
     calls = max(len(reply.calls), 1)

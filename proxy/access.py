@@ -25,7 +25,7 @@ def check_browser(access: Access, headers: Mapping[str, str], listening_on: str)
     # A page can point its own name at this machine (DNS rebinding), but it cannot know the token.
     if not access.token and not _is_known_host(host, (*_LOCAL_NAMES, listening_on.lower(), *access.allow_host)):
         raise Refusal(403, "forbidden_host", "this Host header is not allowed; add the name with --allow-host")
-    origin = headers.get("Origin", "").lower()
+    origin = (headers.get("Origin") or "/".join(headers.get("Referer", "").split("/")[:3])).lower()
     if origin in access.allow_origin or "*" in access.allow_origin:
         return
     is_foreign = origin and origin.partition("://")[2] != host.lower()

@@ -27,6 +27,11 @@ class Capture:
         bodies = (exchange.request_body, exchange.sent_body or b"", exchange.response_body, self.body)
         return sum(map(len, bodies)) + READ_OVERHEAD * len(exchange.reads) + _EXCHANGE_OVERHEAD
 
+    @property
+    def is_about_to_end(self) -> bool:
+        """Its last event has just come. A connection that stays open longer than this is left open."""
+        return b"[DONE]" in self.body[-16:] and time.monotonic_ns() - self.zero_ns - self.exchange.reads[-1][1] < 100e6
+
     def connected(self) -> None:
         """The clock starts again here, so that connecting is no part of any figure."""
         self.zero_ns = time.monotonic_ns()

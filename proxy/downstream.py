@@ -32,7 +32,7 @@ class Client:
         if request.headers.get("Expect", "").lower() == "100-continue" and self._transport:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         parts, size = [], 0
-        while data := await request.content.readany():
+        while data := await self._read():
             size += len(data)
             if size > limit:
                 raise too_large
@@ -74,6 +74,16 @@ class Client:
             await self.catch_up()
         if self._transport:
             self._transport.close()
+
+    async def _read(self) -> bytes:
+        content = self._request.content
+        if (data := content.read_nowait()) or content.at_eof():
+            return data
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                return await content.readany()
+        except TimeoutError:
+            raise Refusal(408, "request_stalled", f"no more of the request came for {PATIENCE_S} s") from None
 
     def _unread(self) -> int:
         transport = self._transport

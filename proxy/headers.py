@@ -9,6 +9,7 @@ SESSION_HEADER = "x-tachograph-session"
 TOKEN_HEADER = "x-tachograph-token"
 KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
 REDACTED = "[redacted]"
+_SHORTEST_KEY = 8
 
 _HOP_BY_HOP = frozenset(
     {
@@ -48,6 +49,15 @@ def without(headers: Headers, *names: str) -> Headers:
 
 def storable(headers: Headers) -> Headers:
     return [(name, value if name.lower() in _HARMLESS else REDACTED) for name, value in headers]
+
+
+def without_keys(body: bytes, headers: Headers) -> bytes:
+    """A backend may quote the key that it refuses. The length stays, so the offsets of the reads hold."""
+    for name, value in headers:
+        key = value.rpartition(" ")[2].encode(errors="replace")
+        if name.lower() in KEY_HEADERS and len(key) >= _SHORTEST_KEY:
+            body = body.replace(key, b"*" * len(key))
+    return body
 
 
 def storable_target(target: str) -> str:

@@ -8,10 +8,14 @@ from captures.exchange import Exchange, header
 from captures.wire.encoding import Decoder
 from proxy.settings import REQUIRED_THEN_AUTO, Overrides
 
+_MAX_EXPANSION = 30
+
 
 def apply_overrides(overrides: Overrides, exchange: Exchange) -> None:
     """Raises ValueError when the body is not a JSON object."""
-    decoded = Decoder(header(exchange.request_headers, "content-encoding")).feed(exchange.request_body)
+    # This runs on the event loop, so a small body must not expand into a long wait.
+    limit = max(1 << 20, _MAX_EXPANSION * len(exchange.request_body))
+    decoded = Decoder(header(exchange.request_headers, "content-encoding"), limit).feed(exchange.request_body)
     try:
         # The standard library, because it keeps long integers exact.
         body = json.loads(decoded)

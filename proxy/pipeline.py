@@ -9,6 +9,7 @@ from captures.exchange import Ending, Exchange, Headers, Stop
 from captures.wire.apis import CHAT
 from captures.wire.reader import read_request
 from proxy.capture import Capture
+from proxy.headers import without_keys
 from proxy.lag import LagMonitor
 from proxy.memory import Allowance
 from proxy.metrics import Metrics
@@ -59,6 +60,9 @@ class Pipeline:
             raise
         finally:
             capture.end(Ending.INTERRUPTED, "the proxy failed while relaying")
+            if (exchange.status or 0) >= 400:
+                own_key = [("Authorization", self._settings.backend.authorization or "")]
+                exchange.response_body = without_keys(exchange.response_body, headers + own_key)
             exchange.suspect += self._lag.doubts_since(capture.began_ns)
             self._metrics.in_flight.dec(capture.api is not None)
             self._recorder.close(capture)

@@ -38,6 +38,7 @@ class Proxy:
         self.hurry = asyncio.Event()
         self.port = settings.port
         self.inference_requests = 0
+        self._has_warned_of_unread = False
         self._last_main_stop: Stop | None = None
         self._unrecorded_stops: dict[str, Stop] = {}
 
@@ -75,14 +76,13 @@ class Proxy:
             path = target.partition("?")[0]
             if path == "/_tachograph/health":
                 return self._health(request)
-            if not _is_preflight(request):
-                check_token(access, request.headers)
+            if _is_preflight(request) and access.token:
+                return _preflight_reply(request)
+            check_token(access, request.headers)
             if path == "/metrics":
                 return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
             if f"{path}/".startswith("/_tachograph/"):
                 raise Refusal(404, "not_found", "no such route; /_tachograph/health and /metrics are the proxy's own")
-            if _is_preflight(request) and access.token:
-                return _preflight_reply(request)
             return await self._relay.handle(request, *split_session(target, request.headers.get(SESSION_HEADER)))
         except Refusal as refusal:
             self._metrics.refusals.labels(refusal.reply.status).inc()
@@ -120,6 +120,9 @@ class Proxy:
         self._unrecorded_stops.pop(turn.exchange_id, None)
         if turn.role is Role.MAIN:
             self._last_main_stop = turn.stop
+        if turn.not_analysed and self._settings.limits.any_set and not self._has_warned_of_unread:
+            self._has_warned_of_unread = True
+            log.warning("The error cap cannot see the calls and tokens of some requests: %s", turn.not_analysed)
         if turn.analysis_failure:
             log.error("Exchange %s is stored raw: %s", turn.exchange_id, turn.not_analysed)
         self._on_turn(turn)

@@ -1,8 +1,10 @@
 """A backend that answers 200 after dropping much of the prompt."""
 
+import re
 from collections.abc import Iterator
 
 from captures.checks.finding import Finding, found
+from captures.jsonio import as_dict, as_text
 from captures.wire.reply import Reply
 from captures.wire.request import Request
 from captures.wire.think import split_thinking
@@ -11,6 +13,11 @@ MIN_PROMPT_TOKENS = 400
 # Templates trim some text, so usage must fall well short of the floor.
 SHORTFALL = 0.75
 
+# Tokenisers split text into such pieces first, and never merge two of them.
+_PIECE = re.compile(r"(?:[^\w\n]|_)?[^\W\d_]{1,24}|\d{1,3}|[^\w\s]+")
+_REMEMBERED = 20_000
+_floors: dict[int, int] = {}
+
 
 def check_context(request: Request, reply: Reply) -> Iterator[Finding]:
     counted, cached = reply.usage.prompt_tokens, reply.usage.cached_tokens or 0
@@ -18,10 +25,7 @@ def check_context(request: Request, reply: Reply) -> Iterator[Finding]:
         return
     # A server whose cache count is the larger one leaves cached tokens out of the prompt count.
     counted += cached if cached > counted else 0
-    texts = list(_prompt_texts(request))
-    if counted >= SHORTFALL * sum(map(len, texts)) / 2:
-        return
-    floor = sum(map(_fewest_tokens, texts))
+    floor = sum(map(_fewest_tokens, _prompt_texts(request)))
     if floor >= MIN_PROMPT_TOKENS and counted < SHORTFALL * floor:
         message = (
             f"the backend read {counted:,} tokens of a prompt that holds at least {floor:,}; "
@@ -35,12 +39,21 @@ def _prompt_texts(request: Request) -> Iterator[str]:
         # Templates drop the reasoning of earlier turns on purpose.
         yield split_thinking(message.text)[1] if message.role == "assistant" else message.text
         yield from (call.arguments for call in message.calls)
-    if request.tool_choice != "none":
-        yield from (tool.description for tool in request.tools.values())
+    for tool in request.tools.values() if request.tool_choice != "none" else ():
+        # Templates keep this much of a schema. Ollama's drop the rest.
+        parameters = as_dict(as_dict(tool.schema).get("properties"))
+        described = (f"{name} {as_text(as_dict(schema).get('description'))}" for name, schema in parameters.items())
+        yield " ".join((tool.name, tool.description, *described))
 
 
 def _fewest_tokens(text: str) -> int:
-    """A floor for any common tokeniser: a token a word, or one for four characters of a script without spaces."""
-    words = text.split()
-    wide_chars = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
-    return max(len(words), wide_chars // 4, sum(map(len, words)) // 20)
+    """A floor for any common tokeniser. History comes again in every request, so each text is counted once."""
+    key = hash(text)
+    if key not in _floors:
+        if len(_floors) > _REMEMBERED:
+            _floors.clear()
+        pieces = _PIECE.subn("", text)[1]
+        # Scripts without spaces take at least a token for four characters.
+        wide_chars = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
+        _floors[key] = max(pieces, wide_chars // 4)
+    return _floors[key]

@@ -6,7 +6,7 @@ from captures import jsonio
 from captures.checks.calls import hit_token_limit
 from captures.checks.finding import Finding, found
 from captures.checks.schema_shape import BadSchema
-from captures.checks.schemas import violations
+from captures.checks.schemas import Patience, violations
 from captures.wire.reply import Reply
 from captures.wire.request import Request
 
@@ -35,7 +35,7 @@ def _check_format(request: Request, content: str) -> Iterator[Finding]:
         yield found("response_format_violation", f"JSON was asked for, and the reply is not JSON: {error}")
         return
     try:
-        problems = violations(request.response_schema, value, len(content))
+        problems = violations(request.response_schema, value, len(content), Patience())
     except BadSchema as error:
         yield found("bad_schema", f"the schema of response_format is unusable: {error}")
         return

@@ -30,6 +30,7 @@ FORMATS = {
         "pythonic": rf"<\|(?:python_tag|python_start|tool_call_start)\|>\s*\[?{_NAME}\(",
         "invoke": rf"<(?:[｜|]DSML[｜|]|\w{{1,20}}:)?invoke name=\"{_NAME}\"\s*>",
         "deepseek": rf"<[｜|]tool[▁_]call[▁_]begin[｜|]>\s*(?:function<[｜|]tool[▁_]sep[｜|]>|functions\.)?{_NAME}",
+        "xml": rf"<tool_(?:call|use)>\s*<(?:tool_)?name>{_NAME}</",
         "gemma": rf"(?:<start_function_call>|<\|tool_call>)\s*call:{_NAME}",
     }.items()
 }
@@ -37,15 +38,28 @@ _ANY_MARKER = re.compile(r"<|\[TOOL_|to=functions\.|functools\[")
 _FENCE = re.compile(r" {0,8}(?:[-*>] |\d+\. )?(`{3,}|~{3,})")
 _FENCE_IN_TAGS = re.compile(r"(?m)^(<tool_call>\s{0,4})```\w{0,10}\n([^`]{0,20000})```")
 _INLINE_CODE = re.compile(r"(`{1,2})[^`\n]{1,2000}\1")
+_SET_APART = re.compile(r"(?m)^ {0,3}>.*$|(?:\A|\n\n)(?:(?: {4}|\t).*(?:\n|\Z))+")
+_OPENS_A_CALL = ".!?:;>]。！？："
+# These have no marker of their own, so they count only with the name of an offered tool.
+_UNMARKED = {
+    "json": re.compile(rf'(?m)^\[?\{{\s*"name"\s*:\s*"{_NAME}"\s*,\s*"(?:arguments|parameters)"\s*:[^}}]*\Z'),
+    "react": re.compile(rf"(?m)^Action: *{_NAME} *\nAction Input:"),
+    "xml": re.compile(rf"(?m)^<{_NAME}>\s*<\w+>"),
+}
 _LINE_OF_JSON = re.compile(r"^[ \t]{0,3}(?=[{\[])", re.MULTILINE)
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
 
 
 def check_leaks(request: Request, reply: Reply) -> Iterator[Finding]:
+    # With no tools in sight, call syntax is what the user asked to see.
+    if not request.tools and not any(
+        message.calls or "<tool" in message.text[:20_000] for message in request.messages if message.role != "user"
+    ):
+        return
     made = {call.name for call in reply.calls}
     for place, text in (("content", reply.content), ("reasoning", reply.reasoning)):
-        prose = _without_code(text)
+        prose = _SET_APART.sub("\n", _without_code(text))
         leaks = list(_marked_calls(prose, request.tools))
         # Models draft arguments while they reason, so bare JSON there counts only when nothing else came.
         if not leaks and not request.wants_json and (place == "content" or not (reply.content.strip() or made)):
@@ -84,13 +98,18 @@ def _marked_calls(prose: str, offered: Container[str]) -> Iterator[tuple[str, st
 
 
 def _is_quoted_in_a_sentence(prose: str, match: re.Match[str], is_offered: bool) -> bool:
-    """A model that means a call ends its line with it. An example has words on both sides, or names no real tool."""
-    before = prose[max(0, match.start() - 200) : match.start()].rpartition("\n")[2].rstrip()
-    if not before or before[-1] in ".!?>]" or before.endswith(("commentary", "analysis", "assistant")):
-        return False
-    line_end = prose[match.end() : match.end() + 2000].partition("\n")[0]
-    after = re.split(r"[>}\])]", line_end)
-    return (len(after) > 1 and bool(re.search(r"\w", after[-1]))) or not is_offered
+    """An example is part of a sentence that goes on after it, or defines a tool instead of calling one."""
+    rest = prose[match.end() : match.end() + 2000]
+    after = re.split(r"[>}\])]", rest.partition("\n")[0])
+    goes_on = len(after) > 1 and bool(re.match(r"[ ,]+[a-z]", after[-1]))
+    if goes_on or re.match(r"""["'],\s*["']description""", rest):
+        return True
+    return not _starts_afresh(prose, match.start()) and (not is_offered or after[-1].strip() == ".")
+
+
+def _starts_afresh(prose: str, start: int) -> bool:
+    before = prose[max(0, start - 200) : start].rpartition("\n")[2].rstrip()
+    return not before or before[-1] in _OPENS_A_CALL or before.endswith(("commentary", "analysis", "assistant"))
 
 
 def _bare_calls(prose: str, offered: Container[str]) -> Iterator[tuple[str, str]]:
@@ -105,9 +124,13 @@ def _bare_calls(prose: str, offered: Container[str]) -> Iterator[tuple[str, str]
         except (ValueError, RecursionError):
             continue
         # What follows on the same line would make it part of a sentence.
-        if not re.search(r"\w", re.sub(r"<[^>]*>", "", prose[end : end + 200].partition("\n")[0])):
+        rest = re.sub(r"<[^>]*>|[;,]\s*\{.*", "", prose[end : end + 200].partition("\n")[0])
+        if not re.search(r"[\w.]", rest) and _starts_afresh(prose, start):
             yield from (("json", name) for name in _called_names(value) if name in offered)
-    yield from (("pythonic", name) for name in _python_calls(prose.strip()) if name in offered)
+    for text in {prose.strip(), prose.strip().rpartition("\n")[2]}:
+        yield from (("pythonic", name) for name in _python_calls(text) if name in offered)
+    for leak_format, pattern in _UNMARKED.items():
+        yield from ((leak_format, m["name"]) for m in islice(pattern.finditer(prose), 20) if m["name"] in offered)
 
 
 def _called_names(value: Any, depth: int = 0) -> Iterator[str]:

@@ -11,7 +11,7 @@ from captures.wire.reply import Reply
 MAX_PERIOD = 4_000
 # How much a cycle must cover. Honest code repeats a line far more often than prose does, and data more still.
 PROSE_CHARS = 800
-CODE_CHARS = 6_000
+CODE_CHARS = 3_000
 DATA_CHARS = 32_000
 MIN_REPEATS = 6
 MIN_PARAGRAPH_REPEATS = 4
@@ -22,8 +22,11 @@ _PROBE = 48
 _CANDIDATES = 12
 _WINDOW = DATA_CHARS + MAX_PERIOD
 _ESCAPES = re.compile(r"\\+(?:[nrt\"]|x[0-9a-fA-F]{2}|u00[0-9a-fA-F]{2})")
-_LITERALS = re.compile(r"0[xX][0-9a-fA-F]+|\d[\d.]*[eEfLu]\b|\b(?:none|null|nil|nan|true|false|n/a)\b", re.IGNORECASE)
-_SYNTAX = re.compile(r"[=(){}\[\]<>;_|\t]| {3}|\w,\w")
+_LITERALS = re.compile(r"\b(?:0x[0-9a-f]++|[0-9a-f]{2}|\d++[eflu]|none|null|nil|nan|true|false|n/a)\b", re.IGNORECASE)
+_SYNTAX = re.compile(r"[=(){}\[\]<>;_|\t]|\w,\w")
+# A table's row, an array of strings, or a run of one byte in base64.
+_DATA = re.compile(r"""\n\s?\||\|\s?\n|["'],\s{0,40}["']|\A\n?(?:[A-Z/+]++\n?)++\Z""")
+_SHORT_LINE_WORDS = 4
 
 
 class Loop(NamedTuple):
@@ -39,6 +42,8 @@ class LoopDetector:
         self._tail = ""
         self._fresh: list[str] = []
         self._fresh_chars = 0
+        # The period and the span of the cycle that is going on, so that its unit is classed once.
+        self._known = (0, 0)
 
     def feed(self, text: str) -> Loop | None:
         self._fresh.append(text)
@@ -67,10 +72,13 @@ class LoopDetector:
             period = len(tail) - _PROBE - place
             repeats = MIN_PARAGRAPH_REPEATS if period >= PARAGRAPH_CHARS else MIN_REPEATS
             if self._repeats_over(period, max(PROSE_CHARS, period * repeats)):
-                span = max(_least_span(tail[-period:]), period * repeats)
+                if self._known[0] != period:
+                    self._known = (period, max(_least_span(tail[-period:]), period * repeats))
+                span = self._known[1]
                 return Loop(tail[-period:], span // period) if self._repeats_over(period, span) else None
             # Skipping past a short period that failed, such as a ruled line inside a paragraph.
             end = place + _PROBE - 1 if period >= _PROBE else place
+        self._known = (0, 0)
         return None
 
     def _repeats_over(self, period: int, span: int) -> bool:
@@ -79,12 +87,15 @@ class LoopDetector:
 
 def _least_span(unit: str) -> int:
     # Repeated, because the unit may begin in the middle of a word or an escape.
-    text = _ESCAPES.sub(" ", unit * 3)
+    text = _ESCAPES.sub(" ", re.sub(r"\\+n", "\n", (unit * 3).replace('\\"', '"')))
     words = _LITERALS.sub("0", text)
     letters = sum(map(str.isalpha, words))
-    if "|" in text or (any(map(str.isdigit, words)) and letters < len(words) / 4):
+    is_numeric = any(map(str.isdigit, words)) and letters < len(words) / 4
+    if is_numeric or _DATA.search(text):
         return DATA_CHARS
-    return CODE_CHARS if letters < len(words) / 2.5 or _SYNTAX.search(text) else PROSE_CHARS
+    has_short_lines = text.isascii() and len(text.split()) <= _SHORT_LINE_WORDS * text.count("\n") and "." not in text
+    is_code = letters < len(words) / 2.5 or len(_SYNTAX.findall(text)) > len(text) / 10 or "   " in text
+    return CODE_CHARS if is_code or has_short_lines else PROSE_CHARS
 
 
 def check_loops(reply: Reply) -> Iterator[Finding]:

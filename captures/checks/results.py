@@ -30,6 +30,9 @@ _FAILURE_TEXTS = re.compile(
     r"|Error executing tool\b"
     r"|\[TOOL_ERROR\]"
     r"|Tool execution failed:"
+    r"|Traceback \(most recent call last\):"
+    r"|An error occurred while running the tool"
+    r"|Error: \w+(?:Error|Exception)\("
     r"|Tool call rejected: the tool name was empty"
 )
 # A one-line result that opens this way is the usual convention of agent frameworks. A log has more lines.
@@ -50,6 +53,11 @@ def unwrap(content: str) -> str:
             text = inner if inner.startswith(("{", "[")) else (inner.partition("\n\n")[2] or inner).strip()
     note_line = _AGENT_NOTE.match(text)
     return text[note_line.end() :] if note_line else text
+
+
+def is_placeholder(content: str) -> bool:
+    """What Hermes writes where it has lost a result."""
+    return content.startswith("[Result unavailable")
 
 
 def read_result(content: str) -> Result:
@@ -78,6 +86,7 @@ def _failure(result: dict[str, Any]) -> str | None:
     if error := _error_of(result):
         return None if result.get("success") is True else error
     code = next((result[key] for key in _EXIT_KEYS if key in result), None)
+    code = int(code) if isinstance(code, str) and re.fullmatch(r"-?[0-9]{1,9}", code) else code
     if isinstance(code, int) and not isinstance(code, bool) and code != 0:
         meaning = jsonio.as_text(result.get("exit_code_meaning"))
         if "not an error" in meaning or (meaning and code == 1):
@@ -89,7 +98,7 @@ def _failure(result: dict[str, Any]) -> str | None:
         return message or "the result says that it did not succeed"
     if result.get("isError") is True or result.get("is_error") is True:
         return message or "the result is marked as an error"
-    if result.get("status") in _FAILED_STATES:
+    if jsonio.as_text(result.get("status")).lower() in _FAILED_STATES:
         return message or f"status {result['status']}"
     errors = [_error_of(jsonio.as_dict(item)) for item in jsonio.as_list(result.get("results"))]
     return errors[0] if errors and all(errors) else None
@@ -99,7 +108,7 @@ def _error_of(result: dict[str, Any]) -> str:
     error = result.get("error")
     if isinstance(error, dict) and error:
         return jsonio.as_text(error.get("message")) or "the result holds an error"
-    if isinstance(error, str):
+    if isinstance(error, str) and error.lower() not in ("none", "null"):
         return _last_line(error) if "Traceback" in error else error.strip()
     # A number under this key is a measurement.
     return "the result holds an error" if error is True or (isinstance(error, list) and error) else ""

@@ -1,6 +1,7 @@
 """Validates a value against a schema that a client sent: offline, and within a bounded time."""
 
 import json
+import os
 import re
 from functools import lru_cache
 from itertools import islice
@@ -17,6 +18,7 @@ MAX_VIOLATIONS = 5
 # Schema nodes times characters of the value, up to which validation is quick enough to run in this process.
 _QUICK_WORK = 5_000_000
 _QUICK_NODES = 2_000
+_QUICK_SECONDS = 0.03
 _HUGE_NUMBER = re.compile(rb"\de\+?\d\d+[,\]}]")
 
 _DRAFTS: dict[str, Any] = {
@@ -34,6 +36,13 @@ class Violation(NamedTuple):
     message: str
 
 
+class Patience:
+    """The time that one reply's costly schemas may take together, since every session waits behind them."""
+
+    def __init__(self) -> None:
+        self.seconds = CPU_SECONDS / 2
+
+
 class _Schema:
     def __init__(self, text: bytes) -> None:
         self._schema = allow_nullable(jsonio.plain(json.loads(text)))
@@ -45,23 +54,28 @@ class _Schema:
         # The request's parser rounds integers past 64 bits, so a value must be rounded alike before it is compared.
         self.is_rounded = bool(_HUGE_NUMBER.search(text))
 
-    def violations(self, value: Any, chars: int) -> list[Violation]:
+    def violations(self, value: Any, chars: int, patience: Patience) -> list[Violation]:
         cost = self._cost
         if cost.predictable and cost.nodes < _QUICK_NODES and cost.nodes * chars < _QUICK_WORK:
             answer = self._judge(value)
         else:
-            answer = self._judge_apart(value)
+            answer = self._judge_apart(value, patience)
         if isinstance(answer, str):
             raise BadSchema(answer)
         return answer
 
-    def _judge_apart(self, value: Any) -> list[Violation] | str:
+    def _judge_apart(self, value: Any, patience: Patience) -> list[Violation] | str:
+        if patience.seconds <= 0:
+            return "the time for costly schemas was used up by earlier calls of this reply"
         if not self._too_costly:
+            started = os.times()
             try:
                 return run_bounded(lambda: self._judge(value), CPU_SECONDS)
             except Abandoned:
                 # Remembered, or each later call of the tool would hold up the recorder again.
                 self._too_costly = True
+            finally:
+                patience.seconds -= max(0, os.times().children_user - started.children_user - _QUICK_SECONDS)
         return f"validating against it takes more than {CPU_SECONDS:g} s"
 
     def _judge(self, value: Any) -> list[Violation] | str:
@@ -98,7 +112,7 @@ class _Schema:
 _prepared = lru_cache(maxsize=256)(_Schema)
 
 
-def violations(schema: Any, value: Any, chars: int) -> list[Violation]:
+def violations(schema: Any, value: Any, chars: int, patience: Patience) -> list[Violation]:
     """`chars` is the length of the value's JSON. Raises BadSchema when the schema cannot judge it."""
     if not isinstance(schema, dict | bool):
         raise BadSchema("it is not a JSON object")
@@ -110,7 +124,7 @@ def violations(schema: Any, value: Any, chars: int) -> list[Violation]:
         value = jsonio.plain(jsonio.loads(json.dumps(value)) if prepared.is_rounded else value)
     except (ValueError, RecursionError):
         return [Violation("$", "depth", "the value nests too deeply to check")]
-    return prepared.violations(value, chars)
+    return prepared.violations(value, chars, patience)
 
 
 def _json_path(steps: list[str | int]) -> str:

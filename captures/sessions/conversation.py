@@ -60,6 +60,7 @@ class Conversation:
     preamble: int
     # Where the assistant spoke.
     answers: list[int]
+    model: str | None
 
     @classmethod
     def of(cls, request: Request) -> "Conversation":
@@ -69,6 +70,7 @@ class Conversation:
             b"".join(map(_message_digest, messages)),
             next((index for index, message in enumerate(messages) if not message.is_system), len(messages)),
             [index for index, message in enumerate(messages) if message.role == "assistant"],
+            request.model,
         )
 
     def key(self, length: int | None = None) -> bytes:

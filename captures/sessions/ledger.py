@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from captures.checks.finding import INVALID_CALL, Finding, found
-from captures.checks.results import Verdict, read_result, unwrap
+from captures.checks.results import Verdict, is_placeholder, read_result, unwrap
 from captures.jsonio import shorten
-from captures.sessions.conversation import Conversation, call_digest
+from captures.sessions.conversation import Conversation, call_digest, split_digests
 from captures.sessions.lineage import Link
 from captures.sessions.records import Call, CallStatus, History, Turn
 from captures.sessions.roles import is_automatic
@@ -36,6 +36,13 @@ def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: lis
         call.kinds = sorted({finding.kind for finding in faults})
         if invalid := [finding for finding in faults if finding.kind in INVALID_CALL]:
             call.status, call.detail = CallStatus.FAILED, invalid[0].message
+        # A client that goes on at the last event may bring the result before this reply's connection has ended.
+        early = history.call_with_id(turn.session, call.id) if call.id else None
+        if early and early.position is None and early.turn > turn.seq:
+            call.seq, call.streak, call.settled_by, call.has_result = early.seq, early.streak, early.settled_by, True
+            is_repaired = early.status is CallStatus.OK and call.status is CallStatus.FAILED
+            call.status = CallStatus.REPAIRED if is_repaired else early.status
+            call.kinds, call.detail = call.kinds + early.kinds, early.detail or call.detail
         calls.append(call)
     return calls
 
@@ -73,8 +80,14 @@ def _take_results(
     follows_parent = bool(link and not link.parent.is_continued and link.parent.length <= asked_at)
     previous = history.last_call(turn.session)
     is_new = False
-    for position, (asked, result) in enumerate(_pairs(messages, asked_at)):
-        call = _claim(waiting, result.call_id, position) if asked_at == last_answer else None
+    # Hermes drops a call whose id it has seen, with its result, which leaves an old result at the end.
+    seen = set(split_digests(link.parent.digests)) if link else set()
+    digests = split_digests(conversation.digests)
+    for position, (asked, index) in enumerate(_pairs(messages, asked_at)):
+        result = messages[index]
+        if (link and index < link.parent.length and digests[index] in seen) or is_placeholder(result.text):
+            continue
+        call = _claim(waiting, result.call_id, asked, position) if asked_at == last_answer else None
         if call is None:
             known = history.call_with_id(turn.session, result.call_id) if result.call_id else None
             if known and not known.has_result:
@@ -98,8 +111,8 @@ def _ends_with_results(messages: list[Message]) -> bool:
     return False
 
 
-def _pairs(messages: list[Message], asked_at: int) -> Iterator[tuple[ToolCall, Message]]:
-    """Each result that follows an assistant message, with the call as history has it."""
+def _pairs(messages: list[Message], asked_at: int) -> Iterator[tuple[ToolCall, int]]:
+    """The place of each result that follows an assistant message, with the call as history has it."""
     asked = messages[asked_at].calls
     by_id = {call.id: call for call in asked}
     ids_are_usable = len(by_id) == len(asked)
@@ -110,16 +123,19 @@ def _pairs(messages: list[Message], asked_at: int) -> Iterator[tuple[ToolCall, M
             return
         if result.role == "tool":
             by_place = asked[position] if position < len(asked) else ToolCall(result.call_id, "", "")
-            yield (by_id.get(result.call_id, by_place) if ids_are_usable else by_place), result
+            yield (by_id.get(result.call_id, by_place) if ids_are_usable else by_place), index
             position += 1
 
 
-def _claim(waiting: list[Call], call_id: str | None, position: int) -> Call | None:
-    """By id, or by place where the backend gave no usable id and the agent made one up."""
-    match = next((call for call in waiting if call.id == call_id), None) or next(
-        (call for call in waiting if call.position == position and (call.id is None or "bad_call_id" in call.kinds)),
-        None,
+def _claim(waiting: list[Call], call_id: str | None, asked: ToolCall, position: int) -> Call | None:
+    """By id. Where the backend gave no usable one and the agent made one up, by the call itself, then by its place."""
+    nameless = [call for call in waiting if call.id is None or "bad_call_id" in call.kinds]
+    candidates = (
+        *(call for call in waiting if call.id == call_id),
+        *(call for call in nameless if call.digest == call_digest(asked)),
+        *(call for call in nameless if call.position == position and call.name == asked.name),
     )
+    match = next(iter(candidates), None)
     if match:
         waiting.remove(match)
     return match
@@ -153,8 +169,9 @@ def _close(call: Call, result: Message, turn: Turn, settlement: Settlement) -> N
 
 def _repeated_calls(conversation: Conversation) -> Iterator[Finding]:
     """A call counts as running when each of the last three turns made it, or one turn made it three times."""
+    messages = conversation.messages
     turns = [
-        [(call_digest(call), call.name, unwrap(result.text)) for call, result in _pairs(conversation.messages, place)]
+        [(call_digest(call), call.name, unwrap(messages[index].text)) for call, index in _pairs(messages, place)]
         for place in conversation.answers[-REPEATS:]
     ]
     flat = [step for steps in turns for step in steps]

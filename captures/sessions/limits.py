@@ -1,5 +1,6 @@
 """The error cap and the budgets. The proxy and `check` both decide here, from what the store holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from captures.checks.finding import INVALID_CALL
@@ -10,7 +11,7 @@ DEFAULT_ERROR_KINDS = INVALID_CALL | {"tool_error"}
 # Guards that end one reply. The others refuse a session until it is reset.
 CUT_CODES = ("connect_timeout", "first_token_timeout", "stall_timeout", "total_timeout", "loop")
 # Agents retry within seconds. The same request after this long was sent by a person.
-HOLD_S = 60
+HOLD_S = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +98,17 @@ def breaches(limits: Limits, tally: Tally) -> list[Stop]:
     ]
 
 
-def held_stop(turn: Turn, parent: Turn | None) -> Stop | None:
-    """After a cut, the agent's own retry gets the same reason. Otherwise it would hide the reason and try again."""
-    if parent is None or parent.stop is None or parent.stop.code not in CUT_CODES or not turn.is_automatic:
-        return None
-    return parent.stop if turn.started_at - (parent.ended_at or turn.started_at) < HOLD_S else None
+def held_stop(turn: Turn, earlier: Iterable[Turn]) -> Stop | None:
+    """After a cut, the agent's own retry gets the same reason. Otherwise it would hide the reason and try again.
+
+    `earlier` are the turns that this one continues, the nearest first.
+    """
+    stop, cut_at, later = None, 0.0, turn
+    for parent in earlier:
+        if not later.is_automatic or parent.stop is None or parent.stop.code not in CUT_CODES:
+            break
+        stop, cut_at, later = parent.stop, parent.ended_at or 0, parent
+        # A refusal does not renew the hold.
+        if parent.reached_backend:
+            break
+    return stop if turn.started_at - cut_at < HOLD_S else None

@@ -29,6 +29,7 @@ def find_link(history: History, conversation: Conversation, session: str | None,
         return None
     same = history.turns_with_request(conversation.key(), session)
     if not conversation.answers:
+        same = [turn for turn in same if conversation.model in (turn.model, None)]
         failed = [turn for turn in same if _awaits_retry(turn, now) and turn.digests == conversation.digests]
         return Link(failed[0], is_retry=True) if failed else _after_failure(history, conversation, session)
 
@@ -39,8 +40,9 @@ def find_link(history: History, conversation: Conversation, session: str | None,
     parent = max(before, key=lambda turn: _fit(turn, conversation, key), default=None)
     if parent and not parent.is_continued and (parent.reply_key == key or not same):
         return Link(parent)
-    if same:
-        return Link(max(same, key=lambda turn: _fit(turn, conversation, None)), is_retry=True)
+    # With no recorded turn before it, this history is an opening with examples in it, which agents may share.
+    if again := [turn for turn in same if session or turn.parent or _awaits_retry(turn, now)]:
+        return Link(max(again, key=lambda turn: _fit(turn, conversation, None)), is_retry=True)
     if link := _after_failure(history, conversation, session):
         return link
     if parent and (parent.reply_key == key or session):
@@ -62,7 +64,7 @@ def find_owner(history: History, conversation: Conversation, role: Role, now: fl
         elif (opening and opening.rstrip("…") in text) or any(call.id and call.id in text for call in calls):
             return session
     # A compression call leaves out both ends of the conversation, so there may be no quotation to find.
-    return recent[0][0] if recent and role is Role.COMPRESSION else None
+    return recent[0][0] if len(recent) == 1 and role is Role.COMPRESSION else None
 
 
 def _awaits_retry(turn: Turn, now: float) -> bool:

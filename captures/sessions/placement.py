@@ -12,7 +12,7 @@ from captures.sessions.roles import Role, is_automatic, looks_auxiliary, role_of
 from captures.wire.request import Request
 
 # A shared preamble shorter than this, or than the rest of the prompt, saves too little to matter.
-_LONG_PREAMBLE_CHARS = 2_000
+_LONG_PREAMBLE_CHARS = 500
 
 
 @dataclass(slots=True)
@@ -68,12 +68,13 @@ def open_turn(history: History, placement: Placement, turn: Turn, *, is_borrowed
 
 
 def _preamble_key(request: Request, conversation: Conversation) -> bytes | None:
-    """Stands for the tools and the first message, when they are most of the prompt."""
+    """Stands for the tools and the first message when they are most of the prompt, and otherwise for all of it."""
     if not request.messages:
         return None
     shared = len(request.messages[0].text) + sum(len(tool.description) for tool in request.tools.values())
-    if shared < max(_LONG_PREAMBLE_CHARS, sum(len(message.text) for message in request.messages[1:])):
-        return None
+    rest = sum(len(message.text) for message in request.messages[1:])
+    if shared < max(_LONG_PREAMBLE_CHARS, rest):
+        return conversation.key() if rest >= _LONG_PREAMBLE_CHARS else None
     # Only its start, since a date further in still leaves the start cached.
     return digest(request.model or "", request.messages[0].text[:_LONG_PREAMBLE_CHARS])
 

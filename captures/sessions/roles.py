@@ -28,9 +28,9 @@ def role_of(request: Request) -> Role:
     last_user = next((message.text for message in reversed(request.messages) if message.role == "user"), "")
     if first.is_system and request.tools and "focused subagent" in first.text:
         return Role.SUBAGENT
-    if last_user.startswith("Review the conversation above"):
+    if last_user.startswith("Review the conversation above") and any(m.role == "assistant" for m in request.messages):
         return Role.REVIEW
-    if not request.tools:
+    if not request.tools and not request.stream:
         if first.is_system and "descriptive title" in opening:
             return Role.TITLE
         if "summarization agent" in opening:
@@ -46,4 +46,6 @@ def looks_auxiliary(request: Request) -> bool:
 
 
 def is_automatic(user_text: str) -> bool:
-    return user_text.startswith(_AUTOMATIC)
+    # Hermes joins adjacent user messages, so the person's own words may follow its note.
+    last_part = user_text.rpartition("]\n\n" if user_text.startswith("[") else "\n\n")[2]
+    return user_text.startswith(_AUTOMATIC) and (last_part.startswith(_AUTOMATIC) or not last_part.strip())

@@ -10,6 +10,12 @@ from captures.store.database import Database
 _LABEL_WORDS = 5
 _LABEL_CHARS = 40
 _OPENING_CHARS = 120
+# A stray side call has a session of its own, which is not what anybody means by the last one.
+_LAST = """
+SELECT id FROM sessions s WHERE run IS NULL
+    AND (is_named OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role = 'main'))
+ORDER BY last_at DESC LIMIT 1
+"""
 
 
 class Catalog:
@@ -56,7 +62,7 @@ class Catalog:
             "SELECT id FROM sessions WHERE id = ?1 OR label = ?1 ORDER BY id != ?1", (reference,)
         )
         if session is None and reference == "last":
-            session = self._db.value("SELECT id FROM sessions WHERE run IS NULL ORDER BY last_at DESC LIMIT 1")
+            session = self._db.value(_LAST)
         return session
 
     def with_prefix(self, prefix: str) -> list[str]:
@@ -74,7 +80,7 @@ class Catalog:
             return matches[0]
         if matches:
             raise NotFound(f"{reference!r} starts several sessions' ids ({', '.join(matches)}); give more of the id")
-        if self.exact("last") is None:
+        if not self.newest(1):
             raise NotFound(f"no session is recorded in {self._db.path.parent}; record one with `tachograph run`")
         raise NotFound(f"no session has the label or id {reference!r}; `tachograph sessions` lists them")
 

@@ -1,6 +1,7 @@
 """Opens the database file, refuses what is not ours, migrates what is older, and names SQLite's failures."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from captures.errors import StoreDamaged, StoreError, StoreRefused, StoreUnavail
 from captures.store.schema import APPLICATION_ID, MIGRATIONS
 
 FILE_NAME = "captures.db"
+_LOCK_FILE_BYTES = 32 << 10
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -128,9 +130,10 @@ class Database:
             )
 
     def _connect_to_read(self) -> sqlite3.Connection:
-        # On a read-only disk SQLite cannot make its lock file. With no log beside it, the file is whole by itself.
-        has_log = self.path.with_name(FILE_NAME + "-wal").exists()
-        mode = "mode=ro" if has_log or os.access(self.path.parent, os.W_OK) else "immutable=1"
+        # On a full or read-only disk SQLite cannot make its lock file. With no log, the file is whole by itself.
+        log = self.path.with_name(FILE_NAME + "-wal")
+        can_lock = os.access(self.path.parent, os.W_OK) and shutil.disk_usage(self.path).free > _LOCK_FILE_BYTES
+        mode = "mode=ro" if can_lock or (log.exists() and log.stat().st_size) else "immutable=1"
         uri = f"{self.path.absolute().as_uri()}?{mode}"
         return sqlite3.connect(uri, uri=True, timeout=self._wait_s, isolation_level=None)
 

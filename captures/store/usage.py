@@ -14,7 +14,7 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
     db = store.db
     since = (db.value("SELECT reset_at FROM sessions WHERE id = ?", (session,)) if arriving else None) or 0
     turns = db.all(
-        f"SELECT seq, role, outcome, started_at, ended_at, {_TOKENS} AS tokens,"
+        f"SELECT seq, role, outcome, started_at, {_TOKENS} AS tokens,"
         " outcome = 'stopped' AND NOT reached_backend AS was_refused"
         " FROM turns WHERE session = ? AND started_at >= ? ORDER BY seq",
         (session, since),
@@ -38,14 +38,14 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
     runs = backend_error_runs([Outcome(turn["outcome"]) for turn in turns if turn["outcome"]])
     repeats, repeated_tool = _longest_streak(store, session, min(counted))
     refused = [bool(turn["was_refused"]) for turn in turns if turn["role"] == "main"]
-    ended_at = arriving.started_at if arriving else max(turn["ended_at"] or turn["started_at"] for turn in turns)
+    last_at = arriving.started_at if arriving else max(turn["started_at"] for turn in turns)
     return Tally(
         errors=count_errors(failed, findings, limits.error_kinds),
         backend_errors=runs[-1] if arriving else max(runs),
         # A refused turn is not used, but one that ends the session shows that the agent wanted it.
         turns=refused.count(False) + refused[-1:].count(True),
         tokens=sum(turn["tokens"] for turn in turns),
-        wall_s=ended_at - min(turn["started_at"] for turn in turns),
+        wall_s=last_at - min(turn["started_at"] for turn in turns),
         repeats=repeats,
         repeated_tool=repeated_tool,
     )

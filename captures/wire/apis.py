@@ -31,6 +31,7 @@ class Api:
     path_ending: str
     # Without one, an exchange is stored and counted, and its bodies are not read.
     dialect: Dialect | None = None
+    can_be_a_turn: bool = True
 
 
 CHAT = Api("chat", "/chat/completions", Dialect(read_request, ChatAssembler))
@@ -40,7 +41,7 @@ APIS = (
     Api("completions", "/completions"),
     Api("responses", "/responses"),
     Api("messages", "/v1/messages"),
-    Api("embeddings", "/embeddings"),
+    Api("embeddings", "/embeddings", can_be_a_turn=False),
     Api("ollama_chat", "/api/chat"),
     Api("ollama_generate", "/api/generate"),
 )

@@ -44,7 +44,7 @@ class CallJoiner:
     def add_fragment(self, fragment: dict[str, Any]) -> str:
         """Returns the text that the fragment adds."""
         call_id, name, arguments = self._fields(fragment)
-        call = self._owner(jsonio.as_count(fragment.get("index")), call_id, name)
+        call = self._owner(jsonio.as_count(fragment.get("index")), call_id, name, arguments)
         if name and name == call.name:
             self._quirks["repeated_name"] = "a call's name is sent again in later fragments"
             name = ""
@@ -72,7 +72,7 @@ class CallJoiner:
         call_id = str(call_id) if isinstance(call_id, str | int) else None
         return call_id or None, jsonio.as_text(function.get("name")), arguments or ""
 
-    def _owner(self, index: int | None, call_id: str | None, name: str) -> _Partial:
+    def _owner(self, index: int | None, call_id: str | None, name: str, arguments: str) -> _Partial:
         if index is None:
             self._quirks["missing_index"] = "a tool-call fragment has no index"
             call = self._by_id.get(call_id or "") or (self._calls[-1] if self._calls else None)
@@ -80,7 +80,7 @@ class CallJoiner:
             call = self._by_index.get(index)
             if call and call_id and call_id != call.id and not name:
                 call = self._by_id.get(call_id, call)
-        if call and self._starts_another(call, call_id, name):
+        if call and self._starts_another(call, call_id, name, arguments):
             if index is not None:
                 self._quirks["constant_index"] = "several calls share one index"
             call = None
@@ -96,7 +96,7 @@ class CallJoiner:
             self._by_index[index] = call
         return call
 
-    def _starts_another(self, call: _Partial, call_id: str | None, name: str) -> bool:
+    def _starts_another(self, call: _Partial, call_id: str | None, name: str, arguments: str) -> bool:
         if not name or not call.name:
             return False
         if name != call.name:
@@ -105,7 +105,15 @@ class CallJoiner:
                 return True
             has_new_id = bool(call_id and call.id and call_id != call.id)
             return call.name + name not in self._offered and (has_new_id or name in self._offered)
-        return (call_id != call.id or not call_id) and bool(call_id or not call.id) and call.is_whole()
+        has_own_id = bool(call_id and call_id != call.id)
+        if call.is_whole():
+            is_other = arguments.lstrip().startswith("{") and not _same_value(call.arguments(), arguments)
+            return has_own_id or not (call_id or call.id) or (is_other and call.arguments().strip() != "{}")
+        if not has_own_id or not arguments:
+            return has_own_id
+        # The call before may be broken, or this may be its next fragment under a new id.
+        earlier = call.arguments().rstrip()
+        return arguments.startswith("{") and earlier.endswith("}") and not arguments.startswith(earlier)
 
     def _without_resent(self, call: _Partial, arguments: str) -> str:
         """Some servers send all the arguments so far in each fragment, or all of them once more at the end."""

@@ -22,7 +22,7 @@ class ChatAssembler:
     def add_event(self, name: bytes, data: bytes, at_ns: int) -> None:
         reply = self.reply
         if data.strip() == b"[DONE]":
-            reply.finished = True
+            reply.finished = reply.is_closed = True
             return
         try:
             event = jsonio.loads(data)
@@ -100,6 +100,8 @@ class ChatAssembler:
             if isinstance(choice, dict):
                 if choice.get("index"):
                     self.reply.several_choices = True
+                    delta = as_dict(choice.get("delta"))
+                    self.reply.other_choices_deltas += any(value for name, value in delta.items() if name != "role")
                 else:
                     first.append(choice)
         return first

@@ -22,7 +22,7 @@ def read_request(body: dict[str, Any]) -> Request:
         _add_tool(request, as_dict(tool.get("custom")), free_text=True)
     for function in as_list(body.get("functions")):
         _add_tool(request, as_dict(function), free_text=False)
-    _read_tool_choice(request, body.get("tool_choice"))
+    _read_tool_choice(request, body.get("tool_choice", body.get("function_call")))
     response_format = as_dict(body.get("response_format"))
     if response_format.get("type") in ("json_object", "json_schema"):
         request.wants_json = True

@@ -1,5 +1,7 @@
 """From the raw bodies of an exchange to its Request and Reply."""
 
+import re
+
 from captures import jsonio
 from captures.exchange import Exchange, header
 from captures.wire.apis import Dialect, api_of
@@ -80,7 +82,10 @@ def read_reply(exchange: Exchange, request: Request) -> Reply:
     if exchange.status >= 300:
         return Reply(error=_refusal(exchange))
     if api is None or api.dialect is None:
-        return Reply(unreadable="the bodies of this API are stored, but not read")
+        has_failed = re.match(rb'\s*\{\s*"error"\s*:\s*[{"]', exchange.response_body)
+        return Reply(
+            error=has_failed and _refusal(exchange), unreadable="the bodies of this API are stored, but not read"
+        )
     reader = ReplyReader(api.dialect, request)
     try:
         decoder = Decoder(header(exchange.response_headers, "content-encoding"))

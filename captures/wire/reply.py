@@ -47,6 +47,9 @@ class Reply:
     finished: bool = False
     # With `n` above one, the text is that of the first choice and usage covers them all.
     several_choices: bool = False
+    other_choices_deltas: int = 0
+    # `[DONE]` came.
+    is_closed: bool = False
     error: str | None = None
     # Why the bytes could not be read, when that is no sign that the reply failed.
     unreadable: str | None = None

@@ -11,7 +11,10 @@ def split_thinking(content: str) -> tuple[str, str]:
     """(reasoning, content). Only a leading block counts: a tag further in is text about tags."""
     opening = _OPENING.match(content)
     if not opening:
-        return "", content
+        # A template may open the block in the prompt, which leaves only the closing tag, on a line of its own.
+        reasoning, closing, rest = content.partition("\n</think>\n")
+        is_block = closing and "<think>" not in reasoning and reasoning.count("```") % 2 == 0
+        return (reasoning.strip(), rest.lstrip()) if is_block else ("", content)
     reasoning, _, rest = content[opening.end() :].partition(f"</{opening[1]}>")
     return reasoning.strip(), rest.lstrip()
 

@@ -13,6 +13,7 @@ from captures.wire.request import Request
 from proxy.refusal import EVENTS
 from proxy.settings import Cuts
 
+_MAX_DECODED_READ = 256 << 10
 _PLACES = {Channel.CONTENT: "text", Channel.REASONING: "reasoning", Channel.CALL: "arguments"}
 
 
@@ -39,7 +40,10 @@ class Watch:
 
     @property
     def reply_is_over(self) -> bool:
-        return self._reader is not None and self._reader.reply.finished
+        if self._reader is None:
+            return False
+        reply = self._reader.reply
+        return reply.is_closed or bool(reply.error) or (reply.finished and not reply.several_choices)
 
     def start(self, status: int, headers: Headers) -> None:
         encoding = header(headers, "content-encoding")
@@ -59,7 +63,10 @@ class Watch:
         if reader.is_document:
             self.last_token_ns = now_ns if data.strip() else self.last_token_ns
         else:
-            reader.feed(self._decoder.feed(data) if self._decoder else data, now_ns)
+            decoded = self._decoder.feed(data) if self._decoder else data
+            if len(decoded) > max(len(data), _MAX_DECODED_READ):
+                raise Undecodable("one read expands too far to parse on the event loop")
+            reader.feed(decoded, now_ns)
             self._take_tokens(reader, now_ns)
         if reader.reply.streamed:
             self.holds_headers = False
@@ -100,8 +107,8 @@ class Watch:
 
     def _take_tokens(self, reader: ReplyReader, now_ns: int) -> None:
         deltas = reader.reply.deltas
-        if deltas or reader.is_document or reader.reply.finished:
-            self.last_token_ns = now_ns
+        if deltas or reader.reply.other_choices_deltas or reader.is_document:
+            self.last_token_ns, reader.reply.other_choices_deltas = now_ns, 0
         if self._cuts.cut_loops:
             for delta in deltas:
                 if self.loop is None and (loop := self._detectors[delta.channel].feed(delta.text)):

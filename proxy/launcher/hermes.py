@@ -74,13 +74,19 @@ class HermesSetup:
         if not is_hermes(command) or self.provider not in _UNSET or _option(command, "--provider"):
             return command
         start = _program_index(command) + 1
-        if "chat" in command[start : start + 3]:
-            start = command.index("chat", start) + 1
-        elif command[start:] and not command[start].startswith("-"):
-            return command
-        else:
-            return command if command[start:] else [*command, "chat", "--provider", "custom"]
-        return [*command[:start], "--provider", "custom", *command[start:]]
+        rest, model = command[start:], as_text(self._model.get("default"))
+        if _option(rest, "-z", "--oneshot"):
+            # This form takes a provider only together with a model.
+            chosen = [] if _option(rest, "-m", "--model") else ["-m", model]
+            return [*command, "--provider", "custom", *chosen] if all(chosen) else command
+        if "chat" in rest[:3]:
+            start += rest.index("chat") + 1
+            return [*command[:start], "--provider", "custom", *command[start:]]
+        return command if rest else [*command, "chat", "--provider", "custom"]
+
+    @property
+    def resumes(self) -> bool:
+        return not {"-c", "--continue", "-r", "--resume"}.isdisjoint(self.command[_program_index(self.command) :])
 
     def bypasses(self) -> list[str]:
         """One line for each setting that sends traffic around the proxy: the cause, then the fix."""
@@ -97,7 +103,9 @@ class HermesSetup:
                 "Hermes command (give that provider's key as TACHOGRAPH_BACKEND_KEY, its extra_body as --extra-body)"
             )
         elif self.provider in _UNSET and "--provider" not in self.routed_command():
-            lines.append("Hermes has no provider set, and may pick one outside the proxy; add `--provider custom`")
+            lines.append(
+                "Hermes has no provider set, and may pick one outside the proxy; add `--provider custom -m MODEL`"
+            )
         lines += [
             f"{name} in {self.config_path} sends those calls around the proxy; remove it to record them"
             for name in self._side_routes()

@@ -106,7 +106,9 @@ class Backlog:
         for held in self.in_flight.values():
             exchange = held.capture.exchange
             now = (exchange.status, len(exchange.reads))
-            if held.sent_request and exchange.ending is None and now != (held.sent_status, held.sent_reads):
+            # An error's body waits for its end, when any key in it is masked.
+            is_streaming = held.sent_request and exchange.ending is None and (exchange.status or 0) < 400
+            if is_streaming and now != (held.sent_status, held.sent_reads):
                 pieces.append((held.capture.since(held.sent_reads), held.sent_reads))
                 held.sent_status, held.sent_reads = now
         if not pieces:

@@ -26,7 +26,6 @@ VERDICT_WAIT_S = 3
 _BYTES_A_SECOND = 4 << 20
 # Even stored raw it kills the recorder, and everything behind it is waiting.
 _HOPELESS_STRIKES = 5
-_LAST_EVENT = b"[DONE]"
 
 
 class RecorderLink:
@@ -111,9 +110,7 @@ class RecorderLink:
 
     async def _ask(self, held: Held) -> Stop | None:
         # A client may send its next request on seeing the last event, before that reply's connection has ended.
-        for _ in range(50):
-            if not any(_LAST_EVENT in other.capture.body[-16:] for other in self.backlog.in_flight.values()):
-                break
+        while any(other.capture.is_about_to_end for other in self.backlog.in_flight.values()):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
         held.verdict = asyncio.get_running_loop().create_future()
         self.backlog.announce(held)
@@ -182,6 +179,9 @@ class RecorderLink:
         if status.trouble and not self._store_is_down:
             self._metrics.failures.labels("store").inc()
         self._store_is_down = status.trouble is not None
+        for held in self.backlog.in_flight.values() if status.trouble else ():
+            if held.verdict and not held.verdict.done():
+                held.verdict.set_exception(TimeoutError())
         self._is_ready |= status.trouble is None
         self._report(status.trouble)
         if status.trouble is None:

@@ -10,7 +10,7 @@ from tachograph.cli.options import json_option, session_argument, store_options
 from tachograph.cli.proxy_options import group_from, guard_options
 from tachograph.cli.run import STOPPED_BY_GUARD
 from tachograph.overview import overview_of
-from tachograph.terminal.output import print_json
+from tachograph.terminal.output import print_json, remark
 from tachograph.terminal.text import one_line, plural
 
 
@@ -32,6 +32,9 @@ def command(session: str, as_json: bool, captures: Path, **options: Any) -> int:
         turns = overview_of(store, session).turns
         if not turns:
             raise click.UsageError(f"session {session} has no turn to check; nothing reached the proxy in it")
+        if limits.any_set and (unread := [row for row in turns if "not_analysed" in row.turn.report]):
+            reason = unread[0].turn.report["not_analysed"]
+            remark(f"the calls and tokens of {plural(len(unread), 'turn')} are not counted: {reason}")
         found = [(None, stop) for stop in breaches(limits, tally(store, session, limits))] + [
             (row.number, stop)
             for row in turns

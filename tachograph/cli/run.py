@@ -49,7 +49,7 @@ def command(
 
     if not words:
         raise click.UsageError("no command is given; put one after --, as in `tachograph run -- hermes chat`")
-    routed = _route(words, options)
+    routed = _route(words, session, options)
     session = _session(options["captures"], session)
     settings = settings_from(options, port=0, session=session, label=label)
     started_at, before = time.time(), {path: _changed_at(path) for path in expect_file}
@@ -74,7 +74,7 @@ def command(
     return status
 
 
-def _route(words: tuple[str, ...], options: dict[str, Any]) -> list[str]:
+def _route(words: tuple[str, ...], session: str | None, options: dict[str, Any]) -> list[str]:
     """The command to run. Fills in the backend from Hermes' config, and warns of what would bypass the proxy."""
     from proxy.launcher.hermes import HermesSetup, is_hermes
 
@@ -89,6 +89,8 @@ def _route(words: tuple[str, ...], options: dict[str, Any]) -> list[str]:
     for line in hermes.bypasses() if is_hermes(words) else []:
         if not (options["stop_as_text"] and line.startswith("fallback")):
             remark(f"warning: {line}")
+    if is_hermes(words) and hermes.resumes and session is None:
+        remark("Hermes resumes a conversation, and this run is a new session; `--session last` would keep them in one")
     routed = hermes.routed_command()
     if routed != list(words):
         remark("Hermes has no provider set, so it is started with `--provider custom`")

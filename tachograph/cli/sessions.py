@@ -30,6 +30,7 @@ def command(limit: int | None, run: str | None, as_json: bool, captures: Path) -
         return
     from tachograph.terminal.session_view import sessions_table
 
-    console().print(sessions_table(sessions[:shown]))
+    out = console()
+    out.print(sessions_table(sessions[:shown], out.width))
     if len(sessions) > shown:
         remark("older sessions are not shown; raise --limit")

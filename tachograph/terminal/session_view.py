@@ -1,5 +1,6 @@
 """A session, as tables and as the few lines that end a run."""
 
+import re
 from collections import Counter
 from statistics import median
 
@@ -7,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from captures.jsonio import shorten
 from captures.sessions.records import Outcome
 from tachograph.overview import Overview, TurnRow
 from tachograph.records import Session, to_json
@@ -26,15 +28,29 @@ _ALWAYS_SHOWN = ("waiting_s", "reasoning_s", "output_s", "tools_s")
 _BAR = 24
 
 
-def sessions_table(sessions: list[Session]) -> Table:
-    result = table("Label", "Id", "Last used", "Model", ">Turns", ">Calls", ">Errors", ">Findings", "Last turn")
-    for session in sessions:
-        figures = (session.turns, session.calls, session.errors, sum(session.findings.values()))
-        result.add_row(
-            *map(cell, (session.label or "", session.id, text.moment(session.last_at), ", ".join(session.models))),
-            *map(str, figures),
-            _outcome(session.outcome, session.stop.code if session.stop else None) if session.turns else text.UNKNOWN,
-        )
+def sessions_table(sessions: list[Session], width: int) -> Table:
+    """A narrow terminal gets fewer columns, so that a label or an id can still be copied."""
+    rows = [
+        {
+            "!Label": cell(session.label or ""),
+            "!Id": cell(session.id[:8] if re.fullmatch("[0-9a-f]{16}", session.id) else session.id),
+            "!Last used": cell(text.moment(session.last_at)),
+            "!Model": cell(shorten(", ".join(session.models), 28)),
+            ">Turns": cell(str(session.turns)),
+            ">Calls": cell(str(session.calls)),
+            ">Errors": cell(str(session.errors)),
+            ">Findings": cell(str(sum(session.findings.values()))),
+            "!Last turn": _outcome(session.outcome, None) if session.turns else cell(text.UNKNOWN),
+        }
+        for session in sessions
+    ]
+    widths = {name: max(len(name) - 1, *(row[name].cell_len for row in rows)) + 2 for name in rows[0]}
+    for name in (">Findings", "!Model", ">Calls", "!Last used"):
+        if sum(widths.values()) - 2 > width:
+            del widths[name]
+    result = table(*widths)
+    for row in rows:
+        result.add_row(*(row[name] for name in widths))
     return result
 
 
@@ -58,6 +74,10 @@ def headline(overview: Overview) -> list[str]:
     lines += [", ".join(figures)] if figures else []
     if session.findings:
         lines.append(f"findings: {text.tallies(session.findings)}")
+    if stops := Counter(
+        row.turn.stop.code for row in overview.turns if row.turn.stop and row.turn.stop != session.stop
+    ):
+        lines.append(f"{'other ' * bool(session.stop)}stops: {text.tallies(stops)}")
     if session.stop:
         lines.append(f"{session.stop.message} [{session.stop.code}]")
     elif main and main[-1].outcome not in (Outcome.OK, None):
@@ -115,7 +135,7 @@ def _turns(overview: Overview) -> Table:
 
 
 def _calls(overview: Overview) -> Table:
-    result = table(">Turn", "Tool", "Arguments", "Status", "Detail", title="Calls")
+    result = table(">Turn", "Tool", "Arguments", "!Status", "Detail", title="Calls")
     for call in overview.calls:
         preview = call.arguments_preview
         result.add_row(
@@ -129,7 +149,7 @@ def _calls(overview: Overview) -> Table:
 
 
 def _findings(overview: Overview) -> Table:
-    result = table(">Turn", "Kind", "Fault", "What happened", title="Findings")
+    result = table(">Turn", "!Kind", "!Fault", "What happened", title="Findings")
     for row in overview.turns:
         for kind, fault, message in _problems(row):
             result.add_row(str(row.number), cell(kind, "yellow"), fault, cell(message))

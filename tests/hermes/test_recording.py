@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from tests.support.bench import kinds
-from tests.support.hermes import main_requests, scripted
-from tests.support.processes import cli_json, stored
+from tests.support.hermes import PROGRAM, main_requests, scripted
+from tests.support.processes import cli, cli_json, stored
 from tests.support.wire import call, call_reply, text_reply, usage
 
 USAGE = usage(12_000, 20)
@@ -97,3 +97,20 @@ def test_calls_that_hermes_repairs_or_retries_are_counted_once(hermes, backend):
     main = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
     assert [call.status for exchange in main for call in exchange.tool_calls] == ["repaired", "repaired", "failed"]
     assert list(map(kinds, main)) == [["schema_violation"], ["invalid_json"], [], ["tool_error"]]
+
+
+@pytest.mark.parametrize("call_id", ["call_0", None])
+def test_a_result_that_hermes_loses_for_want_of_an_id_is_unknown(hermes, backend, call_id):
+    commands = ("exit 3", "echo fine")
+    backend.reply = scripted(*(call_reply(call("terminal", {"command": c}, call_id)) for c in commands), text_reply())
+
+    hermes.run("Go", "--backend", backend.url)
+
+    statuses = [call["status"] for call in cli_json("show", "--captures", hermes.captures)["calls"]]
+    assert statuses == ["failed" if call_id else "unknown", "unknown"]
+
+
+def test_the_one_shot_form_is_routed_too(hermes, backend):
+    backend.reply = scripted(text_reply("Hello."))
+    done = cli("run", "--backend", backend.url, "--", PROGRAM, "-z", "chat", env=hermes.env, cwd=hermes.work)
+    assert (done.returncode, done.stdout.strip()) == (0, "Hello."), done.stderr

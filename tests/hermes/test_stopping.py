@@ -86,3 +86,11 @@ def test_stop_as_text_keeps_hermes_from_its_fallback_provider(hermes, backend, n
     assert not list(hermes.work.iterdir())
     last = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"][-1]
     assert (last.outcome, last.status, last.made_by_proxy) == ("stopped", 200, True)
+
+
+def test_the_persons_next_message_goes_through_after_a_cut(hermes, backend):
+    backend.reply = scripted(CUTS["text"][0], text_reply("Here it is."))
+    options = ("--backend", backend.url, "--stall-timeout", "1")
+    assert hermes.run("Write it", *options).returncode == 3
+    again = hermes.run("Try again", *options, "--session", "last", arguments=["-c"])
+    assert (again.returncode, "Here it is." in again.stdout) == (0, True), again.stderr

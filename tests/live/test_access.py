@@ -19,7 +19,8 @@ def test_the_token_guards_every_route_and_goes_no_further(serve, backend):
     proxy = serve(env={"TACHOGRAPH_TOKEN": "t0ken"})
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"X-Tachograph-Token": "é"}):
         assert (proxy.send(headers=headers).status, proxy.get("/metrics", headers=headers).status) == (401, 401)
-    assert proxy.send(method="OPTIONS", headers={"Origin": proxy.url}).status == 204
+    for path in ("/metrics", "/v1/models"):
+        assert proxy.send(path=path, method="OPTIONS", headers={"Origin": proxy.url}).status == 204
     assert (proxy.health(), backend.received) == ({"status": "ok", "recording": True}, [])
     assert proxy.send(headers={"Authorization": "Bearer t0ken", "Host": "box.lan"}).status == 200
     assert proxy.send(headers={"X-Tachograph-Token": "t0ken", "Authorization": "Bearer mine"}).status == 200
@@ -32,6 +33,7 @@ def test_a_web_page_can_neither_read_nor_spend(serve, backend):
     for headers in (
         {"Origin": "https://page.example"},
         {"Origin": "null"},
+        {"Referer": "https://page.example/a"},
         {"Origin": "http://localhost:3001"},
         {"Sec-Fetch-Site": "cross-site"},
         {"Host": f"page.example:{proxy.port}", "Origin": f"http://page.example:{proxy.port}"},

@@ -84,10 +84,18 @@ def test_every_kind_of_token_keeps_a_reply_alive(serve, backend):
 
 
 def test_a_whole_reply_is_not_stopped_because_its_connection_lingers(serve, backend):
-    backend.reply = [*text_reply(), HANG]
+    backend.reply = [content("a"), event(finish="stop"), *NOISE]
     proxy = serve("--stall-timeout", "0.3")
     answer = proxy.send()
-    assert (answer.body, answer.is_broken, proxy.exchanges()[0].outcome) == (b"".join(text_reply()), False, "ok")
+    assert (b"error" in answer.body, answer.is_broken, proxy.exchanges()[0].outcome) == (False, False, "ok")
+    assert backend.received[0].freed.wait(2)
+
+
+def test_every_choice_is_watched(serve, backend):
+    second = content("b").replace(b'"index": 0', b'"index": 1')
+    backend.reply = [second, content("a"), event(finish="stop"), *[second, 0.2] * 8, HANG]
+    answer = serve("--stall-timeout", "1").send()
+    assert (answer.body.count(second), answer.error["code"]) == (9, "stall_timeout")
 
 
 def test_the_official_client_raises_the_reason(serve, backend):
@@ -123,6 +131,8 @@ def test_after_a_cut_the_agent_is_refused_and_the_person_is_not(serve, backend, 
         answer = proxy.send(request(*automatic), session)
         assert (answer.status, answer.error) == (422, reason)
     assert proxy.send(request(user("Another agent"))).status == 200
+    assert proxy.send(request(*opening, model="another")).status == 200
+    assert proxy.send(request(*continuation[:2], user("[System: go on]\n\nShorter")), session).status == 200
     assert proxy.send(request(*continuation, user("Try a shorter one")), session).status == 200
     assert proxy.send(request(*opening, user("Never mind")), session).status == 200
 

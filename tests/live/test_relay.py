@@ -173,6 +173,13 @@ def test_the_backend_key_replaces_the_clients_and_no_credential_is_kept(serve, b
     assert not [path for path in proxy.captures.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()]
 
 
+def test_a_key_that_the_backend_quotes_reaches_the_client_but_not_the_record(serve, backend):
+    backend.reply = document({"error": {"message": "Bad key: sk-SECRET-123"}}, 401)
+    proxy = serve()
+    assert b"sk-SECRET-123" in proxy.send(headers={"Authorization": "Bearer sk-SECRET-123"}).body
+    assert proxy.exchanges()[0].response_body == b'{"error": {"message": "Bad key: *************"}}'
+
+
 def test_malformed_requests_leave_no_key_in_the_log(serve):
     proxy = serve()
     with socket.create_connection(("127.0.0.1", proxy.port)) as raw:

@@ -59,7 +59,7 @@ def test_schemas_as_tools_write_them(bench, schema, good, bad):
         ('{"title": NaN}', "invalid_json"),
         ('{"title": "a\nb"}', "invalid_json"),
         ('{"title": "a', "invalid_json"),
-        ("[" * 5_000, "invalid_json"),
+        ("[" * 2_500, "invalid_json"),
         ('["a"]', "schema_violation"),
         ("", "schema_violation"),
     ],
@@ -74,6 +74,10 @@ def test_bad_arguments(bench, arguments, kind):
 def test_a_call_cut_by_the_token_limit(bench, cut, finish):
     exchange = bench.put(request(max_tokens=16), call_reply(cut, finish=finish, usage=usage(9, 16)))
     assert kinds(exchange) == ["truncated_call"]
+
+
+def test_bad_json_is_not_excused_by_the_token_limit(bench):
+    assert kinds(bench.put(chunks=call_reply(call(arguments="{'title': 'Du"), finish="length"))) == ["invalid_json"]
 
 
 def test_only_the_last_call_can_be_cut(bench):
@@ -127,6 +131,14 @@ def test_an_unusable_schema_is_the_clients_fault_and_the_call_is_not_judged(benc
     assert (kinds(exchange), exchange.tool_calls[0].status) == (["bad_schema"], "unknown")
 
 
+def test_costly_schemas_share_one_allowance_a_reply(bench):
+    tools = [tool(f"t{n}", schema=by_anchor(50 + n)) for n in range(8)]
+    exchange = bench.put(request(tools=tools), call_reply(*(call(f"t{n}", {"x": 1}, f"c{n}") for n in range(8))))
+    assert [("used up" in finding.message, finding.kind) for finding in exchange.findings][1:] == [
+        (True, "bad_schema")
+    ] * 7
+
+
 def test_a_broken_schema_of_another_tool_is_no_finding(bench):
     body = request(tools=[tool("t", schema={"type": "text"}), tool("find_book")])
     assert kinds(bench.put(body, call_reply())) == []
@@ -165,6 +177,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Q
     ("prompt", "counts", "is_cut"),
     [
         ("one more word " * 300, usage(512, 1), True),
+        ('{"id":1,"name":"lamp"},' * 500, usage(2048, 1), True),
         ("山川草木" * 2000, usage(512, 1), True),
         ("one more word " * 300, usage(905, 1), False),
         ("one more word " * 300, usage(5, 1, cached=900), False),
@@ -173,7 +186,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Q
         ((" " * 60 + "x\n") * 500, usage(1500, 1), False),
         ([{"type": "text", "text": "What is this?"}, IMAGE], usage(300, 1), False),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_context_truncated(bench, prompt, counts, is_cut):
     assert kinds(bench.put(request(user(prompt)), text_reply(usage=counts))) == ["context_truncated"] * is_cut

@@ -36,6 +36,15 @@ LEAKS = [
     f"{CALL}\n</tool_call>",
     '[find_book(title="Dune")]',
     'find_book(title="Dune")',
+    f"Let me look: <tool_call>{CALL}</tool_call> One moment.",
+    f"我来查一下。<tool_call>{CALL}</tool_call>请稍等",
+    'Let me look: <tool_call>{"name": "made_up", "arguments": {}}</tool_call>',
+    f"{CALL}; {CALL}",
+    'I will look it up.\n[find_book(title="Dune")]',
+    'Action: find_book\nAction Input: {"title": "Dune"}',
+    "<tool_call><name>find_book</name><arguments>{}</arguments></tool_call>",
+    "<find_book>\n<title>Dune</title>\n</find_book>",
+    CALL[:-5],
 ]
 
 INNOCENT = [
@@ -54,6 +63,12 @@ INNOCENT = [
     '{"name": "find_book", "uses": 3}',
     "find_book(title) looks a book up.",
     "I called find_book and set_lamp for you.",
+    f"To call it you would send the JSON {CALL}.",
+    f"The format is, e.g. <tool_call>{CALL}</tool_call> where name is the tool.",
+    f"<tool_call>{CALL}</tool_call> is the format.",
+    f"It wrote:\n> <tool_call>{CALL}</tool_call>",
+    f"Like so:\n\n    <tool_call>\n    {CALL}\n    </tool_call>\n",
+    '<tools>\n{"name": "find_book", "description": "Finds.", "parameters": {}}\n</tools>',
     "a < b and `c` > d",
 ]
 
@@ -70,6 +85,10 @@ def test_prose_and_code_about_calls(bench, text):
 
 def test_a_call_drafted_in_reasoning_and_then_made_is_no_leak(bench):
     assert kinds(bench.put(chunks=[event({"reasoning": f"<tool_call>{CALL}</tool_call>"}), *call_reply()])) == []
+
+
+def test_a_sample_written_where_no_tool_is_in_sight_is_no_leak(bench):
+    assert kinds(bench.put(request(tools=[]), text_reply(f"<tool_call>{CALL}</tool_call>"))) == []
 
 
 def test_json_that_was_asked_for_is_no_leak(bench):

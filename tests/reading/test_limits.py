@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from captures.exchange import Ending, Stop
 from captures.sessions.limits import DEFAULT_ERROR_KINDS
 from tests.support.wire import call, call_reply, called, request, result, said, text_reply, usage, user
 
@@ -92,3 +93,9 @@ def test_a_reset_starts_the_count_again(bench):
         bench.store.catalog.reset("s", time.time())
     assert bench.guarded(request(*history), call_reply(call(id="c2")), "s", max_errors=0) is None
     assert bench.guarded(request(*history, called(call(id="c2")), result(FAILURE, "c2")), session="s", max_errors=0)
+
+
+def test_refusals_do_not_renew_the_hold_after_a_cut(bench):
+    cut = {"stop": Stop("stall_timeout", "stalled"), "ending": Ending.STOPPED, "started_at": 100}
+    bench.guarded(request(), [], fields=cut)
+    assert [bool(bench.guarded(request(), fields={"started_at": at})) for at in (110, 125, 140)] == [True, True, False]

@@ -30,12 +30,15 @@ def chars_until_cut(text, size=4):
         (paragraph(100), 2200),
         (paragraph(700), 13_000),
         ("First.\n" + "-" * 70 + "\n" + paragraph(60), 2200),
-        ("!", 6300),
-        ("\n", 6300),
-        ("print(value)\n", 6300),
+        ("I need to call read_file (again). ", 1100),
+        ("Let me run ls | grep lamp once more. ", 1100),
+        ("1234567890" * 390, 32_300),
+        ("!", 3300),
+        ("\n", 3300),
+        ("print(value)\n", 3300),
         ("0, ", 32_300),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_cycle_is_cut(unit, within):
     opening = paragraph(80, seed=1)
@@ -53,9 +56,16 @@ def test_a_cycle_is_cut(unit, within):
         json.dumps("0x00, 0x00, 0x00, 0x00,\n" * 800),
         "    step(lamp)\n" * 100,
         "=" * 400,
+        json.dumps(["unknown"] * 1000),
+        json.dumps(json.dumps(["unknown"] * 1000)),
+        "- TODO\n" * 300,
+        "yes, no, yes\n" * 200,
+        "- name: pending\n  done: false\n" * 80,
+        "ff " * 5000,
+        "iVBORw0KGgo" + "A" * 9000,
         paragraph(60) * 3,
     ],
-    ids=range(9),
+    ids=range(16),
 )
 def test_tables_code_lists_and_arrays_are_not_loops(text):
     assert chars_until_cut(text) is None

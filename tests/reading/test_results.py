@@ -20,6 +20,10 @@ FAILED = [
     "[hermes-agent: a note]\nError: Invalid JSON arguments. Expecting value",
     "Error executing tool 'x': boom",
     "Error: no such city",
+    'Error: ValueError("x")\n Try again.',
+    "Traceback (most recent call last):\n  File\nKeyError",
+    {"status": "ERROR"},
+    {"exit_code": "1"},
 ]
 GOOD = [
     {"output": "error: none found", "exit_code": 0, "error": None},
@@ -29,6 +33,7 @@ GOOD = [
     {"estimate": 4.1, "error": 0.2},
     {"results": [{"error": "404"}, {"content": "a page", "error": None}]},
     {"results": []},
+    {"error": "none"},
     [{"error": "a row of a table"}],
     "The log says: Tool 'x' does not exist.",
     "Error: first line of a log\nsecond line",

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from captures.exchange import Ending
-from captures.recording import reanalyse
-from tests.support.bench import kinds
+from captures.recording import reanalyse, record
+from tests.support.bench import exchange_of, kinds
 from tests.support.wire import (
     call,
     call_reply,
@@ -58,6 +58,17 @@ def test_agents_with_one_opening_stay_apart_when_interleaved(bench, ids):
     found = {session for own in sessions for session in own}
     assert [bench.session(session).turns for session in found] == [4, 4, 4]
     assert ids == "same" or all(len(own) == 1 for own in sessions)
+
+
+def test_agents_whose_opening_holds_an_example_stay_apart(bench):
+    body = request(*OPENING, said("Shelf 4."), user("Find Emma"))
+    assert len({bench.put(body, call_reply(call("nope"))).session for _ in range(3)}) == 3
+
+
+def test_a_stray_side_call_is_not_the_last_session(bench):
+    agent = bench.put().session
+    assert bench.put({"input": "a"}, [b"{}"], path="/v1/embeddings").role == "auxiliary"
+    assert bench.session("last").id == agent
 
 
 def test_a_named_session_takes_in_no_stranger(bench):
@@ -171,6 +182,15 @@ def test_the_same_call_with_the_same_result_three_times(bench, results, expected
         warned = text + f"\n\n[Tool loop warning: {turn}]" * bool(turn)
         history += [called(call(id=f"c{turn}")), result(warned, f"c{turn}")]
     assert kinds(bench.put(request(*history))) == ["repeated_call"] * expected
+
+
+def test_a_result_that_comes_before_its_call_is_stored_is_joined(bench):
+    lingering = exchange_of(request(*OPENING), call_reply(call(arguments={})), ending=None)
+    record(bench.store, lingering)
+    bench.put(request(*OPENING, called(call(arguments={})), result("ok")))
+    lingering.ending = Ending.COMPLETE
+    record(bench.store, lingering)
+    assert bench.statuses() == ["repaired"]
 
 
 def test_where_the_time_went(bench):

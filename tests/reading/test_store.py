@@ -77,7 +77,7 @@ def test_recording_twice_changes_nothing(bench):
 
 @pytest.mark.parametrize("step", ["place", "open_turn", "read_reply"])
 def test_a_failing_analysis_still_stores_the_exchange(bench, monkeypatch, step):
-    monkeypatch.setattr(recording, step, lambda *_: 1 / 0)
+    monkeypatch.setattr(recording, step, lambda *_, **__: 1 / 0)
     exchange = bench.put()
     assert "ZeroDivisionError" in exchange.not_analysed
     assert (exchange.response_body, exchange.ttft_s) == (b"".join(text_reply()), None)

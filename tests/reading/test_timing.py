@@ -105,6 +105,25 @@ def test_a_burst_has_no_decode_rate(bench, events, step):
     assert exchange.unknown["decode_tok_s"] == "the reply came in one burst"
 
 
+def test_a_call_flushed_just_after_a_blank_line_is_a_burst(bench):
+    events = [content("\n\n"), fragment('{"title":"Dune"}', "find_book", "c1")]
+    assert paced(bench, events, 2.2, 0.03, usage=usage(5, 60)).decode_tok_s is None
+
+
+@pytest.mark.parametrize(("sizes", "step"), [([20, *[1] * 20], 0.02), ([1, *[8] * 5], 0.16)])
+def test_uneven_chunks_give_a_labelled_estimate(bench, sizes, step):
+    exchange = paced(bench, [content(" abc" * size) for size in sizes], 1, step, usage=usage(5, sum(sizes)))
+    assert (exchange.decode_tok_s, list(exchange.estimated)) == (pytest.approx(50), ["decode_tok_s"])
+
+
+def test_a_prompt_that_was_sent_before_may_be_cached(bench):
+    body = request(system("Be brief."), user("word " * 300))
+    assert [paced(bench, [content("a")] * 5, 1, 0.1, body, usage=usage(300, 5)).prefill_tok_s for _ in "12"] == [
+        300,
+        None,
+    ]
+
+
 def test_a_reply_that_was_not_streamed_has_only_whole_figures(bench):
     exchange = bench.put(request(stream=False), [completion(said("Yes"), usage=usage(5, 8))], times=[2])
     assert {name for name in FIGURES if getattr(exchange, name)} == {"first_byte_s", "duration_s", "wall_tok_s"}

@@ -97,6 +97,19 @@ def test_a_nested_object_is_not_taken_for_resent_arguments(parts):
     assert (reply.calls[0].arguments, reply.quirks) == ("".join(parts), {})
 
 
+@pytest.mark.parametrize(
+    ("ids", "arguments"), [("aa", ['{"n":1}', '{"n":2}']), ("ab", ['{"n":1,}', '{"n":2}']), ("ab", ["", ""])]
+)
+def test_whole_calls_under_one_index_stay_apart_however_bad(ids, arguments):
+    fragments = [fragment(text, "find_book", call_id) for call_id, text in zip(ids, arguments, strict=True)]
+    assert [made.arguments for made in reading(request(), [*fragments, DONE]).calls] == arguments
+
+
+def test_reasoning_that_the_template_opened():
+    reply = reading(request(), text_reply("Hm.", "\n</think>", "\n\nYes."))
+    assert (reply.reasoning, reply.content) == ("Hm.", "Yes.")
+
+
 def test_a_character_split_between_two_events_is_joined():
     assert reading(request(), text_reply("\ud83c", "\udf72")).content == "🍲"
 
