@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from captures.checks.finding import INVALID_CALL
 from captures.errors import StoreError
+from captures.jsonio import shorten
 from captures.store import Store
 from replay.agreement import Agreement
 
@@ -44,6 +45,7 @@ class Row:
     same_tool: bool | None = None
     same_arguments: bool | None = None
     difference: str | None = None
+    differing_arguments: list[str] = field(default_factory=list)
 
     @property
     def has_failed(self) -> bool:
@@ -60,6 +62,7 @@ class Row:
         self.same_tool = agreement.same_tool and not self.has_failed
         self.same_arguments = agreement.same_arguments and not self.has_failed
         self.difference = f"{self.outcome}: {self.error}" if self.has_failed else agreement.summary
+        self.differing_arguments = [shorten(one.describe(), 300) for one in agreement.differences[:5]]
 
 
 def row_of(store: Store, seq: int, *, backend: str, source: str, repeat: int, turn: int) -> Row:

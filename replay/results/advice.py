@@ -97,12 +97,9 @@ def _are_equivalent(comparisons: list[Json]) -> bool:
 
 
 def _rates(backend: Json) -> tuple[float, float, float]:
+    answered = 1 - (backend["failed"] + backend["findings"].get("empty_reply", 0)) / backend["turns"]
     valid, same_tool = backend["valid_calls"]["rate"], backend["agreement"]["tool"]["rate"]
-    return (
-        1 - backend["failed"] / backend["turns"],
-        1 if valid is None else valid,
-        1 if same_tool is None else same_tool,
-    )
+    return answered, 1 if valid is None else valid, 1 if same_tool is None else same_tool
 
 
 def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: list[Json]) -> str:
@@ -111,6 +108,8 @@ def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: l
     sound = [
         name for name, own in rates.items() if all(x >= top - _TOLERANCE for x, top in zip(own, best, strict=True))
     ]
+    # A win on one part of a turn is no reason to move while whole turns do not show it.
+    fastest = fastest if fastest and fastest[1] == "duration_s" else None
     if fastest and fastest[0] in sound:
         return f"Use {fastest[0]}"
     if fastest and sound:
@@ -119,6 +118,6 @@ def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: l
         return f"Use {sound[0]}, for its better turns"
     if not sound:
         return "Each is better at something; read `tachograph diff` before you choose"
-    if _are_equivalent(comparisons):
+    if _are_equivalent([c for c in comparisons if c["metric"] == "duration_s"]):
         return f"Any of {', '.join(sound)} will do"
     return "To tell them apart, replay more sessions or raise --repeats"
