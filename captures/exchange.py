@@ -54,6 +54,8 @@ class Exchange:
     # The replay or benchmark that sent it. Its history is borrowed if it holds a recording's replies and results.
     run: str | None = None
     history_is_borrowed: bool = False
+    # The session limits that were in force, so that a report can set the errors against the cap.
+    limits: dict[str, Any] = field(default_factory=dict)
     # With overrides, `sent_body` went to the backend in place of `request_body`.
     overrides: dict[str, Any] = field(default_factory=dict)
     sent_body: bytes | None = None

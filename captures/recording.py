@@ -13,7 +13,7 @@ from captures.sessions.placement import Placement, open_turn, place
 from captures.sessions.records import Outcome, Turn
 from captures.sessions.roles import Role
 from captures.store import Store
-from captures.store.usage import tally
+from captures.store.usage import tally, thermal_stop
 from captures.store.writers import forget_dead, is_alive
 from captures.wire.apis import api_of
 from captures.wire.reader import read_reply, read_request
@@ -48,6 +48,8 @@ def admit(store: Store, turn: Turn, limits: Limits, *, hold: bool = True) -> Sto
     with store.db.reading():
         if limits.any_set and (stops := breaches(limits, tally(store, turn.session, limits, turn))):
             return stops[0]
+        if limits.max_gpu_temp is not None and (stop := thermal_stop(store, turn.session)):
+            return stop
         return held_stop(turn, _ancestors(store, turn)) if hold else None
 
 

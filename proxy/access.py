@@ -1,8 +1,10 @@
 """Who may use the proxy. A web page can send requests to loopback, so listening there is not enough."""
 
+import base64
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from captures.exchange import Headers
@@ -46,6 +48,9 @@ def without_token(access: Access, headers: Headers) -> Headers:
 
 def _holds(value: str, token: str) -> bool:
     given = value[7:].strip() if value[:7].lower() == "bearer " else value
+    if value[:6].lower() == "basic ":
+        with suppress(ValueError):
+            given = base64.b64decode(value[6:]).decode().partition(":")[2]
     return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 

@@ -95,4 +95,6 @@ class Client:
 
 
 def respond(reply: OwnReply) -> web.Response:
-    return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type)
+    # The challenge makes a browser ask for the token.
+    headers = {"WWW-Authenticate": 'Basic realm="Tachograph: the token is the password"'} if reply.status == 401 else {}
+    return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type, headers=headers)

@@ -9,6 +9,7 @@ from captures.sessions.limits import CUT_CODES
 from captures.sessions.records import Outcome
 from captures.sessions.roles import Role
 from proxy.recorder.messages import Summary
+from proxy.telemetry.collector import MachineCollector
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_MODELS = 20
@@ -22,6 +23,8 @@ class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
+        self.machine = MachineCollector()
+        self._registry.register(self.machine)
         self._models: set[str] = set()
         counter, gauge, histogram = self._counter, self._gauge, self._histogram
 
@@ -50,7 +53,7 @@ class Metrics:
         # A series that first appears with the value 1 gives Prometheus no increase to alert on.
         for kind in FAULTS:
             self._findings.labels(kind)
-        for code in (*CUT_CODES, "error_cap", "budget"):
+        for code in (*CUT_CODES, "error_cap", "budget", "thermal"):
             self.stops.labels(code)
         for cause in ("crash", "hang", "store", "analysis"):
             self.failures.labels(cause)

@@ -17,6 +17,7 @@ from proxy.overrides import apply_overrides
 from proxy.recorder.link import RecorderLink
 from proxy.refusal import OwnReply, Refusal, stop_as_text, stop_event, stop_reply
 from proxy.settings import Settings
+from proxy.telemetry.sampler import Sampler
 from proxy.upstream import Sink, Transfer, Upstream
 
 log = logging.getLogger("tachograph")
@@ -28,10 +29,14 @@ class Pipeline:
         settings: Settings,
         recorder: RecorderLink,
         metrics: Metrics,
+        sampler: Sampler,
         on_end: Callable[[Exchange], None] = lambda _: None,
     ) -> None:
         self._settings, self._recorder, self._metrics, self._on_end = settings, recorder, metrics, on_end
-        self._upstream = Upstream(settings.backend, settings.cuts, settings.capacity.max_body)
+        self._sampler, self._limits = sampler, settings.limits.to_json()
+        self._watches_heat = settings.limits.max_gpu_temp is not None
+        cut_by = sampler.listeners if self._watches_heat else None
+        self._upstream = Upstream(settings.backend, settings.cuts, settings.capacity.max_body, cut_by)
         self._lag = LagMonitor(metrics.loop_lag.observe)
         self._is_guarded = settings.cuts.any_set or settings.limits.any_set
         # While it is set, a cancelled exchange was interrupted. Otherwise its client left.
@@ -42,11 +47,14 @@ class Pipeline:
     ) -> OwnReply | bytes | None:
         """Returns what the proxy has to add: a whole reply, or the last event of one that has begun."""
         capture = Capture(exchange)
+        if capture.api:
+            exchange.limits = self._limits
+            self._sampler.note_traffic()
         self._override(capture)
         self._recorder.open(capture)
         self._metrics.in_flight.inc(capture.api is not None)
         try:
-            if capture.api and self._is_guarded and (stop := await self._recorder.admit(capture)):
+            if capture.api and self._is_guarded and (stop := await self._admit(capture)):
                 exchange.stop = stop
                 capture.end(Ending.STOPPED)
                 return self._answer(capture)
@@ -67,11 +75,15 @@ class Pipeline:
             self._metrics.in_flight.dec(capture.api is not None)
             self._recorder.close(capture)
             if capture.api:
+                self._sampler.note_traffic()
                 self._on_end(exchange)
 
     async def close(self) -> None:
         self._lag.close()
         await self._upstream.close()
+
+    async def _admit(self, capture: Capture) -> Stop | None:
+        return await self._recorder.admit(capture) or (self._sampler.overheating() if self._watches_heat else None)
 
     def _override(self, capture: Capture) -> None:
         if capture.api is CHAT and self._settings.overrides.any_set:

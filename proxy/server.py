@@ -16,7 +16,7 @@ from captures.store.database import FILE_NAME, Database
 from proxy.access import check_browser, check_token
 from proxy.downstream import respond
 from proxy.headers import SESSION_HEADER
-from proxy.listener import Listener, split_session
+from proxy.listener import Handler, Listener, split_session
 from proxy.metrics import CONTENT_TYPE, Metrics
 from proxy.pipeline import Pipeline
 from proxy.recorder.link import RecorderLink
@@ -24,6 +24,7 @@ from proxy.recorder.messages import Summary
 from proxy.refusal import JSON, OwnReply, Refusal
 from proxy.relay import Relay
 from proxy.settings import Settings
+from proxy.telemetry.sampler import Sampler
 
 log = logging.getLogger("tachograph")
 
@@ -31,7 +32,11 @@ log = logging.getLogger("tachograph")
 class Proxy:
     """Use it as `async with`. Leaving drains the open exchanges and stores everything."""
 
-    def __init__(self, settings: Settings, on_turn: Callable[[Summary], None] = lambda _: None) -> None:
+    def __init__(
+        self, settings: Settings, on_turn: Callable[[Summary], None] = lambda _: None, pages: Handler | None = None
+    ) -> None:
+        """`pages` answers what is under /_tachograph/, once the sender has been checked."""
+        self._pages = pages
         self._settings, self._on_turn = settings, on_turn
         self._metrics = Metrics()
         # Set it to cut the draining short.
@@ -57,13 +62,17 @@ class Proxy:
         self._listener = Listener(self._handle)
         self.port = await self._listener.open(settings.host, settings.port)
         self._recorder = RecorderLink(settings, self._metrics, self._take_turn)
-        self._relay = Relay(settings, Pipeline(settings, self._recorder, self._metrics, self._take_ending))
+        self._sampler = Sampler(settings, self._recorder, self._metrics)
+        self._relay = Relay(
+            settings, Pipeline(settings, self._recorder, self._metrics, self._sampler, self._take_ending)
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._listener.stop_accepting()
         await self._relay.close(self.hurry)
         await self._listener.close()
+        await self._sampler.close()
         await self._recorder.finish()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -82,7 +91,12 @@ class Proxy:
             if path == "/metrics":
                 return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
             if f"{path}/".startswith("/_tachograph/"):
-                raise Refusal(404, "not_found", "no such route; /_tachograph/health and /metrics are the proxy's own")
+                if self._pages is None:
+                    raise Refusal(404, "not_found", "this proxy has no monitor; `tachograph ui` serves one")
+                return await self._pages(request)
+            # A browser asks for it beside a page of plain text. It is not the agent's traffic.
+            if path == "/favicon.ico" and "/_tachograph/" in request.headers.get("Referer", ""):
+                return web.Response(status=204)
             return await self._relay.handle(request, *split_session(target, request.headers.get(SESSION_HEADER)))
         except Refusal as refusal:
             self._metrics.refusals.labels(refusal.reply.status).inc()

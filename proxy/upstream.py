@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -27,6 +28,8 @@ log = logging.getLogger("tachograph")
 
 SLOW_CLIENT = "the client read slowly, so later reads were stamped late"
 _HEADER_BYTES = 1 << 16
+
+Listeners = set[Callable[[Stop], None]]
 
 
 class Sink(Protocol):
@@ -56,7 +59,10 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class Upstream:
-    def __init__(self, backend: Backend, cuts: Cuts, max_body: int) -> None:
+    def __init__(self, backend: Backend, cuts: Cuts, max_body: int, cut_by: Listeners | None = None) -> None:
+        """Whoever owns `cut_by` can cut every reply in flight, by calling what is in it."""
+        self.may_cut = cuts.any_set or cut_by is not None
+        self.cut_by = set() if cut_by is None else cut_by
         self.backend, self.cuts, self.max_body = backend, cuts, max_body
         self.client = aiohttp.ClientSession(
             # No queue, which would read as TTFT, and no reuse, since a POST on a stale connection fails.
@@ -78,7 +84,7 @@ class Transfer:
 
     def __init__(self, upstream: Upstream, capture: Capture, sink: Sink, allowance: Allowance) -> None:
         self._upstream, self._capture, self._sink, self._allowance = upstream, capture, sink, allowance
-        self._watch = Watch(upstream.cuts, capture.api.dialect) if capture.api and upstream.cuts.any_set else None
+        self._watch = Watch(upstream.cuts, capture.api.dialect) if capture.api and upstream.may_cut else None
         self._alarm: Alarm | None = None
         self._transport: asyncio.Transport | None = None
         self._unsent_head: tuple[int, str | None, Headers] | None = None
@@ -116,10 +122,12 @@ class Transfer:
                 return await self._exchange(target, headers)
             async with asyncio.timeout(None) as timeout:
                 self._alarm = Alarm(self._watch, timeout)
+                self._upstream.cut_by.add(self._alarm.ring)
                 try:
                     await self._exchange(target, headers)
                 finally:
                     self._alarm.cancel()
+                    self._upstream.cut_by.discard(self._alarm.ring)
         except Refusal as refusal:
             capture.end(Ending.OVERSIZED, refusal.message)
         except EventTooLarge as error:

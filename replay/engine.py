@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
@@ -25,6 +26,8 @@ from replay.rows import Row, row_of
 from replay.schedule import Unit, batches
 from replay.sender import Line, Workshop
 from replay.sources import Recorded, Step, load_recorded, planned_steps
+
+log = logging.getLogger("tachograph")
 
 # Told what is being done, and how many more turns are settled, whether sent or passed over.
 OnProgress = Callable[[str, int], None]
@@ -151,6 +154,7 @@ class Engine:
             is_first = number == len(done) + 1
             if plan.pace == "recorded" and not is_first:
                 await asyncio.sleep(step.think_s / plan.speed)
+            await self._workshop.wait_until_cool(lambda reason: log.warning("Paused until the GPU cools: %s", reason))
             recorded, body = await with_store(partial(_next_request, step, self._nonce(session, number), follower))
             exchange = await self._lines[backend].send(session, body, is_borrowed=not plan.follow)
             row = await with_store(partial(self._keep, backend, unit, number, is_first, recorded, exchange, follower))

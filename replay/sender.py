@@ -16,10 +16,13 @@ from proxy.metrics import Metrics
 from proxy.pipeline import Pipeline
 from proxy.recorder.link import RecorderLink
 from proxy.settings import Cuts, Overrides, Settings
+from proxy.telemetry.sampler import Sampler
 
 Result = TypeVar("Result")
 
 CHAT_PATH = "/v1/chat/completions"
+# Without it, a run would pause again after every turn.
+COOLING_MARGIN_C = 5
 # The only headers that a run sends, beside the backend's own key. None of the recording's is used.
 _HEADERS = [("Content-Type", "application/json"), ("User-Agent", "tachograph")]
 
@@ -52,11 +55,13 @@ class Workshop:
         loop = asyncio.get_running_loop()
         self._store = await loop.run_in_executor(self._thread, lambda: Store(self._settings.captures, write=True))
         self.recorder = RecorderLink(self._settings, self._metrics, lambda _: None)
+        self._sampler = Sampler(self._settings, self.recorder, self._metrics)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         for pipeline in self._pipelines:
             await pipeline.close()
+        await self._sampler.close()
         await self.recorder.finish()
         await self.with_store(Store.close)
         self._thread.shutdown()
@@ -64,8 +69,24 @@ class Workshop:
     async def with_store(self, work: Callable[[Store], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, self._store)
 
+    async def wait_until_cool(self, on_pause: Callable[[str], None]) -> None:
+        if self._settings.limits.max_gpu_temp is None:
+            return
+        await self._sampler.has_sampled.wait()
+        if stop := self._sampler.overheating():
+            on_pause(stop.reason)
+            while self._sampler.overheating(COOLING_MARGIN_C):  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
+
     def line_to(self, backend: Backend, overrides: Overrides) -> "Line":
-        pipeline = Pipeline(replace(self._settings, backend=backend, overrides=overrides), self.recorder, self._metrics)
+        # Heat pauses a run between turns. Cutting a turn would count against the backend.
+        settings = replace(
+            self._settings,
+            backend=backend,
+            overrides=overrides,
+            limits=replace(self._settings.limits, max_gpu_temp=None),
+        )
+        pipeline = Pipeline(settings, self.recorder, self._metrics, self._sampler)
         # Only an interrupt, or a probe's own deadline, cancels a request here.
         pipeline.is_closing = True
         self._pipelines.append(pipeline)

@@ -1,7 +1,8 @@
 """The error cap and the budgets. The proxy and `check` both decide here, from what the store holds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from captures.checks.finding import INVALID_CALL
 from captures.exchange import Stop
@@ -25,6 +26,11 @@ class Limits:
     max_session_tokens: int | None = None
     max_wall_time: float | None = None
     max_repeats: int | None = None
+    max_gpu_temp: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        chosen = {name: value for name, value in asdict(self).items() if value is not None}
+        return chosen | {"error_kinds": sorted(self.error_kinds)} if self.any_set else {}
 
     @property
     def any_set(self) -> bool:

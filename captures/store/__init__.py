@@ -9,6 +9,7 @@ from captures.store.database import Database
 from captures.store.derived import Derived
 from captures.store.raw import Raw
 from captures.store.runs import LAST_RUN, RUN_PREFIX, Runs
+from captures.store.samples import Samples
 
 
 class Store:
@@ -20,6 +21,7 @@ class Store:
         self.derived = Derived(self.db)
         self.catalog = Catalog(self.db)
         self.runs = Runs(self.db)
+        self.samples = Samples(self.db)
 
     def names_a_run(self, reference: str) -> bool:
         return reference.startswith((RUN_PREFIX, LAST_RUN)) and not self.catalog.exact(reference)

@@ -5,6 +5,7 @@ from typing import Any
 
 from captures import jsonio
 from captures.errors import NotFound
+from captures.masking import mask_keys
 from captures.store.database import Database
 
 _LABEL_WORDS = 5
@@ -52,7 +53,7 @@ class Catalog:
             return
         opening = jsonio.shorten(first_user_text, _OPENING_CHARS)
         self._db.run("UPDATE sessions SET opening = ? WHERE id = ?", (opening, session))
-        if row["label"] is None and (words := re.findall(r"[^\W_]+", opening.lower())):
+        if row["label"] is None and (words := re.findall(r"[^\W_]+", mask_keys(opening).lower())):
             self.set_label(session, "-".join(words[:_LABEL_WORDS])[:_LABEL_CHARS].rstrip("-"))
 
     def exact(self, reference: str) -> str | None:

@@ -15,7 +15,16 @@ from captures.wire.apis import api_of
 from captures.zstd import zstd
 
 _DETAILS = (
-    *("request_headers", "response_headers", "named_session", "label", "run", "history_is_borrowed", "overrides"),
+    *(
+        "request_headers",
+        "response_headers",
+        "named_session",
+        "label",
+        "run",
+        "history_is_borrowed",
+        "limits",
+        "overrides",
+    ),
     *("connect_ns", "duration_ns", "error", "stop", "made_by_proxy", "suspect"),
 )
 _PAGE = 200

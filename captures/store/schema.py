@@ -47,6 +47,13 @@ CREATE TABLE launches (
 );
 CREATE INDEX launches_by_session ON launches (session);
 
+CREATE TABLE samples (
+    at REAL PRIMARY KEY,
+    is_idle INTEGER NOT NULL,
+    readings TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX samples_when_idle ON samples (at) WHERE is_idle;
+
 CREATE TABLE bodies (
     id INTEGER PRIMARY KEY,
     parent INTEGER,

@@ -89,6 +89,7 @@ def _remove_session(store: Store, session: str, removal: Removal) -> None:
         removal.exchanges += _remove_exchanges(store, "session = ?", session)
         store.db.run("DELETE FROM launches WHERE session = ?", (session,))
         store.db.run("DELETE FROM sessions WHERE id = ?", (session,))
+        store.samples.forget_unused()
     removal.sessions.append(session)
 
 

@@ -1,5 +1,6 @@
 """What a session has used of its limits."""
 
+from captures.exchange import Stop
 from captures.sessions.limits import DEFAULT_ERROR_KINDS, Limits, Tally, backend_error_runs, count_errors
 from captures.sessions.records import CallStatus, Outcome, Turn
 from captures.store import Store
@@ -49,6 +50,16 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
         repeats=repeats,
         repeated_tool=repeated_tool,
     )
+
+
+def thermal_stop(store: Store, session: str) -> Stop | None:
+    """It stands until a reset. An agent that went on as soon as the GPU had cooled would heat it again."""
+    reason = store.db.value(
+        "SELECT stop_reason FROM turns WHERE session = ?1 AND stop_code = 'thermal'"
+        " AND started_at >= coalesce((SELECT reset_at FROM sessions WHERE id = ?1), 0) LIMIT 1",
+        (session,),
+    )
+    return Stop("thermal", reason) if reason else None
 
 
 def _longest_streak(store: Store, session: str, first_turn: int) -> tuple[int, str]:

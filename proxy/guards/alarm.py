@@ -27,7 +27,11 @@ class Alarm:
         if wait_s > 0:
             self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self.set)
         else:
-            self.stop = deadline[1]
+            self.ring(deadline[1])
+
+    def ring(self, stop: Stop) -> None:
+        if self.stop is None:
+            self.stop = stop
             self._timeout.reschedule(0)
 
     def cancel(self) -> None:

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from captures.checks.finding import Finding
 from captures.exchange import Exchange, Stop
+from captures.sample import Sample
 from captures.wire.reader import read_reply
 from captures.wire.request import Request
 from proxy.settings import Cuts
@@ -32,3 +33,11 @@ def cuts_in_hindsight(cuts: Cuts, exchange: Exchange, findings: list[Finding]) -
             yield Stop(code, f"{what} {seconds:.2f} s, and --{code.replace('_', '-')} is {limit:g}")
     if cuts.cut_loops:
         yield from (Stop("loop", finding.message) for finding in findings if finding.kind == "loop")
+
+
+def heat_in_hindsight(limit: float, samples: list[Sample]) -> Iterator[Stop]:
+    peak = max((gpu.temperature_c or 0 for sample in samples if (gpu := sample.hottest)), default=None)
+    if peak is None:
+        yield Stop("thermal", "no GPU temperature was recorded, so --max-gpu-temp cannot be shown to hold")
+    elif peak > limit:
+        yield Stop("thermal", f"a GPU reached {peak:g} °C, and --max-gpu-temp is {limit:g}")

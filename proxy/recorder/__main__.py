@@ -24,7 +24,7 @@ from proxy.recorder.summary import summarise
 LOCK_WAIT_S = 1
 RETRY_S = 0.5
 # A commit survives a killed process at once, and a power cut after the next checkpoint.
-CHECKPOINT_IDLE_S = 1
+CHECKPOINT_IDLE_S = 0.8
 CHECKPOINT_BUSY_S = 10
 
 
@@ -42,7 +42,9 @@ class Recorder:
             # If the proxy has died, what it had already sent is still worth storing.
             with suppress(OSError):
                 self._send(done)
-            self._unsynced_since = self._unsynced_since or time.monotonic()
+            # Telemetry alone is not worth keeping a laptop's disk awake for.
+            if isinstance(message, Record) or message.pieces:
+                self._unsynced_since = self._unsynced_since or time.monotonic()
         if self._store:
             with suppress(StoreError):
                 settle_interrupted(self._store, also_of=self._writer)
@@ -52,6 +54,8 @@ class Recorder:
     def _handle(self, message: Record | Progress, store: Store) -> Done:
         if isinstance(message, Progress):
             with store.db.writing():
+                if message.samples:
+                    store.samples.add(message.samples)
                 for piece, first_read in message.pieces:
                     if (entry := store.raw.find(piece.id)) and entry.ending is None:
                         store.raw.add_piece(entry.seq, piece, first_read)

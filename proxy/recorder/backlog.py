@@ -5,12 +5,14 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from captures.exchange import Stop
+from captures.sample import Sample
 from captures.sessions.limits import Limits
 from proxy.capture import Capture
 from proxy.recorder.messages import Progress, Record
 
 # One crash may be chance. After two, the exchange is stored without analysis.
 POISON_STRIKES = 2
+_MOST_SAMPLES = 3600
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +47,7 @@ class Backlog:
         self.has_news = asyncio.Event()
         self._due: dict[str, Held] = {}
         self._progress_is_due = False
+        self._samples: deque[Sample] = deque(maxlen=_MOST_SAMPLES)
 
     @property
     def ended(self) -> int:
@@ -76,6 +79,11 @@ class Backlog:
                 self.announce(held)
             self._progress_is_due = True
             self.has_news.set()
+
+    def add_sample(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self._progress_is_due = True
+        self.has_news.set()
 
     def start_over(self) -> None:
         """A new recorder knows nothing, and storing is idempotent, so everything is sent again."""
@@ -111,7 +119,8 @@ class Backlog:
             if is_streaming and now != (held.sent_status, held.sent_reads):
                 pieces.append((held.capture.since(held.sent_reads), held.sent_reads))
                 held.sent_status, held.sent_reads = now
-        if not pieces:
+        samples = [self._samples.popleft() for _ in range(len(self._samples))]
+        if not pieces and not samples:
             return None
         self.unanswered.append(Unanswered(None))
-        return Progress(pieces)
+        return Progress(pieces, samples)

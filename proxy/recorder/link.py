@@ -118,7 +118,7 @@ class RecorderLink:
 
     def _remember(self, session: str | None, stop: Stop | None) -> Stop | None:
         self._standing_stops.pop(session, None)
-        if session and stop and stop.code in ("error_cap", "budget") and len(self._standing_stops) < 10_000:
+        if session and stop and stop.code in ("error_cap", "budget", "thermal") and len(self._standing_stops) < 10_000:
             self._standing_stops[session] = stop
         return stop
 

@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass, field
 
 from captures.exchange import Exchange, Stop
+from captures.sample import Sample
 from captures.sessions.limits import Limits
 from captures.sessions.records import CallStatus, Outcome
 from captures.sessions.roles import Role
@@ -27,9 +28,10 @@ class Record:
 
 @dataclass(slots=True)
 class Progress:
-    """New reads of replies in flight, each with the number of its first read."""
+    """New reads of replies in flight, each with the number of its first read, and new telemetry."""
 
     pieces: list[tuple[Exchange, int]]
+    samples: list[Sample]
 
 
 @dataclass(slots=True)

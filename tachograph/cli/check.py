@@ -22,7 +22,7 @@ from tachograph.terminal.text import one_line, plural
 def command(session: str, as_json: bool, captures: Path, **options: Any) -> int:
     """Apply the guards' limits to SESSION. Exits 3 if one is broken, as `run` does."""
     from captures.store.usage import tally
-    from proxy.guards.hindsight import cuts_in_hindsight
+    from proxy.guards.hindsight import cuts_in_hindsight, heat_in_hindsight
 
     limits, cuts = group_from(Limits, options), group_from(Cuts, options)
     if not (limits.any_set or cuts.any_set):
@@ -40,6 +40,9 @@ def command(session: str, as_json: bool, captures: Path, **options: Any) -> int:
             for row in turns
             for stop in cuts_in_hindsight(cuts, store.raw.load(row.entry.seq, request=False), row.findings)
         ]
+        if limits.max_gpu_temp is not None:
+            span = (turns[0].turn.started_at, max(row.turn.ended_at or row.turn.started_at for row in turns))
+            found += [(None, stop) for stop in heat_in_hindsight(limits.max_gpu_temp, store.samples.between(*span))]
     if as_json:
         broken = [{"code": stop.code, "reason": stop.reason, "turn": number} for number, stop in found]
         print_json({"session": session, "passed": not found, "breaches": broken})

@@ -9,7 +9,7 @@ from captures.sessions.limits import Limits
 from proxy.backend import Backend
 from proxy.settings import REQUIRED_THEN_AUTO, Capacity, Cuts, Overrides, Settings
 from tachograph.cli.options import Function, option, secret, switch, together
-from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, SIZE, TEMPERATURE
+from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, POSITIVE, SIZE, TEMPERATURE
 
 Group = TypeVar("Group", Capacity, Cuts, Limits, Overrides)
 
@@ -26,6 +26,7 @@ def guard_options(function: Function) -> Function:
         option("--max-session-tokens", **_FROM_ONE, help="Prompt and completion tokens that a session may use."),
         option("--max-wall-time", type=DURATION, help="Time from a session's first request to its last."),
         option("--max-repeats", **_FROM_ONE, help="Times in a row that a session may make one identical call."),
+        option("--max-gpu-temp", type=POSITIVE, metavar="CELSIUS", help="Stop a session above this; pause a replay."),
         option("--connect-timeout", type=DURATION, help="Longest wait for a connection: 90, 90s or 2m."),
         option("--first-token-timeout", type=DURATION, help="Longest wait for the first token."),
         option("--stall-timeout", type=DURATION, help="Longest pause between tokens."),

@@ -1,0 +1,1 @@
+"""Readings of this machine, taken on a thread."""
