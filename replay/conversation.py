@@ -36,7 +36,8 @@ class Follower:
         ):
             pair = self._last
         if pair and len(pair[0].calls) == len(answer.calls):
-            self._replacements[_key(answer)] = _replacement(answer, *pair)
+            # The same words may be recorded twice. The first replacement stays, so that history is not rewritten.
+            self._replacements.setdefault(_key(answer), _replacement(answer, *pair))
 
     def rewrite(self, parsed: list[Message], messages: list[Any]) -> list[Any]:
         rewritten: list[Any] = []

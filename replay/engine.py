@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from captures.errors import StoreError
-from captures.exchange import Exchange, new_id
+from captures.exchange import Ending, Exchange, new_id
 from captures.store import Store
 from captures.store.runs import Run
 from captures.wire.reader import read_reply
@@ -45,6 +45,9 @@ class Engine:
         self._done: dict[tuple[str, str, int], list[str]] = {}
         self._diverged: set[tuple[str, str, int]] = set()
         self._warm: set[str] = set()
+        # Backends that went away with turns still to do. Their turns are left for a resume.
+        self._gone: set[str] = set()
+        self._salt = new_id()
         with Store(captures) as store:
             self._prepare(store)
         self.planned_turns = self._plan.turns_a_backend * len(self._plan.backends)
@@ -63,7 +66,7 @@ class Engine:
                 plan, [target.name for target in plan.backends if target.name in self._lines]
             ):
                 await self._play_batch(backend, units)
-            run.writer, run.ended_at = None, time.time()
+            run.writer, run.ended_at = None, None if self._gone else time.time()
             await self._save()
 
     def _prepare(self, store: Store) -> None:
@@ -85,6 +88,9 @@ class Engine:
 
     async def _open_line(self, target: Target) -> None:
         name, backend, details = target.name, self._keyed[target.name], self._run.details
+        units = (Unit(source, repeat + 1) for source in self._plan.sources for repeat in range(self._plan.repeats))
+        if not any(self._turns_left(name, unit) for unit in units):
+            return
         self._on_progress("waiting for the backends", 0)
         # A resumed run must go on with the model that it began with.
         wanted = target.overrides.model or details["readiness"].get(name, {}).get("model")
@@ -93,12 +99,26 @@ class Engine:
             plain, self._session(name), wanted, details["recorded_models"], self._plan.ready_timeout
         )
         readiness.model = readiness.model or wanted
+        if readiness.status != "ok" and any(key[0] == name for key in self._done):
+            self._lose(name, readiness.reason)
+            return
         details["readiness"][name] = asdict(readiness)
         if readiness.status == "ok":
             self._lines[name] = self._workshop.line_to(backend, replace(target.overrides, model=readiness.model))
         else:
             finished = sum(len(done) for key, done in self._done.items() if key[0] == name)
             self._on_progress(f"{name} did not start", self._plan.turns_a_backend - finished)
+
+    def _lose(self, backend: str, reason: str | None) -> None:
+        self._gone.add(backend)
+        self._run.details["readiness"][backend]["reason"] = f"it went away, and its other turns are not sent: {reason}"
+
+    async def _has_gone(self, backend: str) -> bool:
+        model = self._run.details["readiness"][backend]["model"]
+        readiness = await probe(self._lines[backend], self._session(backend), model, [], self._plan.ready_timeout)
+        if readiness.status != "ok":
+            self._lose(backend, readiness.reason)
+        return backend in self._gone
 
     async def _play_batch(self, backend: str, units: list[Unit]) -> None:
         waiting: Iterator[Unit] = iter(units)
@@ -144,8 +164,9 @@ class Engine:
         plan, source, with_store = self._plan, unit.source, self._workshop.with_store
         steps, done = self._steps[source.session], self._done.get((backend, source.session, unit.repeat), [])
         doing = f"{backend}: {source.label or source.session}"
-        if not self._turns_left(backend, unit):
+        if backend in self._gone or not self._turns_left(backend, unit):
             return self._on_progress(doing, source.turns - len(done))
+        self._on_progress(doing, 0)
         follower = Follower() if plan.follow else None
         if follower:
             await with_store(partial(_catch_up, follower, steps, done))
@@ -157,6 +178,8 @@ class Engine:
             await self._workshop.wait_until_cool(lambda reason: log.warning("Paused until the GPU cools: %s", reason))
             recorded, body = await with_store(partial(_next_request, step, self._nonce(session, number), follower))
             exchange = await self._lines[backend].send(session, body, is_borrowed=not plan.follow)
+            if exchange.ending is Ending.UNREACHABLE and exchange.connect_ns is None and await self._has_gone(backend):
+                return self._on_progress(doing, source.turns - number + 1)
             row = await with_store(partial(self._keep, backend, unit, number, is_first, recorded, exchange, follower))
             if plan.follow and row.difference:
                 return self._on_progress(doing, source.turns - number + 1)
@@ -179,7 +202,8 @@ class Engine:
             raise StoreError(f"a turn could not be stored; go on with `tachograph replay --resume {self._run.id}`")
         row = row_of(store, entry.seq, backend=backend, source=unit.source.session, repeat=unit.repeat, turn=number)
         row.is_first, row.recorded_exchange = is_first, recorded.id
-        if recorded.reply:
+        # Copying a broken call is no merit, though a follower has to, to get its result.
+        if recorded.reply and (follower or recorded.is_sound):
             reply = read_reply(exchange, recorded.request)
             row.take(compare_calls(recorded.reply.calls, reply.calls))
             if follower:
@@ -196,7 +220,7 @@ class Engine:
         """It differs by backend too, because two names may share one server."""
         if self._plan.cache == "verbatim":
             return None
-        scope = f"{session} {turn} {time.time()}" if self._plan.cache == "cold" else session
+        scope = f"{self._salt} {session} {turn * (self._plan.cache == 'cold')}"
         return f"{int.from_bytes(sha256(scope.encode()).digest()[:8]) % 10**9:09d}"
 
 

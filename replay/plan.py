@@ -29,6 +29,13 @@ class Target(_Strict):
     url: str
     overrides: Overrides = Overrides()
 
+    @field_validator("name")
+    @classmethod
+    def _is_not_reserved(cls, name: str) -> str:
+        if name == "recording":
+            raise ValueError("`recording` names the recording itself; give the backend another name")
+        return name
+
     @field_validator("url")
     @classmethod
     def _without_credentials(cls, url: str) -> str:

@@ -21,6 +21,7 @@ def batches(plan: Plan, backends: list[str]) -> Iterator[tuple[str, list[Unit]]]
         return
     for wave, start in enumerate(range(0, len(units), plan.concurrency)):
         # With an even number of sessions, the same one would otherwise lead on the same backend in every repeat.
-        lead = wave + (start // len(plan.sources) if len(plan.sources) % len(backends) == 0 else 0)
+        is_in_step = len(plan.sources) % (plan.concurrency * len(backends)) == 0
+        lead = wave + (start // len(plan.sources) if is_in_step else 0)
         for offset in range(len(backends)):
             yield backends[(lead + offset) % len(backends)], units[start : start + plan.concurrency]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from captures.checks.finding import INVALID_CALL
 from captures.errors import NotFound
 from captures.exchange import header
 from captures.reading import read_bodies
@@ -14,6 +15,7 @@ from captures.wire.reply import Reply
 from captures.wire.request import Request
 from replay.plan import Plan, Source
 
+_UNSOUND = INVALID_CALL | {"leaked_call", "empty_reply"}
 _REPLAYABLE = """
 SELECT t.seq, t.started_at, t.ended_at FROM turns t JOIN exchanges e USING (seq)
 WHERE t.session = :session AND e.api = :api AND t.outcome IS NOT NULL AND length(t.digests) > 0
@@ -43,6 +45,7 @@ class Recorded:
     request: Request
     # None when the recording has no whole reply to agree with.
     reply: Reply | None
+    is_sound: bool
 
 
 def steps_of(store: Store, session: str, *, side_calls: bool = False, only_answered: bool = False) -> list[Step]:
@@ -64,10 +67,11 @@ def planned_steps(store: Store, plan: Plan, source: Source) -> list[Step]:
 def load_recorded(store: Store, seq: int) -> Recorded:
     with store.db.reading():
         exchange, turn = store.raw.load(seq), store.derived.turn(seq)
+        kinds = {finding.kind for finding in store.derived.findings_of(seq)}
     assert turn
     request, reply = read_bodies(exchange, turn)
     body = exchange.sent_body or Decoder(header(exchange.request_headers, "content-encoding")).feed(
         exchange.request_body
     )
     is_whole = turn.outcome is Outcome.OK and not reply.unreadable
-    return Recorded(exchange.id, body, request or Request(), reply if is_whole else None)
+    return Recorded(exchange.id, body, request or Request(), reply if is_whole else None, kinds.isdisjoint(_UNSOUND))

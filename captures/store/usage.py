@@ -38,7 +38,9 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
     ]
     runs = backend_error_runs([Outcome(turn["outcome"]) for turn in turns if turn["outcome"]])
     repeats, repeated_tool = _longest_streak(store, session, min(counted))
-    refused = [bool(turn["was_refused"]) for turn in turns if turn["role"] == "main"]
+    refused = [
+        bool(turn["was_refused"]) for turn in turns if turn["role"] == "main" and turn["outcome"] != "interrupted"
+    ]
     last_at = arriving.started_at if arriving else max(turn["started_at"] for turn in turns)
     return Tally(
         errors=count_errors(failed, findings, limits.error_kinds),

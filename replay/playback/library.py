@@ -33,8 +33,9 @@ class Library:
     def __init__(self, store: Store, session: str, matcher: Matcher) -> None:
         self._store, self._matcher = store, matcher
         self._by_request: dict[bytes, list[int]] = {}
+        self._body_hashes: dict[int, int] = {}
         self._turn_numbers: dict[int, int] = {}
-        self._served: Counter[bytes] = Counter()
+        self._served: Counter[tuple[int, ...]] = Counter()
         for row in store.db.all(_PROBES, {"session": session}):
             self._add(row["seq"])
         for entry in store.raw.entries(session):
@@ -52,13 +53,16 @@ class Library:
         parts = self._parts(method, path, encoding, body)
         key = _key(parts)
         if seqs := self._by_request.get(key):
-            self._served[key] += 1
-            return self._store.raw.load(seqs[(self._served[key] - 1) % len(seqs)], request=False)
+            # Two recorded requests may differ only in what is ignored.
+            seqs = [seq for seq in seqs if self._body_hashes[seq] == hash(body)] or seqs
+            self._served[tuple(seqs)] += 1
+            return self._store.raw.load(seqs[(self._served[tuple(seqs)] - 1) % len(seqs)], request=False)
         return self._miss(parts, key)
 
     def _add(self, seq: int) -> None:
         exchange = self._store.raw.load(seq, response=False)
         if exchange.status is not None:
+            self._body_hashes[seq] = hash(exchange.request_body)
             self._by_request.setdefault(_key(self._parts_of(exchange)), []).append(seq)
 
     def _parts_of(self, exchange: Exchange) -> list[tuple[str, str]]:

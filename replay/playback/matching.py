@@ -18,8 +18,8 @@ _ANYWHERE = (
     rf"\d{{4}}-\d\d-\d\d[T ]{_CLOCK}",
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
     r"\b\d{8}_\d{6}(?:_[0-9a-f]+)?\b",
-    r'"(?:duration|elapsed)\w{0,12}": ?[\d.e-]+',
-    r"(?:/private)?(?:/tmp|/var/folders)(?:/[\w.-]+)+/",
+    r'"(?:duration|elapsed)(?:_s|_ms|_seconds)?": ?[\d.e-]+',
+    r"/tmp/[\w.-]+(?=/)",
 )
 # In a tool's result these would be data. In the prompt they only say when and where the agent runs.
 _IN_THE_PROMPT = (
@@ -27,8 +27,11 @@ _IN_THE_PROMPT = (
     rf"\b{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}}|\b\d{{1,2}} {_MONTH},? \d{{4}}",
     r"\b\d{4}[-/]\d\d[-/]\d\d\b|\b\d{1,2}[./]\d{1,2}[./]\d{4}\b",
     _CLOCK,
-    r"(?<![\w/])(?:/[\w.-]+){2,}",
+    rf"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? {_MONTH} +\d{{1,2}} {_CLOCK} \w{{3,5}} \d{{4}}",
+    r"(?:/private)?(?:/tmp|/var/folders)(?:/[\w.-]+)+",
 )
+# The agent's own folders, as its prompt names them. They are masked wherever they occur.
+_OWN_FOLDER = re.compile(r"(?i:home|working) directory: (/\S{3,})")
 _MASK = "…"
 _UNCOMPARED = ("messages", "user", "metadata", "prompt_cache_key")
 
@@ -55,6 +58,10 @@ class Matcher:
         settings = {name: value for name, value in document.items() if name not in _UNCOMPARED}
         tools = self._masked(_spelled(settings.pop("tools", None)), self._in_prompt)
         messages = CHAT.dialect.read_request(document).messages
+        folders = {folder for message in messages if message.is_system for folder in _OWN_FOLDER.findall(message.text)}
+        for folder in sorted(folders, key=len, reverse=True):
+            for message in messages:
+                message.text = message.text.replace(folder, _MASK) if message.role != "user" else message.text
         return [
             ("the settings", self._masked(_spelled(settings), None)),
             ("the tools", tools),

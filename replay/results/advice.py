@@ -9,21 +9,24 @@ _WINS = {
     "ttft_s": "reaches the first token {:.2f}× as fast as {}",
     "decode_tok_s": "decodes {:.2f}× as fast as {}",
 }
-# Rates of valid calls or of agreement that differ by less are not held against a backend.
-_TOLERANCE = 0.02
+# Rates that differ by less are not held against a backend. Two good models often word an argument differently.
+_TOLERANCE, _AGREEMENT_TOLERANCE = 0.02, 0.1
 
 
 def advise(backends: list[Json], comparisons: list[Json], recording: Json, *, is_finished: bool) -> list[str]:
     working = [backend for backend in backends if backend["turns"] > backend["failed"]]
     broken = "; ".join(_breakdown(backend) for backend in backends if backend not in working)
     if not working:
-        return [f"No backend completed a turn: {broken}.", "Mend that, and run the replay again."]
+        return [
+            f"No backend completed a turn: {broken}.",
+            "Mend that, and replay again." if is_finished else "Resume the run.",
+        ]
     if len(working) == 1:
         sentences = [
             _alone(working[0], recording),
             "Its speed cannot be set against the recording's; replay on a second backend for that.",
         ]
-        sentences += [f"{broken}."] if broken else []
+        sentences += [f"{broken}."] if broken else [] if is_finished else ["The run is not finished; resume it."]
     else:
         names = {backend["name"] for backend in working}
         between = [c for c in comparisons if {c["a"], c["b"]} <= names]
@@ -46,10 +49,9 @@ def _breakdown(backend: Json) -> str:
 
 
 def _record(backend: Json) -> str:
-    calls, agreement = backend["valid_calls"], backend["agreement"]
-    same = agreement["arguments"] if agreement["arguments"]["of"] else agreement["decision"]
+    calls, same = backend["valid_calls"], _followed(backend)
     parts = [f"made {calls['count']} valid calls of {calls['of']}" if calls["of"] else "made no call"]
-    parts += [f"took the recorded step in {same['count']} of {same['of']} turns"] if same["of"] else []
+    parts += [f"took the recorded step in {same[0]} of {same[1]} turns"] if same[1] else []
     parts += [f"failed {backend['failed']} of {backend['turns']} turns"] if backend["failed"] else []
     return f"{backend['name']} {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}"
 
@@ -96,18 +98,27 @@ def _are_equivalent(comparisons: list[Json]) -> bool:
     return all(c["verdict"] == "equivalent" for c in comparisons if c["pairs"])
 
 
-def _rates(backend: Json) -> tuple[float, float, float]:
+def _followed(backend: Json) -> tuple[int, int]:
+    """A pass that diverged counts with all the turns that it never reached."""
+    if passes := backend["follow"]:
+        return sum(one["matched"] for one in passes), sum(one["of"] for one in passes)
+    return backend["agreement"]["step"]["count"], backend["agreement"]["step"]["of"]
+
+
+def _rates(backend: Json) -> tuple[float, ...]:
+    """Each in steps of its tolerance."""
     answered = 1 - (backend["failed"] + backend["findings"].get("empty_reply", 0)) / backend["turns"]
-    valid, same_tool = backend["valid_calls"]["rate"], backend["agreement"]["tool"]["rate"]
-    return answered, 1 if valid is None else valid, 1 if same_tool is None else same_tool
+    valid, (same, judged) = backend["valid_calls"]["rate"], _followed(backend)
+    agreeing = same / judged if judged else 1
+    return answered / _TOLERANCE, (1 if valid is None else valid) / _TOLERANCE, agreeing / _AGREEMENT_TOLERANCE
 
 
 def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: list[Json]) -> str:
+    if all(backend["failed"] > backend["turns"] / 2 for backend in working):
+        return "Each backend failed most of its turns, so mend that before you choose"
     rates = {backend["name"]: _rates(backend) for backend in working}
     best = [max(column) for column in zip(*rates.values(), strict=True)]
-    sound = [
-        name for name, own in rates.items() if all(x >= top - _TOLERANCE for x, top in zip(own, best, strict=True))
-    ]
+    sound = [name for name, own in rates.items() if all(x >= top - 1 for x, top in zip(own, best, strict=True))]
     # A win on one part of a turn is no reason to move while whole turns do not show it.
     fastest = fastest if fastest and fastest[1] == "duration_s" else None
     if fastest and fastest[0] in sound:
@@ -120,4 +131,5 @@ def _action(working: list[Json], fastest: tuple[str, str] | None, comparisons: l
         return "Each is better at something; read `tachograph diff` before you choose"
     if _are_equivalent([c for c in comparisons if c["metric"] == "duration_s"]):
         return f"Any of {', '.join(sound)} will do"
-    return "To tell them apart, replay more sessions or raise --repeats"
+    repeats_help = all(c["unit"] == "repeat" for c in comparisons)
+    return "To tell them apart, replay more sessions" + " or raise --repeats" * repeats_help

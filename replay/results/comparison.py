@@ -11,19 +11,24 @@ from replay.results.statistics import mean_interval
 from replay.results.summary import METRICS, timed
 from replay.rows import Row
 
+_TOO_WIDE = "the interval is too wide to tell"
 
-def compare(metric: str, a: list[Row], b: list[Row], margin_percent: float) -> dict[str, Any]:
+
+def compare(metric: str, a: list[Row], b: list[Row], margin_percent: float, concurrency: int = 1) -> dict[str, Any]:
     others = {(row.source, row.repeat, row.turn): row for row in b}
     pairs = [(row, other) for row in a if (other := others.get((row.source, row.repeat, row.turn)))]
+    # Two lower bounds have no ratio, and a turn that one side resumed on had no cache there.
+    fair = [(x, y) for x, y in pairs if not (x.ran_out_of_time and y.ran_out_of_time) and x.is_first == y.is_first]
     ratios = [
         (first, math.log(y / x))
-        for first, second in pairs
+        for first, second in fair
         if (x := timed(first, metric)) and (y := timed(second, metric))
     ]
     by_session = len({row.source for row, _ in ratios}) > 1
     groups: dict[object, list[float]] = {}
     for row, ratio in ratios:
-        groups.setdefault(row.source if by_session else row.repeat, []).append(ratio)
+        # Repeats that ran at once shared their conditions, so they count as one.
+        groups.setdefault(row.source if by_session else (row.repeat - 1) // concurrency, []).append(ratio)
     means = [fmean(group) for group in groups.values()]
     interval = mean_interval(means)
 
@@ -35,6 +40,10 @@ def compare(metric: str, a: list[Row], b: list[Row], margin_percent: float) -> d
     failures = {"a_better": sum(x.has_failed for x, _ in pairs), "b_better": sum(y.has_failed for _, y in pairs)}
     if failures.get(verdict, 0) > min(failures.values()):
         verdict, reason = "inconclusive", "the faster backend failed more turns"
+    elif verdict == "equivalent" and any(x.ran_out_of_time and y.ran_out_of_time for x, y in pairs):
+        verdict, reason = "inconclusive", "both ran out of time on some turns"
+    elif reason == _TOO_WIDE:
+        reason += "; add sessions" + " or --repeats" * (not by_session)
     return {
         "metric": metric,
         "ratio": math.exp(fmean(means)) if means else None,
@@ -54,4 +63,4 @@ def _judge(mean: float, interval: tuple[float, float], margin: float, more_is_be
         return "equivalent", ""
     if abs(mean) > margin and (low > 0 or high < 0):
         return ("b_better" if (mean > 0) == more_is_better else "a_better"), ""
-    return "inconclusive", "the interval is too wide to tell; add sessions or --repeats"
+    return "inconclusive", _TOO_WIDE

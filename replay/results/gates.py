@@ -56,6 +56,8 @@ def apply_gates(gates: list[Gate], receipt: dict[str, Any]) -> list[dict[str, An
                 passed, detail = False, f"the backend did not start: {backend['reason']}"
             elif receipt["status"] != "finished":
                 passed, detail = False, "the run is not finished"
+            elif backend["failed"] and not any(other.path == ("failed",) for other in gates):
+                passed, detail = False, f"{backend['failed']} turns failed; a gate such as 'failed > 2' allows some"
             elif value is None:
                 passed, detail = False, "it could not be measured"
             else:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from captures import jsonio
 from captures.errors import BadInput
+from captures.masking import mask_everywhere
 from captures.store import Store
 from captures.store.runs import Run
 from replay.plan import Plan
@@ -31,7 +32,10 @@ def receipt_of(store: Store, run: Run) -> dict[str, Any]:
         {
             "name": target.name,
             "url": target.url,
-            **(details["readiness"].get(target.name) or asdict(Readiness("startup_failure", "it was never probed"))),
+            **(
+                details["readiness"].get(target.name)
+                or asdict(Readiness("startup_failure", "the run was interrupted before it was probed"))
+            ),
             "overrides": {name: value for name, value in asdict(target.overrides).items() if value is not None},
             **summarise(own[target.name]),
             "follow": how_far(own[target.name], turns_of) if plan.follow else None,
@@ -39,11 +43,11 @@ def receipt_of(store: Store, run: Run) -> dict[str, Any]:
         for target in plan.backends
     ]
     comparisons = [
-        {"metric": metric, "a": a, "b": b} | compare(metric, own[a], own[b], plan.margin_percent)
+        {"metric": metric, "a": a, "b": b} | compare(metric, own[a], own[b], plan.margin_percent, plan.concurrency)
         for a, b in combinations([name for name in own if own[name]], 2)
         for metric in METRICS
     ]
-    return {
+    receipt = {
         "receipt_version": RECEIPT_VERSION,
         "run": run.id,
         "kind": run.kind,
@@ -58,6 +62,8 @@ def receipt_of(store: Store, run: Run) -> dict[str, Any]:
         "recording": details["recording"] | {"models": details["recorded_models"], "timings_comparable": False},
         "rows": [asdict(row) for row in rows],
     }
+    # An extra body field or a backend's error may hold a key.
+    return {name: mask_everywhere(value) for name, value in receipt.items()}
 
 
 def plan_from_receipt(path: Path) -> Plan:

@@ -32,6 +32,7 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
         return share(sum(verdicts), len(verdicts))
 
     failed = [row for row in rows if row.has_failed]
+    judged = [row for row in rows if row.same_decision is not None]
     counted = [row for row in rows if row.cached_tokens is not None and row.prompt_tokens]
     return {
         "turns": len(rows),
@@ -48,7 +49,8 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
         "cache_hits": share(sum(r.cached_tokens or 0 for r in counted), sum(r.prompt_tokens or 0 for r in counted)),
         "valid_calls": share(total("valid_calls") or 0, total("calls") or 0),
         "findings": dict(sum((Counter(row.findings) for row in rows), Counter[str]())),
-        "agreement": {name: agreeing(f"same_{name}") for name in ("decision", "tool", "arguments")},
+        "agreement": {name: agreeing(f"same_{name}") for name in ("decision", "tool", "arguments")}
+        | {"step": share(sum(not row.difference for row in judged), len(judged))},
     }
 
 

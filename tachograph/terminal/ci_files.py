@@ -9,8 +9,11 @@ from tachograph.terminal.text import one_line
 
 
 def junit_of(receipt: dict[str, Any]) -> str:
-    """A case for each backend's start, so that the file is never empty, and one for each gate on each backend."""
-    cases = [(b["name"], "starts", b["status"] == "ok", b["reason"] or "") for b in receipt["backends"]]
+    """A case for whether each backend answered at all, and one for each gate on each backend."""
+    cases = [
+        (b["name"], "answers", b["turns"] > b["failed"], b["reason"] or b["first_failure"] or "")
+        for b in receipt["backends"]
+    ]
     cases += [(g["backend"], f"not {g['condition']}", g["passed"], g["detail"]) for g in receipt["gates"]]
     failures = sum(not passed for _, _, passed, _ in cases)
     root = ElementTree.Element("testsuites")
@@ -35,7 +38,7 @@ def markdown_of(receipt: dict[str, Any]) -> str:
 
 def markdown_table(columns: list[str], rows: list[list[str]]) -> list[str]:
     rule = "".join("|---:" if name.startswith(">") else "|---" for name in columns) + "|"
-    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in ([name.lstrip("> ") for name in columns], *rows))
+    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in ([name.lstrip(">! ") for name in columns], *rows))
     return [head, rule, *body]
 
 

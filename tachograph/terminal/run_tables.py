@@ -14,7 +14,7 @@ _MOST_PASSES = 40
 
 class Rows(NamedTuple):
     title: str
-    # A name that starts with `>` heads a column of figures.
+    # A name that starts with `>` heads a column of figures, and one with `!` is never folded.
     columns: list[str]
     rows: list[list[str]]
 
@@ -46,7 +46,7 @@ def tables_of(receipt: Json) -> list[Rows]:
     tables = [
         Rows(
             "Backends",
-            ["Name", "Status", "Model", ">Turns", ">Failed", "Notes"],
+            ["Name", "!Status", "Model", ">Turns", ">Failed", "Notes"],
             list(map(_backend, receipt["backends"])),
         ),
         Rows("Speed", ["Figure", "Backend", *(f">{rank}" for rank in _RANKS), ">Turns"], _speeds(sides)),
@@ -67,7 +67,11 @@ def tables_of(receipt: Json) -> list[Rows]:
 
 
 def share(counted: Json) -> str:
-    return f"{counted['rate']:.0%} ({counted['count']:,} of {counted['of']:,})" if counted["of"] else text.UNKNOWN
+    return (
+        f"{100 * counted['count'] // counted['of']}% ({counted['count']:,} of {counted['of']:,})"
+        if counted["of"]
+        else text.UNKNOWN
+    )
 
 
 def _backend(backend: Json) -> list[str]:

@@ -76,3 +76,16 @@ def test_the_recorded_pace(bench, play):
     assert json.loads(player.send().body.split(b"\n")[0][6:])
     assert time.monotonic() - started >= 1
     assert play("--pace", "instant").send().status == 200
+
+
+def test_data_is_not_mistaken_for_what_changes_by_itself(bench, play):
+    def asked(path, found):
+        return request(system(f"Deploy to {path}"), user("Go"), called(recorded_call(0)), result(found))
+
+    ids = [f"{digit * 8}-1111-1111-1111-111111111111" for digit in "ab"]
+    for found in (*ids, {"duration_days": 3}):
+        bench.put(asked("/srv/test", found), text_reply(str(found)), "one")
+    player = play()
+    assert ids[1].encode() in player.send(asked("/srv/test", ids[1])).body
+    assert player.send(asked("/srv/live", ids[0])).status == 422
+    assert player.send(asked("/srv/test", {"duration_days": 300})).status == 422

@@ -289,3 +289,37 @@ def test_memory_does_not_grow_with_a_sessions_length(bench, server):
         sizes.append(sum(member.memory_info().rss for member in (watched, *watched.children())) >> 20)
     assert process.wait(100) == 0
     assert sizes[1] - sizes[0] < 12
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda turn: call_reply(call(arguments={"title": "wrong"})) if turn < 2 else agreeing(turn),
+        lambda turn: agreeing(turn, turns=9),
+        lambda turn: agreeing(turn) if turn < 2 else text_reply(" "),
+    ],
+    ids=["wrong arguments", "never stops", "empty answer"],
+)
+def test_speed_does_not_excuse_worse_turns(replay, server, answer):
+    assert replay("one", good=server(delay=0.1), bad=server(answer))["advice"][-1].startswith("Use good")
+
+
+def test_a_backend_that_goes_away_leaves_its_turns_for_a_resume(replay, server):
+    def answer(turn):
+        if turn == 1:
+            dying.close()
+        return agreeing(turn)
+
+    dying = server(answer)
+    first = replay("one", "--ready-timeout", "0.2", "--max-turns", "4", a=dying, status=1)
+    assert (first["status"], first["backends"][0]["turns"], first["backends"][0]["failed"]) == ("interrupted", 2, 0)
+    assert replay("--resume", "last", status=1)["backends"][0]["identity"] == first["backends"][0]["identity"]
+    assert replay("--resume", "last", a=server())["backends"][0]["turns"] == 3
+    assert replay("--resume", "last", a="http://127.0.0.1:9")["backends"][0]["status"] == "ok"
+
+
+def test_failed_turns_fail_a_gate_unless_allowed(replay, server, captures):
+    flaky = server(lambda turn: document({"error": "busy"}, 500) if turn else agreeing(0))
+    replay("one", "--fail-if", "valid_calls < 98%", a=flaky, status=3)
+    allowed = ("--fail-if", "valid_calls < 98%", "--fail-if", "failed > 2", "--captures", captures)
+    assert [cli("runs", *run, *allowed).returncode for run in (["last"], [])] == [0, 2]

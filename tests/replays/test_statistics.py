@@ -93,3 +93,13 @@ def test_agreement(a, b, expected):
     found = compare_calls(a, b)
     assert (found.same_decision, found.same_tool, found.same_arguments) == expected
     assert (found.summary is None) == (False not in expected)
+
+
+def test_repeats_that_ran_at_once_count_as_one():
+    a, b = ([row for repeat in range(1, 5) for row in rows([[value] * 3], repeat=repeat)] for value in (1, 2))
+    assert [compare("ttft_s", a, b, 5, at_once)["verdict"] for at_once in (1, 4)] == ["a_better", "inconclusive"]
+
+
+def test_two_timeouts_are_not_equivalent():
+    hung = rows([[5, 5]] * 3, outcome="stopped", stop="total_timeout")
+    assert compare("ttft_s", hung, hung, 5)["verdict"] == "inconclusive"
