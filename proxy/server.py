@@ -92,7 +92,7 @@ class Proxy:
                 return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE})
             if f"{path}/".startswith("/_tachograph/"):
                 if self._pages is None:
-                    raise Refusal(404, "not_found", "this proxy has no monitor; `tachograph ui` serves one")
+                    raise Refusal(404, "not_found", "this proxy has no monitor")
                 return await self._pages(request)
             # A browser asks for it beside a page of plain text. It is not the agent's traffic.
             if path == "/favicon.ico" and "/_tachograph/" in request.headers.get("Referer", ""):

@@ -1,6 +1,6 @@
 """One session as `show` tells it: its turns, its calls, and where the wall time went."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -19,11 +19,25 @@ _REPORTED = ("finish_reason", "error", "cached_tokens", "completion_tokens_estim
 
 
 @dataclass(slots=True)
+class TimeSplit:
+    waiting_s: float = 0
+    reasoning_s: float = 0
+    output_s: float = 0
+    not_streamed_s: float = 0
+    tools_s: float = 0
+    side_calls_s: float = 0
+    # The person, the agent's own work, and pauses before a retry.
+    between_turns_s: float = 0
+
+
+@dataclass(slots=True)
 class TurnRow:
     number: int
     entry: Entry
     turn: Turn
     findings: list[Finding]
+    # Its own time, and what followed until the next main turn.
+    time: TimeSplit = field(default_factory=TimeSplit)
 
 
 @dataclass(slots=True)
@@ -36,18 +50,6 @@ class CallRow:
     detail: str
     # Its place among the session's errors, if it is one.
     error_number: int | None
-
-
-@dataclass(slots=True)
-class TimeSplit:
-    waiting_s: float = 0
-    reasoning_s: float = 0
-    output_s: float = 0
-    not_streamed_s: float = 0
-    tools_s: float = 0
-    side_calls_s: float = 0
-    # The person, the agent's own work, and pauses before a retry.
-    between_turns_s: float = 0
 
 
 @dataclass(slots=True)
@@ -92,26 +94,27 @@ def overview_of(store: Store, session: str) -> Overview:
     turns = [row.turn for row in rows]
     wall_s = max(turn.ended_at or turn.started_at for turn in turns) - turns[0].started_at if turns else 0
     answered = {call.settled_by for call in calls if call.has_result}
-    return Overview(totals, rows, call_rows, _split_time(turns, answered), wall_s, launches)
+    return Overview(totals, rows, call_rows, _split_time(rows, answered), wall_s, launches)
 
 
-def _split_time(turns: list[Turn], brought_results: set[int | None]) -> TimeSplit:
-    split = TimeSplit()
-    main = [turn for turn in turns if turn.role is Role.MAIN and turn.ended_at is not None]
-    for turn in main:
-        _add_turn(split, turn)
+def _split_time(rows: list[TurnRow], brought_results: set[int | None]) -> TimeSplit:
+    """Fills in each main turn's time, and returns their sum."""
+    main = [row for row in rows if row.turn.role is Role.MAIN and row.turn.ended_at is not None]
+    for row in main:
+        _add_turn(row.time, row.turn)
     # A subagent's time is that of the tool that started it.
-    side = [turn for turn in turns if turn.role not in (Role.MAIN, Role.SUBAGENT)]
-    for before, after in pairwise(main):
-        start, end = before.ended_at or 0, after.started_at
+    side = [row.turn for row in rows if row.turn.role not in (Role.MAIN, Role.SUBAGENT)]
+    for before, following in pairwise(main):
+        after = following.turn
+        start, end = before.turn.ended_at or 0, after.started_at
         gap = max(0, end - start)
         overlap = min(gap, sum(max(0, min(end, t.ended_at or 0) - max(start, t.started_at)) for t in side))
-        split.side_calls_s += overlap
+        before.time.side_calls_s = overlap
         if after.seq in brought_results and (after.is_automatic or after.parent is None):
-            split.tools_s += gap - overlap
+            before.time.tools_s = gap - overlap
         else:
-            split.between_turns_s += gap - overlap
-    return split
+            before.time.between_turns_s = gap - overlap
+    return TimeSplit(*map(sum, zip(*(astuple(row.time) for row in main), strict=True)))
 
 
 def _add_turn(split: TimeSplit, turn: Turn) -> None:

@@ -17,6 +17,7 @@ from tachograph.cli import (
     prune,
     reanalyse,
     replay,
+    report,
     reset,
     rm,
     run,
@@ -24,6 +25,7 @@ from tachograph.cli import (
     serve,
     sessions,
     show,
+    ui,
     verify,
 )
 from tachograph.terminal.output import remark
@@ -50,6 +52,8 @@ for _module in (
     demo,
     sessions,
     show,
+    report,
+    ui,
     export,
     replay,
     runs,

@@ -31,8 +31,21 @@ def command(as_json: bool, captures: Path) -> None:
             print(flush=True)
         remark("replaying it on two SIMULATED backends, one of them slower and sloppier with tools")
         receipt = receipt_of(store, run_loop(replay_demo(store, session)))
+        reports = {name: _write_report(store, name) for name in (receipt["run"], session)}
     if as_json:
-        print_json(overview.to_json() | {"replay": receipt})
-    else:
-        print_run(console(), receipt)
-    remark("to record a real agent: tachograph run --backend http://127.0.0.1:11434 -- hermes chat")
+        print_json(overview.to_json() | {"replay": receipt, "report": str(reports[session])})
+        return
+    print_run(console(), receipt)
+    print("\nTo record a real agent: tachograph run --backend http://127.0.0.1:11434 -- hermes chat")
+    print(f"The replay's report: {reports[receipt['run']]}\nThe session's report: {reports[session]}")
+
+
+def _write_report(store: Store, reference: str) -> Path:
+    from tachograph.pages.privacy import Privacy
+    from tachograph.pages.report import facts_of, html_report
+
+    path = store.folder / "reports" / ("demo-replay.html" if store.names_a_run(reference) else "demo.html")
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    path.touch(mode=0o600)
+    path.write_text(html_report(facts_of(store, reference, Privacy())), encoding="utf-8")
+    return path

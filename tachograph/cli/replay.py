@@ -1,4 +1,5 @@
 import math
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -96,14 +97,21 @@ def command(references: tuple[str, ...], every: bool, captures: Path, **options:
             run, urls = _earlier_run(store, options)
         else:
             run, urls = _new_run(store, references, every, options)
-    is_finished = carry_out(captures, run, {name: with_key(name, url) for name, url in urls.items()})
+    # A receipt may come from anyone, so a key goes only to an address that the user gave.
+    given = dict(named_urls(options["backend"])) if options["receipt"] and options["backend"] else {}
+    keyed = {
+        name: with_key(name, url, is_trusted=not options["receipt"] or name in given) for name, url in urls.items()
+    }
+    if os.environ.get("TACHOGRAPH_BACKEND_KEY") and not any(backend.authorization for backend in keyed.values()):
+        remark("TACHOGRAPH_BACKEND_KEY is not sent in a replay; each backend has TACHOGRAPH_BACKEND_KEY_<NAME>")
+    was_left_alone = carry_out(captures, run, keyed)
     with Store(captures) as store:
         receipt = receipt_of(store, store.runs.resolve(run.id))
     status = deliver(receipt, options)
-    if not is_finished:
-        remark(f"interrupted; what finished is kept. Complete it with: tachograph replay --resume {run.id}")
-        return INTERRUPTED
-    return status or int(all(backend["status"] != "ok" for backend in receipt["backends"]))
+    if receipt["status"] != "finished":
+        remark(f"the run is not finished; what is done is kept. Go on with: tachograph replay --resume {run.id}")
+        return status or 1 if was_left_alone else INTERRUPTED
+    return status or int(all(backend["turns"] == backend["failed"] for backend in receipt["backends"]))
 
 
 def _new_run(
@@ -123,11 +131,13 @@ def _new_run(
     empty = set(sessions) - {source.session for source in sources}
     if not sources or (empty and not every):
         place = f"session {min(empty)}" if not every else str(store.folder)
-        raise NotFound(f"{place} has no chat completion to replay; record one with `tachograph run`")
+        raise NotFound(f"{place} has no {'answered ' * options['follow']}chat completion to replay; record one first")
     chosen = {name: options[name] for name in _CONDITIONS} | {"margin_percent": options["margin"]}
     cuts = {name: value for name, value in asdict(group_from(Cuts, options)).items() if value}
     contract = {
-        "repeats": math.ceil(max(defaults.LEAST_UNITS * (len(urls) > 1), options["concurrency"] or 1) / len(sources)),
+        "repeats": math.ceil(
+            (defaults.LEAST_UNITS if len(urls) > 1 else 1) * (options["concurrency"] or 1) / len(sources)
+        ),
         **{name: value for name, value in chosen.items() if value is not None},
         "sources": sources,
         "backends": targets_from(options, urls),

@@ -111,12 +111,15 @@ def _session(captures: Path, wanted: str | None) -> str:
 async def _run(settings: Settings, words: list[str]) -> _Result:
     from proxy.launcher.child import routed_environment, run_child
     from proxy.server import Proxy
+    from tachograph.pages.monitor.link import Monitor
     from tachograph.terminal.live_log import LiveLog
 
+    monitor = Monitor(settings.captures)
     with LiveLog():
-        async with Proxy(settings) as proxy:
+        async with Proxy(settings, pages=monitor.handle) as proxy:
             base_url = f"http://127.0.0.1:{proxy.port}/s/{quote(settings.session or '', safe='')}/v1"
             status = await run_child(words, routed_environment(os.environ, base_url))
+    await monitor.close()
     return _Result(status, proxy.inference_requests, proxy.final_stop, proxy.dropped)
 
 

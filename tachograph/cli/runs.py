@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from captures.store import Store
-from captures.store.runs import Run
+from replay.results.listing import run_line
 from tachograph.cli.options import store_options
 from tachograph.cli.run_output import deliver, output_options
 from tachograph.terminal.output import cell, console, print_json, remark, status_cell, table
@@ -17,12 +17,14 @@ from tachograph.terminal.text import moment
 @store_options
 def command(run: str | None, captures: Path, **options: Any) -> int:
     """List runs, the newest first. With RUN (`last` or the start of an id), show its results and apply any gates."""
+    if not run and any(options[name] for name in ("fail_if", "junit", "markdown", "save_receipt")):
+        raise click.UsageError("gates and files are for one run; name it, as in `tachograph runs last`")
     with Store(captures) as store:
         if run:
             from replay.results.receipt import receipt_of
 
             return deliver(receipt_of(store, store.runs.resolve(run)), options)
-        listed = [_line(store, found) for found in store.runs.newest()]
+        listed = [run_line(store, found) for found in store.runs.newest()]
     if options["as_json"]:
         print_json(listed)
     elif not listed:
@@ -33,22 +35,8 @@ def command(run: str | None, captures: Path, **options: Any) -> int:
             facts = (
                 cell(", ".join(line["backends"])),
                 str(line["sessions"]),
-                f"{line['turns']} of {line['planned_turns']}",
+                f"{line['turns']} of {line['planned_turns']}" if line["status"] != "finished" else str(line["turns"]),
             )
             runs.add_row(line["run"], moment(line["started_at"]), status_cell(line["status"]), *facts)
         console().print(runs)
     return 0
-
-
-def _line(store: Store, run: Run) -> dict[str, Any]:
-    contract = run.details["contract"]
-    return {
-        "run": run.id,
-        "kind": run.kind,
-        "started_at": run.started_at,
-        "status": store.runs.status(run),
-        "backends": [backend["name"] for backend in contract["backends"]],
-        "sessions": len(contract["sources"]),
-        "turns": store.runs.count_rows(run.id),
-        "planned_turns": contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"]),
-    }

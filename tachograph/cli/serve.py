@@ -36,16 +36,19 @@ def command(quiet: bool, **options: Any) -> int:
 
 async def _serve(settings: Settings, quiet: bool) -> int:
     from proxy.server import Proxy
+    from tachograph.pages.monitor.link import Monitor
     from tachograph.terminal.live_log import LiveLog
 
+    monitor = Monitor(settings.captures, has_token=bool(settings.access.token))
     with LiveLog() as log:
-        proxy = Proxy(settings, lambda turn: None if quiet and not turn.stop else log.turn(turn))
+        proxy = Proxy(settings, lambda turn: None if quiet and not turn.stop else log.turn(turn), monitor.handle)
         leave = until_signalled(proxy.hurry.set)
         async with proxy:
             for line in _welcome(settings, address_of(settings.host, proxy.port)):
                 log.line(line)
             await leave.wait()
             log.line(f"tachograph: finishing open replies for up to {settings.capacity.drain_timeout:g} s")
+        await monitor.close()
         if proxy.dropped:
             log.line(f"tachograph: {proxy.dropped} exchanges were relayed but not recorded")
     return 1 if proxy.dropped else 0
@@ -58,6 +61,7 @@ def _welcome(settings: Settings, root: str) -> list[str]:
         f"  Hermes:         CUSTOM_BASE_URL={root}/v1 OPENAI_BASE_URL={root}/v1 hermes chat --provider custom",
         f"  Other clients:  export OPENAI_BASE_URL={root}/v1",
         f"  Name a session: {root}/s/NAME/v1",
+        f"  Monitor:        {root}/_tachograph/",
         f"  Metrics:        {root}/metrics",
         *(["  Clients must send the token as their API key."] if settings.access.token else []),
         "",

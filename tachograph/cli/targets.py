@@ -54,7 +54,9 @@ def named_urls(given: tuple[str, ...]) -> list[tuple[str, str]]:
             fix = (
                 "write NAME=URL, such as ollama=http://127.0.0.1:11434, with a name of letters, digits, dots and dashes"
             )
-            raise click.UsageError(f"--backend {word.partition('=')[0]!r} is not in the config file; {fix}")
+            raise click.UsageError(
+                f"--backend {word.rpartition('@')[2].partition('=')[0]!r} is not in the config file; {fix}"
+            )
     return found
 
 
@@ -79,10 +81,10 @@ def targets_from(options: dict[str, Any], urls: list[tuple[str, str]]) -> list[d
     return targets
 
 
-def with_key(name: str, url: str) -> Backend:
+def with_key(name: str, url: str, *, is_trusted: bool = True) -> Backend:
     """A key in the config file goes only to the URL beside it, whatever URL a receipt has under that name."""
     configured = _configured().get(name, {})
-    key = os.environ.get("TACHOGRAPH_BACKEND_KEY_" + re.sub(r"\W", "_", name).upper())
+    key = os.environ.get("TACHOGRAPH_BACKEND_KEY_" + re.sub(r"\W", "_", name).upper()) if is_trusted else None
     if not key and ("url" not in configured or _parsed(name, configured["url"]).root == _parsed(name, url).root):
         key = configured.get("key") or os.environ.get(configured.get("key_env", ""))
         if "key_env" in configured and not key:

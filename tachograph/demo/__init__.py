@@ -29,9 +29,7 @@ async def replay_demo(store: Store, session: str) -> Run:
     async with simulated_backend(CAREFUL) as careful, simulated_backend(SLOPPY) as sloppy:
         targets = [Target(name="sim-careful", url=careful), Target(name="sim-sloppy", url=sloppy)]
         sources = sources_for(store, [session], side_calls=False, follow=False)
-        run = new_run(
-            store, Plan(sources=sources, backends=targets, repeats=4, concurrency=4, warmup=0), ["tachograph", "demo"]
-        )
+        run = new_run(store, Plan(sources=sources, backends=targets, repeats=3, warmup=0), ["tachograph", "demo"])
         keyed = {target.name: Backend.parse(target.url) for target in targets}
         await Engine(store.folder, run, keyed, lambda doing, turns: None).carry_out()
     return run

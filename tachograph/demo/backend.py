@@ -19,8 +19,8 @@ class Manner(NamedTuple):
 
 
 RECORDED = Manner(0.25, 0.015)
-CAREFUL = Manner(0.15, 0.008, {'"2"': "2"})
-SLOPPY = Manner(0.3, 0.016, {"list_files": "ls"})
+CAREFUL = Manner(0.06, 0.003, {'"2"': "2"})
+SLOPPY = Manner(0.15, 0.006, {"list_files": "ls", '"path": "notes': '"file": "notes'})
 
 
 class _Step(NamedTuple):

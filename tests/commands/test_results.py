@@ -3,6 +3,7 @@ import os
 import pty
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -155,6 +156,8 @@ def test_the_shell_completes_sessions(run, bench):
 def test_the_demo_says_that_it_is_simulated(captures):
     done = cli("demo", "--captures", captures)
     assert (done.returncode, "SIMULATED" in done.stderr, "Where the time went" in done.stdout) == (0, True, True)
+    assert "Use sim-careful." in done.stdout
+    assert "<h1>Finished, with 1 error</h1>" in Path(done.stdout.split()[-1]).read_text()
     assert cli_json("sessions", "--captures", captures)[0]["findings"] == {"schema_violation": 1, "tool_error": 1}
 
 

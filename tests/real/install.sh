@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts llama.cpp, Ollama, a small model, Prometheus and hadolint under .tools. It starts no service.
+# Puts llama.cpp, Ollama, a small model, Prometheus and hadolint under .tools, and installs Chromium. It starts no service.
 set -euo pipefail
 mkdir -p "$(dirname "$0")/../../.tools"
 cd "$(dirname "$0")/../../.tools"
@@ -53,6 +53,13 @@ prometheus() {
         for package in *.deb; do dpkg --extract "$package" .; done
     )
 }
+
+# Playwright drives the system's browser, and downloads none.
+if ! command -v chromium >/dev/null; then
+    [ "$(id -u)" = 0 ] || { echo "The monitor's tests need Chromium on PATH: install it, then run this again" >&2; exit 1; }
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null
+fi
 
 once llama from_conda_forge llama 'llama.cpp=*=cpu*'
 once ollama from_conda_forge ollama 'ollama=*=cpu*'

@@ -67,11 +67,11 @@ class Answer:
 class Served:
     """A command that listens, in a process group of its own."""
 
-    def __init__(self, arguments, captures, log_path, env=None, prefix=()):
+    def __init__(self, arguments, captures, log_path, env=None, port=0):
         self.captures, self._log_path = captures, log_path
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [*prefix, *COMMAND, *map(str, arguments), "--port", "0", "--captures", str(captures)],
+                [*COMMAND, *map(str, arguments), "--port", str(port), "--captures", str(captures)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

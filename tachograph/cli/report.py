@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+import click
+
+from captures.store import Store
+from tachograph.cli.options import json_option, option, session_argument, store_options, switch
+from tachograph.cli.run_output import writable
+from tachograph.terminal.output import print_json
+from tachograph.terminal.text import one_line
+
+
+@click.command("report", short_help="Write a report of a session or a run.")
+@session_argument("reference", metavar="[SESSION_OR_RUN]", default="last")
+@option(
+    "--output",
+    "-o",
+    metavar="FILE",
+    callback=writable,
+    help="Ends in .html, .md, .json or .csv. Default: an HTML file here.",
+)
+@switch("--redact", "Leave out all conversation text, and keep the figures.")
+@option("--mask/--no-mask", default=True, help="Mask what looks like a key. Default: yes.")
+@json_option
+@store_options
+def command(reference: str, output: Path | None, redact: bool, mask: bool, as_json: bool, captures: Path) -> None:
+    """Write one file that needs nothing else. The last run is `last-run`."""
+    from tachograph.pages.privacy import Privacy
+    from tachograph.pages.report import FORMATS, facts_of
+
+    if output and output.suffix.lower() not in FORMATS:
+        raise click.UsageError(f"the ending of {output.name} names no format; use .html, .md, .json or .csv")
+    with Store(captures) as store:
+        facts = facts_of(store, reference, Privacy(redact, mask))
+    if output is None and not as_json:
+        name = facts.get("run") or facts["session"]["label"] or facts["session"]["id"]
+        output = Path("tachograph-" + re.sub(r"[^\w-]+", "-", name)[:60] + ".html")
+    if output:
+        output.write_bytes(FORMATS[output.suffix.lower()](facts).encode(errors="replace"))
+    if as_json:
+        print_json(facts)
+    else:
+        print(one_line(str(output)))

@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from captures.store import Store
+from proxy.settings import Access
+from tachograph.cli.listening import access_from, address_of, listening_options, until_signalled
+from tachograph.cli.options import store_options
+
+
+@click.command("ui", short_help="Serve the monitor for a store, with no proxy.")
+@listening_options
+@store_options
+def command(captures: Path, **options: Any) -> None:
+    """Serve the monitor, which `serve` has at /_tachograph/. It only reads."""
+    from proxy.listener import run_loop
+
+    Store(captures).close()
+    run_loop(_serve(captures, access_from(options), options["host"], options["port"]))
+
+
+async def _serve(captures: Path, access: Access, host: str, port: int) -> None:
+    from aiohttp import web
+
+    from proxy.access import check_browser, check_token
+    from proxy.downstream import respond
+    from proxy.listener import Listener
+    from proxy.refusal import Refusal
+    from tachograph.pages.monitor.link import ROOT, Monitor
+    from tachograph.terminal.live_log import LiveLog
+
+    monitor = Monitor(captures, has_token=bool(access.token))
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            check_browser(access, request.headers, host)
+            check_token(access, request.headers)
+            return await monitor.handle(request)
+        except Refusal as refusal:
+            return respond(refusal.reply)
+
+    with LiveLog() as log:
+        leave, listener = until_signalled(), Listener(handle)
+        log.line(f"The monitor of {captures} is at {address_of(host, await listener.open(host, port))}{ROOT}")
+        await leave.wait()
+        await listener.close()
+        await monitor.close()

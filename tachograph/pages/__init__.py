@@ -1,0 +1,1 @@
+"""Reports and the live monitor. Both draw the same facts with the same templates."""

@@ -1,0 +1,61 @@
+"""What each turn added to the conversation, and when its text arrived."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+from captures.masking import mask_keys
+from captures.reading import read_bodies
+from captures.store import Store
+from captures.wire.reader import read_reply
+from captures.wire.reply import Reply
+from captures.wire.request import Message, Request
+from tachograph.overview import TurnRow
+
+Json = dict[str, Any]
+
+_ARRIVAL_POINTS = 30
+_MOST_MESSAGES = 8
+
+
+def read_turns(store: Store, rows: list[TurnRow]) -> Iterator[tuple[TurnRow, list[Message], Reply]]:
+    """The last first: one request holds the history of all before it, so few need to be read."""
+    loaded: dict[str, tuple[bytes, Request]] = {}
+    for row in reversed(rows):
+        turn = row.turn
+        digests, request = loaded.get(turn.role, (b"", Request()))
+        is_known = bool(turn.digests) and digests.startswith(turn.digests) and "analysis_failed" not in turn.report
+        exchange = store.raw.load(turn.seq, request=not is_known)
+        if is_known:
+            reply = read_reply(exchange, request)
+        else:
+            own, reply = read_bodies(exchange, turn)
+            request = own or Request()
+            loaded[turn.role] = (turn.digests, request)
+        yield row, request.messages[: turn.length], reply
+
+
+def new_words(messages: list[Message], reply: Reply, width: int, *, mask: bool) -> list[Json]:
+    """The messages since the model last spoke, then its reply. Each is cut to `width` characters."""
+    start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
+    parts = [(m.role, m.text + " [attachment]" * len(m.attachments)) for m in messages[start:][-_MOST_MESSAGES:]]
+    parts += [("reasoning", reply.reasoning), ("assistant", reply.content)]
+    parts += [("call", f"{call.name} {call.arguments}") for call in reply.calls[:_MOST_MESSAGES]]
+    words = []
+    for role, text in parts:
+        # Masked before it is cut, or the start of a key could remain.
+        shown = (mask_keys(text[: width + 200]) if mask else text).strip()
+        if shown:
+            words.append({"role": role, "text": shown[:width], "left_out": max(0, len(text.strip()) - width)})
+    return words
+
+
+def arrival_of(reply: Reply) -> list[list[float]]:
+    """Seconds, and the characters that had come by then. Thinned, but both ends of the longest pause stay."""
+    totals = dict(zip((d.at_ns for d in reply.deltas), accumulate(len(d.text) for d in reply.deltas), strict=True))
+    points = [[round(at_ns / 1e9, 3), total] for at_ns, total in totals.items()]
+    if len(points) <= _ARRIVAL_POINTS:
+        return points
+    pause = max(range(1, len(points)), key=lambda index: points[index][0] - points[index - 1][0])
+    kept = {*range(0, len(points), len(points) // _ARRIVAL_POINTS + 1), pause - 1, pause, len(points) - 1}
+    return [points[index] for index in sorted(kept)]

@@ -1,0 +1,59 @@
+"""The process that draws the pages. It reads a question a line, and ends with the proxy or when nobody asks."""
+
+import json
+import os
+import select
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from captures.errors import NotFound, TachographError
+from captures.store import Store
+from tachograph.pages.monitor.site import Page, answer, html
+from tachograph.pages.render import render
+
+IDLE_EXIT_S = 120
+
+
+def page_for(captures: Path, route: str, query: dict[str, str], peer: list[int] | None) -> Page:
+    if peer and _is_another_user(*peer):
+        return _problem("the captures belong to another user of this machine", 403)
+    try:
+        # Opened each time, since the store may be made or replaced while the monitor runs.
+        with Store(captures) as store:
+            return answer(store, route, query)
+    except TachographError as error:
+        return _problem(str(error), 404 if isinstance(error, NotFound) else 503)
+    except Exception as error:
+        return _problem(f"this page could not be drawn ({type(error).__name__})", 500)
+
+
+def _problem(message: str, status: int) -> Page:
+    return html(render("problem.html", is_live=True, message=message), status)
+
+
+def _is_another_user(client_port: int, own_port: int) -> bool:
+    """Loopback is open to every user, and the store's files are not. Linux says who owns the other end."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), Path("/proc/net", table).open() as sockets:
+            for fields in map(str.split, sockets):
+                if fields[1].endswith(f":{client_port:04X}") and fields[2].endswith(f":{own_port:04X}"):
+                    return not _may_read(int(fields[7]))
+    return False
+
+
+def _may_read(user: int) -> bool:
+    return user in (os.getuid(), 0)
+
+
+def main() -> None:
+    os.nice(10)
+    while select.select([sys.stdin], [], [], IDLE_EXIT_S)[0] and (line := sys.stdin.readline()):
+        page = page_for(Path(sys.argv[1]), *json.loads(line))
+        sys.stdout.buffer.write(f"{page.status} {page.content_type} {len(page.body)}\n".encode() + page.body)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, KeyboardInterrupt):
+        main()

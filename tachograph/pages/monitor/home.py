@@ -1,0 +1,92 @@
+"""The monitor's first page: what is happening now, and what is stored."""
+
+import time
+from typing import Any
+
+from captures.masking import mask_everywhere
+from captures.sessions.limits import Limits
+from captures.store import Store
+from captures.store.raw import Entry
+from captures.store.usage import tally
+from captures.store.writers import is_alive
+from captures.wire.reader import read_reply
+from captures.wire.request import Request
+from proxy.telemetry.host import is_on_this_machine
+from replay.results.listing import run_line
+from tachograph.library import load_session
+from tachograph.pages.hardware import series_of
+from tachograph.records import to_json
+
+Json = dict[str, Any]
+
+PAGE_ROWS = 25
+WINDOW_S = 600
+FILTERS = {
+    "all": "1",
+    "with errors": "EXISTS (SELECT 1 FROM calls WHERE session = s.id AND status = 'failed')",
+    "stopped": "EXISTS (SELECT 1 FROM turns WHERE session = s.id AND outcome = 'stopped')",
+    "backend failed": "EXISTS (SELECT 1 FROM turns WHERE session = s.id AND outcome IN ('backend_error', 'truncated'))",
+}
+_MATCHES = """(:text = '' OR instr(lower(s.id || ' ' || coalesce(label, '') || ' ' || opening), :text)
+    OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND instr(lower(model), :text))
+    OR EXISTS (SELECT 1 FROM calls WHERE session = s.id AND instr(lower(name), :text)))"""
+_RECENT_TURNS = """
+SELECT json_extract(report, '$.ttft_s'), json_extract(report, '$.decode_tok_s'), backend
+FROM turns JOIN exchanges USING (seq) WHERE role = 'main' AND outcome IS NOT NULL ORDER BY seq DESC LIMIT 60
+"""
+_MOST_STREAMS, _TAIL_CHARS = 6, 500
+
+
+def home_facts(store: Store, search: str, shown: str, page: int) -> Json:
+    now, text = time.time(), search.strip().lower()
+    with store.db.reading():
+        ids = store.db.all(
+            f"SELECT id FROM sessions s WHERE run IS NULL AND {FILTERS[shown]} AND {_MATCHES}"
+            f" ORDER BY last_at DESC LIMIT {PAGE_ROWS + 1} OFFSET :skip",
+            {"text": text, "skip": (page - 1) * PAGE_ROWS},
+        )
+        streams = [e for e in store.raw.unfinished() if e.api and is_alive(store.folder, e.writer)]
+        recent = store.db.all(_RECENT_TURNS)
+        runs = [run_line(store, run) for run in store.runs.newest(None if text else 10)]
+        samples = store.samples.between(now - WINDOW_S, now)
+        facts = {
+            "streams": [_stream(store, entry, now) for entry in streams[:_MOST_STREAMS]],
+            "other_streams": max(0, len(streams) - _MOST_STREAMS),
+            "sessions": [_session(store, row["id"]) for row in ids[:PAGE_ROWS]],
+            "has_more": len(ids) > PAGE_ROWS,
+            "runs": [run for run in runs if text in " ".join([run["run"], *run["backends"]]).lower()][:PAGE_ROWS],
+            "ttft": [[-age, row[0]] for age, row in enumerate(recent)],
+            "decode": [[-age, row[1]] for age, row in enumerate(recent)],
+            "is_backends_own": not recent or is_on_this_machine(recent[0]["backend"]),
+        }
+    series = {name: [[at / 60, value] for at, value in points] for name, points in series_of(samples, now).items()}
+    masked: Json = mask_everywhere(facts)
+    return masked | {"series": series, "search": search, "shown": shown, "page": page, "filters": list(FILTERS)}
+
+
+def _session(store: Store, session: str) -> Json:
+    line: Json = to_json(load_session(store, session))
+    last = store.derived.last_main_turn(session)
+    limits = store.raw.load(last.seq, request=False, response=False).limits if last else {}
+    line["cap"] = limits.get("max_errors")
+    if last and line["cap"] is not None:
+        # As the guard counts them: of the chosen kinds, since the last reset.
+        line["errors"] = tally(store, session, Limits(error_kinds=frozenset(limits["error_kinds"])), last).errors
+    return line
+
+
+def _stream(store: Store, entry: Entry, now: float) -> Json:
+    exchange, turn = store.raw.load(entry.seq, request=False), store.derived.turn(entry.seq)
+    reply = read_reply(exchange, Request())
+    written = "\n".join(
+        filter(None, [reply.reasoning, reply.content, *(f"{c.name} {c.arguments}" for c in reply.calls)])
+    )
+    return {
+        "session": entry.session,
+        "name": store.catalog.label_of(entry.session or "") or entry.session,
+        "model": turn and turn.model,
+        "elapsed_s": now - exchange.started_at,
+        "ttft_s": reply.deltas[0].at_ns / 1e9 if reply.deltas else None,
+        "chunks": len(reply.deltas),
+        "tail": mask_everywhere(written[-4 * _TAIL_CHARS :])[-_TAIL_CHARS:],
+    }

@@ -1,0 +1,83 @@
+"""What a report leaves out so that it can be shared."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from captures.jsonio import plain
+from captures.masking import mask_everywhere
+
+Json = dict[str, Any]
+
+REDACTED = "[redacted]"
+# Their messages are built from figures alone. Any other may quote the conversation.
+_QUOTE_NOTHING = ("context_truncated", "prefix_changed", "protocol", "empty_reply", "parallel_not_allowed")
+_FINDING_FIGURES = (
+    "kind",
+    "fault",
+    "call",
+    "rule",
+    "message_index",
+    "prompt_tokens",
+    "at_least",
+    "period_chars",
+    "place",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Privacy:
+    redact: bool = False
+    mask: bool = True
+
+    def finish(self, facts: Json) -> Json:
+        clean: Json = plain(facts)
+        return (mask_everywhere(clean) if self.mask else clean) | {"is_redacted": self.redact}
+
+
+def redact_session(facts: Json) -> None:
+    """Keeps the names of real tools. A name that the model made up is its own text."""
+    made_up = {
+        f["tool"]
+        for turn in facts["turns"]
+        for f in turn["findings"]
+        if f["kind"] in ("unknown_tool", "truncated_call")
+    }
+
+    def tool(name: str) -> str:
+        return name if name not in made_up and re.fullmatch(r"[\w.-]{1,64}", name) else REDACTED
+
+    def stop(found: Json | None) -> Json | None:
+        return found and found | {
+            "reason": re.sub(r"(?<=calls of ).*(?= in a row)", lambda m: tool(m[0]), found["reason"])
+        }
+
+    facts["session"] |= {"label": None, "stop": stop(facts["session"]["stop"])}
+    for call in facts["calls"]:
+        call |= {"id": None, "name": tool(call["name"]), "arguments_preview": "", "detail": ""}
+    for turn in facts["turns"]:
+        turn |= {
+            "words": [],
+            "error": None,
+            "not_analysed": turn["not_analysed"] and REDACTED,
+            "stop": stop(turn["stop"]),
+        }
+        turn["calls"] = list(map(tool, turn["calls"]))
+        turn["findings"] = [
+            {name: value for name, value in finding.items() if name in _FINDING_FIGURES}
+            | {"message": finding["message"] if finding["kind"] in _QUOTE_NOTHING else ""}
+            for finding in turn["findings"]
+        ]
+
+
+def redact_run(receipt: Json) -> None:
+    """The advice is left to be written again, since it may quote a backend's error."""
+    for source in receipt["contract"]["sources"]:
+        receipt["command"] = receipt["command"].replace(source["label"] or source["session"], source["session"])
+        source["label"] = None
+    for row in receipt["rows"]:
+        row |= {"error": None, "difference": row["difference"] and REDACTED, "differing_arguments": []}
+    for side in (*receipt["backends"], receipt["recording"]):
+        side |= {name: REDACTED for name in ("first_failure", "warmup_failure") if side.get(name)}
+        for one in side.get("follow") or []:
+            one["divergence"] = one["divergence"] and one["divergence"] | {"difference": REDACTED}

@@ -1,0 +1,34 @@
+"""A report of a session or a run, in the format that a file's ending names."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from captures.store import Store
+from tachograph.pages.documents import csv_report, markdown_report
+from tachograph.pages.privacy import Privacy
+from tachograph.pages.render import render
+from tachograph.pages.run_facts import run_facts
+from tachograph.pages.session_facts import session_facts
+
+Json = dict[str, Any]
+
+
+def facts_of(store: Store, reference: str, privacy: Privacy) -> Json:
+    if store.names_a_run(reference):
+        return run_facts(store, store.runs.resolve(reference), privacy)
+    return session_facts(store, store.catalog.resolve(reference), privacy)
+
+
+def html_report(facts: Json, *, is_live: bool = False) -> str:
+    return render("session.html" if facts["kind"] == "session" else "run.html", facts=facts, is_live=is_live)
+
+
+FORMATS: dict[str, Callable[[Json], str]] = {
+    ".html": html_report,
+    ".htm": html_report,
+    ".md": markdown_report,
+    ".markdown": markdown_report,
+    ".json": lambda facts: json.dumps(facts, indent=1) + "\n",
+    ".csv": csv_report,
+}

@@ -1,0 +1,72 @@
+"""Everything that a run's report says: its receipt, and what is worked out from the rows."""
+
+from collections import Counter
+from typing import Any
+
+from captures.store import Store
+from captures.store.runs import Run
+from replay.results.advice import advise
+from replay.results.receipt import receipt_of
+from tachograph.pages.hardware import Telemetry
+from tachograph.pages.privacy import Privacy, redact_run
+
+Json = dict[str, Any]
+
+_MOST_DISAGREEMENTS = 300
+
+
+def run_facts(store: Store, run: Run, privacy: Privacy) -> Json:
+    with store.db.reading():
+        facts = receipt_of(store, run)
+        facts["hardware"] = _hardware(store, run, facts)
+    if privacy.redact:
+        redact_run(facts)
+        is_finished = facts["status"] == "finished"
+        facts["advice"] = advise(facts["backends"], facts["comparisons"], facts["recording"], is_finished=is_finished)
+    contract, rows = facts["contract"], facts["rows"]
+    facts["planned_turns"] = (
+        contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"])
+    )
+    for backend in facts["backends"]:
+        backend["failure_modes"] = dict(
+            Counter(_mode(row) for row in rows if row["backend"] == backend["name"]).most_common()
+        )
+    names = {source["session"]: source["label"] or source["session"] for source in contract["sources"]}
+    differing = Counter(
+        (
+            row["backend"],
+            names[row["source"]],
+            row["turn"],
+            *dict.fromkeys([row["difference"], *row["differing_arguments"]]),
+        )
+        for row in rows
+        if row["difference"]
+    )
+    facts["disagreements"] = [
+        {"backend": backend, "session": session, "turn": turn, "differences": differences, "passes": passes}
+        for (backend, session, turn, *differences), passes in list(differing.items())[:_MOST_DISAGREEMENTS]
+    ]
+    facts["disagreements_left_out"] = len(differing) - len(facts["disagreements"])
+    return privacy.finish(facts)
+
+
+def _mode(row: Json) -> str:
+    """Each turn counts once, under its first fault."""
+    return str(row["stop"] or (row["outcome"] if row["outcome"] != "ok" else next(iter(row["findings"]), "clean")))
+
+
+def _hardware(store: Store, run: Run, receipt: Json) -> Json:
+    spans = store.db.all(
+        "SELECT e.id, seq, t.started_at, t.ended_at FROM turns t JOIN exchanges e USING (seq)"
+        " WHERE t.session IN (SELECT id FROM sessions WHERE run = ?) AND t.ended_at IS NOT NULL",
+        (run.id,),
+    )
+    end = max((span["ended_at"] for span in spans), default=run.started_at)
+    telemetry = Telemetry(store, run.started_at, end, {backend["url"] for backend in receipt["backends"]})
+    joules = {span["id"]: telemetry.joules(span["seq"], span["started_at"], span["ended_at"]) for span in spans}
+    for backend in receipt["backends"]:
+        rows = [row for row in receipt["rows"] if row["backend"] == backend["name"] and row["completion_tokens"]]
+        measured = [(used, row["completion_tokens"]) for row in rows if (used := joules.get(row["exchange"]))]
+        tokens = sum(count for _, count in measured)
+        backend["joules_per_token"] = sum(used for used, _ in measured) / tokens if tokens else None
+    return telemetry.summary([])

@@ -1,0 +1,64 @@
+import base64
+import re
+import socket
+from contextlib import closing
+
+import psutil
+
+from tachograph.pages.monitor import __main__ as monitor
+from tests.support.backend import HANG
+from tests.support.processes import eventually
+from tests.support.recordings import record_capped_run, record_session
+from tests.support.wire import content, text_reply
+
+
+def page(served, route="", **options):
+    return served.get(f"/_tachograph/{route}", **options).body.decode()
+
+
+def test_it_costs_no_process_until_somebody_looks_and_shows_the_stream(serve, backend):
+    backend.reply = [content("streaming words"), HANG]
+    proxy = serve()
+    with closing(proxy.open()):
+        eventually(lambda: backend.received)
+        assert len(psutil.Process(proxy.process.pid).children()) == 1
+        eventually(lambda: "streaming words" in page(proxy))
+        assert "<h1>Running</h1>" in page(proxy, "session?id=last")
+    (drawer,) = [child for child in psutil.Process(proxy.process.pid).children() if "monitor" in str(child.cmdline())]
+    drawer.kill()
+    eventually(lambda: "client_left" in page(proxy))
+    assert (len(backend.received), proxy.send(path="/_tachograph/").status, proxy.stop()) == (1, 405, 0)
+
+
+def test_ui_searches_filters_and_gives_the_raw_bytes(bench, listen):
+    record_capped_run(bench), record_session(bench, "one")
+    last = bench.put(session="a/b?c")
+    ui = listen("ui")
+
+    def listed(query):
+        return re.findall(r'href="session\?id=([^"]+)"', page(ui, query))
+
+    assert listed("") == ["a/b%3Fc", "capped", "one"]
+    assert [listed(query) for query in ("?q=TIDES", "?q=run_py", "?show=stopped", "?q=%25")] == [["capped"]] * 3 + [[]]
+    assert "4 (cap 3)" in page(ui)
+    assert "Fine." in page(ui, "turn?id=a/b%3Fc&n=1")
+    raw = ui.get(f"/_tachograph/raw?id={last.id}&body=response")
+    assert (raw.body, raw.headers.get_content_type()) == (b"".join(text_reply()), "text/plain")
+    missing = ("nope", "session?id=nope", "turn?id=one&n=9", "run?id=x", "raw?id=x")
+    assert {ui.get(f"/_tachograph/{route}").status for route in missing} == {404}
+    assert ui.get("/").headers["Location"] == "/_tachograph/"
+    assert ui.get("/_tachograph/", headers={"Origin": "https://page.example"}).status == 403
+
+
+def test_a_browser_gives_the_token_as_a_password(listen):
+    ui = listen("ui", env={"TACHOGRAPH_TOKEN": "t0ken"})
+    assert ui.get("/_tachograph/").headers["WWW-Authenticate"].startswith("Basic")
+    assert "Nothing is recorded yet" in page(ui, headers={"Authorization": b"Basic " + base64.b64encode(b"me:t0ken")})
+
+
+def test_another_user_of_the_machine_is_refused(backend, captures, monkeypatch):
+    with socket.create_connection(("127.0.0.1", int(backend.url.rpartition(":")[2]))) as client:
+        ports = [client.getsockname()[1], client.getpeername()[1]]
+        assert monitor.page_for(captures, "", {}, ports).status == 200
+        monkeypatch.setattr(monitor, "_may_read", lambda _owner: False)
+        assert monitor.page_for(captures, "", {}, ports).status == 403

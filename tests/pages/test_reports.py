@@ -1,0 +1,179 @@
+import csv
+import json
+import re
+from html.parser import HTMLParser
+
+import pytest
+
+from captures.exchange import Ending
+from captures.masking import mask_keys
+from captures.recording import record
+from tachograph.pages.privacy import Privacy
+from tachograph.pages.report import FORMATS, facts_of
+from tests.support.backend import document
+from tests.support.bench import exchange_of
+from tests.support.processes import cli, cli_json
+from tests.support.recordings import agreeing, model_server, record_capped_run, record_long_session, record_session
+from tests.support.wire import call, call_reply, called, content, event, request, result, text_reply, user
+
+MARKUP = '<script>alert(1)</script><img src=x onerror=alert(1)>[a](//x)|"'
+
+
+def reports(bench, reference="last", **privacy):
+    facts = facts_of(bench.store, reference, Privacy(**privacy))
+    return {ending: FORMATS[ending](facts) for ending in (".html", ".md", ".json", ".csv")}
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.pieces = set(), [], []
+        self.feed(html.partition("<body>")[2])
+        self.text = " ".join("".join(self.pieces).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+
+def test_a_capped_run_is_told_whole(bench):
+    record_capped_run(bench)
+    written = reports(bench)
+    page = Page(written[".html"])
+    opening = "Stopped: error cap 4 tool errors, and --max-errors is 3. Deliverable report.md: missing Duration"
+    assert page.text.startswith(f"Tachograph {opening}")
+    told = (
+        "It waited 2 min 30 s for the first token. It read 12,000 uncached tokens of 12,000.",
+        "Message 3 changed, so 23,000 tokens were read again.",
+        "No module named 'tides'",
+        "The model wrote a call as text",
+        "After 2 errors, the next turn's call worked.",
+    )
+    assert [sentence for sentence in told if sentence not in page.text or sentence not in written[".md"]] == []
+    assert re.findall(r"failed error (\d)", page.text) == list("1234")
+    links = {value[1:] for name, value in page.attributes if name == "href"}
+    assert links <= {value for name, value in page.attributes if name == "id"}
+    assert not re.search(r"<script|<link rel=.stylesheet|src=|@import|url\(", written[".html"])
+    assert json.loads(written[".json"])["hardware"]["gpus"] == []
+    assert "| GPU | not available | not available |" in written[".md"]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "fields", "title"),
+    [
+        (text_reply(), {}, "Finished"),
+        (call_reply(), {}, "Unfinished"),
+        (text_reply(" "), {}, "Unfinished"),
+        ([content("a")], {}, "Failed"),
+        ([b"busy"], {"status": 503}, "Failed"),
+        ([], {"ending": Ending.CLIENT_LEFT, "status": None}, "Failed"),
+        ([b"{}"], {"path": "/v1/responses"}, "Finished"),
+        ([b"{}"], {"path": "/props", "method": "GET"}, "No turns"),
+    ],
+)
+def test_the_verdict_follows_the_last_turn(bench, chunks, fields, title):
+    record(bench.store, exchange_of(chunks=chunks, named_session="s", **fields))
+    assert f"<h1>{title}</h1>" in reports(bench)[".html"]
+
+
+def record_with(bench, text):
+    made = call(text, {text: text}, text)
+    history = [user(text), called(made), result({"error": text}, text)]
+    bench.put(
+        request(user(text)),
+        [event({"reasoning": text}), content(text), *call_reply(made, call(arguments={text: 1}))],
+        "s",
+    )
+    bench.put(request(*history), [json.dumps({"error": text}).encode()], "s", status=500)
+
+
+def test_captured_text_stays_text(bench):
+    record_with(bench, MARKUP)
+    bench.put(request(model="=1+1"), session="s")
+    written = reports(bench)
+    page = Page(written[".html"])
+    assert (MARKUP in page.text, page.tags & {"script", "img"}) == (True, set())
+    assert not re.search(r"(?<!\\)[<\[]", written[".md"])
+    assert [row["model"] for row in csv.DictReader(written[".csv"].splitlines())] == ["m", "m", "'=1+1"]
+
+
+def test_redaction_leaves_the_figures_and_no_text(bench):
+    record_with(bench, "hushhush")
+    plain, redacted = reports(bench), reports(bench, redact=True)
+    assert all("hushhush" in text for text in plain.values())
+    assert [ending for ending, text in redacted.items() if "hushhush" in text] == []
+    before, after = (json.loads(written[".json"]) for written in (plain, redacted))
+    assert (after["figures"], after["time"], after["session"]["findings"]) == (
+        before["figures"],
+        before["time"],
+        before["session"]["findings"],
+    )
+
+
+KEYS = [
+    "sk-" + "a1B2" * 10,
+    "ghp_" + "a1B2" * 9,
+    "AKIA" + "A1B2" * 4,
+    "hf_" + "aBcD" * 8,
+    "eyJ" + "a1B2" * 5 + ".a1B2.a1B2",
+]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:3])
+def test_keys_are_masked_by_default(bench, key):
+    record_with(bench, f"use {key}\n{key}")
+    assert [ending for ending, text in reports(bench).items() if key[:12].lower() in text.lower()] == []
+    assert key in reports(bench, mask=False)[".html"]
+
+
+def test_what_is_masked_and_what_is_not():
+    secrets = 'Bearer abc123def "api_key": "x9x9x9x9" db://me:hunter2@box\n'
+    secrets += "-----BEGIN PRIVATE KEY-----\nMIIB\n-----END PRIVATE KEY-----"
+    assert mask_keys(secrets) == 'Bearer [masked] "api_key": "[masked]" db://me:[masked]@box\n[masked]'
+    innocent = "task-management, sk-learn-examples, max_tokens: 1000000, hf_hub_download, password: required, http://box:80/a@b"
+    assert mask_keys(innocent) == innocent
+
+
+def test_a_long_session_does_not_repeat_its_history(bench):
+    record_long_session(bench, "long", 500)
+    html = reports(bench)[".html"]
+    assert len(html.encode()) < 10_000_000
+    assert html.count("Go on for a long time") == 1
+    assert html.count("Token arrival <span>") == 500
+
+
+def test_the_report_of_a_run(bench, new_backend, tmp_path):
+    record_session(bench, "one")
+    good, bad = new_backend(), new_backend()
+    good.reply = model_server()
+    steps = [call_reply(call(arguments={"title": "hushhush"})), document({"error": "hushhush"}, 400), agreeing(2)]
+    bad.reply = model_server(steps.__getitem__)
+    backends = [
+        f"--backend={name}={url}" for name, url in (("good", good.url), ("bad", bad.url), ("off", "http://127.0.0.1:9"))
+    ]
+    run = cli_json("replay", "task-one", *backends, "--ready-timeout", "0.5", "--captures", bench.folder)["run"]
+
+    done = cli("report", run, "--captures", bench.folder, cwd=tmp_path)
+
+    page = Page((tmp_path / done.stdout.strip()).read_text())
+    assert page.text.startswith("Tachograph Use good")
+    told = (
+        "startup_failure",
+        "backend_error 33%",
+        '$.title: "book 0" → "hushhush"',
+        "95% interval",
+        "tachograph replay task-one",
+    )
+    assert [part for part in told if part not in page.text] == []
+    assert [
+        e for e, text in reports(bench, "last-run", redact=True).items() if re.search("hushhush|task-one|book 0", text)
+    ] == []
+
+
+def test_an_ending_that_names_no_format(bench, tmp_path):
+    bench.put()
+    done = cli("report", "-o", tmp_path / "r.pdf", "--captures", bench.folder)
+    assert (done.returncode, ".html, .md" in done.stderr, (tmp_path / "r.pdf").exists()) == (2, True, False)

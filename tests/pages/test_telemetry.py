@@ -1,0 +1,128 @@
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from proxy.telemetry.gpu import Gpus
+from proxy.telemetry.host import is_on_this_machine
+from tests.support.backend import HANG
+from tests.support.processes import COMMAND, cli, cli_json, eventually
+from tests.support.recordings import model_server, record_session, turns_sent
+from tests.support.wire import content, ending, usage
+
+has_gpu = bool(Gpus().read())
+
+
+class StandIn:
+    def __init__(self, folder):
+        self._file = folder / "temperature"
+        self.env = {
+            "PYTHONPATH": str(Path(__file__).parents[1] / "support" / "nvml"),
+            "STAND_IN_TEMPERATURE": str(self._file),
+        }
+        self.set(60)
+
+    def set(self, celsius):
+        self._file.with_suffix(".new").write_text(str(celsius))
+        self._file.with_suffix(".new").replace(self._file)
+
+
+@pytest.fixture
+def gpu(tmp_path):
+    return StandIn(tmp_path)
+
+
+def test_readings_are_exported_stored_and_reported(serve, backend, gpu, captures):
+    proxy = serve(env=gpu.env)
+    eventually(lambda: proxy.metric("host_memory_used_bytes"))
+    backend.reply = [content("a"), 2, ending(usage=usage(5, 100))]
+    proxy.send(session="s")
+    gpu.set(80)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: proxy.send(session="s"), range(2)))
+    metrics = proxy.get("/metrics").body.decode()
+    assert (proxy.metric("gpu_temperature_celsius", gpu="0"), proxy.metric("gpu_power_watts")) == (80, 250)
+    assert (proxy.metric("gpu_throttled", gpu="0", cause="thermal"), proxy.metric("gpu_throttled", gpu="1")) == (1, 0)
+    assert ('memory_used_bytes{gpu="0"}' in metrics, 'memory_used_bytes{gpu="1"}' in metrics) == (True, False)
+    proxy.stop()
+
+    report = cli_json("report", "s", "--captures", captures)
+    first, second = report["hardware"]["gpus"]
+    assert (60 < first["temperature_c"]["mean"] < 80, first["temperature_c"]["peak"]) == (True, 80)
+    assert (second["memory_used_bytes"], first["throttling"], second["throttling"]) == (None, ["thermal"], [])
+    assert [turn["joules"] is None for turn in report["turns"]] == [False, True, True]
+    expected = 250 * report["turns"][0]["duration_s"] / 100
+    assert report["hardware"]["joules_per_token"] == pytest.approx(expected, rel=0.1)
+    assert [cli("check", "s", "--max-gpu-temp", limit, "--captures", captures).returncode for limit in (80, 79)] == [
+        0,
+        3,
+    ]
+
+
+def test_with_no_driver_nothing_is_zero_and_the_guard_says_that_it_is_blind(serve, tmp_path):
+    (tmp_path / "pynvml.py").write_text("def nvmlInit():\n    raise RuntimeError('no driver')\n")
+    proxy = serve("--max-gpu-temp", "80", env={"PYTHONPATH": str(tmp_path)})
+    eventually(lambda: "can never fire" in proxy.log)
+    assert (proxy.send().status, b"tachograph_gpu" in proxy.get("/metrics").body) == (200, False)
+
+
+def test_a_backend_on_another_host_is_said_to_be(bench, tmp_path):
+    assert [is_on_this_machine(f"http://{host}:1") for host in ("localhost", "[::1]", "box.invalid")] == [
+        True,
+        True,
+        False,
+    ]
+    bench.put()
+    with bench.store.db.writing():
+        bench.store.db.run("UPDATE exchanges SET backend = 'http://box.invalid'")
+    cli("report", "-o", tmp_path / "r.md", "--captures", bench.folder)
+    assert "these readings are not its own" in (tmp_path / "r.md").read_text()
+
+
+def test_heat_stops_a_session_until_it_is_reset(serve, backend, gpu, captures):
+    proxy = serve("--max-gpu-temp", "85", env=gpu.env)
+    normal, backend.reply = backend.reply, [content("a"), HANG]
+    with closing(proxy.open(session="hot")) as connection:
+        eventually(lambda: backend.received)
+        gpu.set(90)
+        assert b'"code":"thermal"' in connection.getresponse().read()
+    assert backend.received[0].freed.wait(5)
+    assert "GPU 0 reached 90 °C" in proxy.send(session="other").error["message"]
+    backend.reply = normal
+    gpu.set(60)
+    eventually(lambda: proxy.metric("gpu_temperature_celsius", gpu="0") == 60)
+    assert [proxy.send(session=name).status for name in ("hot", "new")] == [422, 200]
+    cli("reset", "hot", "--captures", captures)
+    assert proxy.send(session="hot").status == 200
+
+
+def test_heat_pauses_a_replay_until_the_gpu_has_cooled(bench, backend, gpu, monkeypatch):
+    record_session(bench, "one")
+    backend.reply = model_server()
+    gpu.set(90)
+    for name, value in gpu.env.items():
+        monkeypatch.setenv(name, value)
+    command = [*COMMAND, "replay", "one", "--backend", backend.url, "--max-gpu-temp", "85", "--captures", bench.folder]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
+        assert any("Paused until the GPU cools" in line for line in process.stderr)
+        gpu.set(84)
+        time.sleep(1.5)
+        assert turns_sent(backend) == []
+        gpu.set(70)
+    assert (process.returncode, len(turns_sent(backend))) == (0, 3)
+
+
+@pytest.mark.skipif(not has_gpu, reason="this machine has no NVIDIA GPU")
+def test_a_real_gpu_reads_as_nvidia_smi_does():
+    query = ["--query-gpu=name,temperature.gpu,memory.total", "--format=csv,noheader,nounits"]
+    lines = subprocess.run([shutil.which("nvidia-smi"), *query], capture_output=True, text=True, check=True).stdout
+    for line, reading in zip(lines.splitlines(), Gpus().read(), strict=True):
+        name, celsius, megabytes = line.split(", ")
+        assert (reading.name, reading.temperature_c) == (name, pytest.approx(float(celsius), abs=3))
+        assert reading.memory_total_bytes == (
+            pytest.approx(int(megabytes) << 20, rel=0.01) if megabytes.isdigit() else None
+        )
