@@ -6,7 +6,7 @@ from typing import Any
 
 from captures.checks.finding import Finding
 from captures.reading import read_turn
-from captures.sessions.limits import DEFAULT_ERROR_KINDS, counts_as_error
+from captures.sessions.limits import CUT_CODES, DEFAULT_ERROR_KINDS, counts_as_error
 from captures.sessions.records import Turn
 from captures.sessions.roles import Role
 from captures.store import Store
@@ -127,7 +127,7 @@ def _add_turn(split: TimeSplit, turn: Turn) -> None:
         split.output_s += duration - visible
     elif turn.outcome == "ok" and not report.get("streamed"):
         split.not_streamed_s += duration
-    else:
+    elif turn.reached_backend or not turn.stop or turn.stop.code in CUT_CODES:
         split.waiting_s += duration
 
 

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
+MOST_ROWS = 30
 SPANS = {
     "waiting_s": "Waiting for the first token",
     "reasoning_s": "Reasoning",
@@ -42,6 +45,13 @@ class Series(NamedTuple):
     name: str
     points: list[tuple[float, float]]
 
+    def stretches(self, are_samples: bool) -> list[list[tuple[float, float]]]:
+        """A line across a time in which nothing was sampled would show readings that nobody took."""
+        steps = [after[0] - before[0] for before, after in pairwise(self.points)]
+        longest = 8 * median(steps) if are_samples and steps else math.inf
+        starts = [0, *(index for index, step in enumerate(steps, 1) if step > max(longest, 2)), len(self.points)]
+        return [self.points[start:end] for start, end in pairwise(starts)]
+
 
 @dataclass(slots=True)
 class Plot:
@@ -65,18 +75,23 @@ def plot(named: dict[str, list[Sequence[float | None]]], *, whole_x: bool = Fals
 
 
 def waterfall(turns: list[Json]) -> Json:
-    """The main turns end to end. The time between them is left out, or a lunch break would squeeze the rest."""
+    """The main turns end to end. The time between them is left out, or a lunch break would squeeze the rest.
+
+    A long session has a row for each stretch of turns, with their times added up.
+    """
     main = [turn for turn in turns if turn["role"] == "main"]
     total = sum(turn["spans"][name] for turn in main for name in SPANS)
     unit, size = ("minutes", 60) if total > 300 else ("seconds", 1)
+    stride = 1 if len(main) <= MOST_ROWS else math.ceil(len(main) / 10)
     axis, clock, rows = Axis([total / size]), 0.0, []
-    for turn in main:
+    for stretch in (main[start : start + stride] for start in range(0, len(main), stride)):
         bars = []
         for name in SPANS:
-            if length := turn["spans"][name]:
+            if length := sum(turn["spans"][name] for turn in stretch):
                 bars.append({"name": name, "left": axis.at(clock / size), "width": axis.at(length / size), "s": length})
                 clock += length
-        rows.append({"turn": turn, "bars": bars})
+        first, last = stretch[0]["turn"], stretch[-1]["turn"]
+        rows.append({"first": first, "name": f"Turn {first}" if first == last else f"{first}–{last}", "bars": bars})
     return {"axis": axis, "unit": unit, "rows": rows}
 
 

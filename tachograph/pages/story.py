@@ -2,15 +2,15 @@
 
 from collections import Counter
 from itertools import pairwise
-from statistics import median
 from typing import Any
 
+from captures.timing import percentile
 from tachograph.terminal.text import count, plural, rate, seconds, tallies
 
 Json = dict[str, Any]
 
-# A turn is slow when it takes this many times the session's median, or this long.
-_SLOW_FACTOR, _SLOW_AT_LEAST_S, _ALWAYS_SLOW_S = 2, 1, 30
+# A turn is slow at this many times the session's lower quartile. The longest is slow from a fixed time too.
+_SLOW_FACTOR, _SLOW_AT_LEAST_S, _LONGEST_SLOW_S = 2.5, 1, 10
 _ENDINGS = {
     "backend_error": "The backend failed in the last turn",
     "truncated": "The last reply broke off",
@@ -45,7 +45,7 @@ def verdict_of(facts: Json) -> Json:
         state, title, reason = "warn", "Unfinished", unfinished
     else:
         state, title = ("warn", f"Finished, with {plural(errors, 'error')}") if errors else ("good", "Finished")
-        reason = f"The model gave its answer in turn {last['turn']}, after {plural(facts['session']['calls'], 'call')}."
+        reason = f"The model gave its answer in turn {last['turn']}."
     return {"state": state, "title": title, "reason": reason}
 
 
@@ -62,9 +62,10 @@ def _unfinished(last: Json) -> str | None:
 
 def explain_slow_turns(turns: list[Json]) -> None:
     main = [turn for turn in turns if turn["role"] == "main" and turn["duration_s"] is not None]
-    usual = median(turn["duration_s"] for turn in main) if main else 0
+    times = sorted(turn["duration_s"] for turn in main if turn["ttft_s"] or turn["outcome"] != "stopped") or [0]
+    least = min(max(_SLOW_FACTOR * percentile(times, 0.25), _SLOW_AT_LEAST_S), max(times[-1], _LONGEST_SLOW_S))
     for before, turn in zip([None, *main], main, strict=False):
-        if turn["duration_s"] >= min(_ALWAYS_SLOW_S, max(_SLOW_FACTOR * usual, _SLOW_AT_LEAST_S)):
+        if turn["duration_s"] >= least:
             turn["slow_because"] = " ".join(_causes(turn, before))
 
 
@@ -130,8 +131,12 @@ def strengths_and_weaknesses(facts: Json) -> tuple[list[str], list[str]]:
         weak.append(f"{plural(failed.total(), 'call')} failed: {tallies(dict(failed.most_common(6)))}.")
     if statuses["repaired"]:
         weak.append(f"The agent had to repair {plural(statuses['repaired'], 'invalid call')}.")
-    weak += [sentence.format(plural(findings[kind], "time")) for kind, sentence in _FAULTS.items() if kind in findings]
-    if (total := sum(time.values())) and time["waiting_s"] / total > 0.5:
+    weak += [
+        sentence.format("once" if findings[kind] == 1 else f"{findings[kind]} times")
+        for kind, sentence in _FAULTS.items()
+        if kind in findings
+    ]
+    if (total := sum(time.values())) and time["waiting_s"] > max(total / 2, _LONGEST_SLOW_S):
         weak.append(f"{time['waiting_s'] / total:.0%} of the time went on waiting for the first token.")
     return strong, weak
 

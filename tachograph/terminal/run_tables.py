@@ -113,7 +113,9 @@ def _speeds(sides: list[Json]) -> list[list[str]]:
 
 def _replies(sides: list[Json]) -> list[list[str]]:
     lines: dict[str, Callable[[Json], str]] = {
-        "tokens in, out": lambda side: f"{text.count(side['prompt_tokens'])}, {text.count(side['completion_tokens'])}",
+        "tokens in / out": lambda side: (
+            f"{text.count(side['prompt_tokens'])} / {text.count(side['completion_tokens'])}"
+        ),
         "cache hits": lambda side: share(side["cache_hits"]),
         "valid calls": lambda side: share(side["valid_calls"]),
         "same decision to call": lambda side: share(side["agreement"]["decision"]),

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.pages.test_telemetry import StandIn
 from tests.real.conftest import DIRECT, program, running
 from tests.support.processes import eventually, free_port
 from tests.support.wire import call, call_reply, usage
@@ -11,10 +12,10 @@ pytestmark = pytest.mark.real
 
 
 def test_promtool_is_content_and_prometheus_answers_a_query(serve, backend, tmp_path):
-    proxy = serve()
+    proxy = serve(env=StandIn(tmp_path).env)
     backend.reply = call_reply(call("nope"), usage=usage(5, 7))
     proxy.send(), proxy.send()
-    eventually(lambda: proxy.metric("requests_total") == 2)
+    eventually(lambda: proxy.metric("requests_total") == 2 and proxy.metric("host_cpu_ratio"))
     lint = [program("prometheus", "usr", "bin", "promtool"), "check", "metrics"]
     checked = subprocess.run(lint, input=proxy.get("/metrics").body, capture_output=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
