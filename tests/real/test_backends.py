@@ -3,12 +3,14 @@ import json
 import pytest
 
 from tests.support.bench import kinds
-from tests.support.processes import cli, cli_json, stored
+from tests.support.processes import cli_json, stored
 from tests.support.wire import user
 
 pytestmark = pytest.mark.real
 
 TASK = json.dumps({"name": "terminal", "arguments": {"command": "touch made.txt"}})
+# Hermes sends no temperature, and Ollama then samples at 1.
+STEADY = ("--max-turns", "4", "--temperature", "0")
 
 
 def streamed(text, **fields):
@@ -25,7 +27,7 @@ def streamed(text, **fields):
 def test_hermes_completes_a_tool_loop(request, hermes, server):
     hermes.configure({"default": "echo", "ollama_num_ctx": 65536})
 
-    done = hermes.run(TASK, "--backend", request.getfixturevalue(server), "--max-turns", "4", "--total-timeout", "2m")
+    done = hermes.run(TASK, "--backend", request.getfixturevalue(server), *STEADY, "--total-timeout", "2m")
 
     assert done.returncode == 0, done.stderr
     assert len(cli_json("sessions", "--captures", hermes.captures)) == 1
@@ -50,7 +52,6 @@ def test_the_decode_rate_agrees_with_llama_servers_own(llama, serve):
     (exchange,) = proxy.exchanges()
     assert (exchange.completion_tokens, exchange.estimated) == (200, {})
     assert exchange.decode_tok_s == pytest.approx(exchange.server_timings["predicted_per_second"], rel=0.05)
-    print(exchange.decode_tok_s, exchange.server_timings)
 
 
 def test_ollamas_silent_cut_is_found_and_a_prompt_that_fits_is_not(ollama, serve):
@@ -63,12 +64,13 @@ def test_ollamas_silent_cut_is_found_and_a_prompt_that_fits_is_not(ollama, serve
 
 def test_a_hermes_session_is_replayed_on_both(hermes, llama, ollama):
     hermes.configure({"default": "echo"})
-    assert hermes.run(TASK, "--backend", llama, "--max-turns", "4").returncode == 0
+    assert hermes.run(TASK, "--backend", llama, *STEADY).returncode == 0
     backends = ("--backend", f"ollama={ollama}", "--backend", f"llama={llama}")
 
-    receipt = cli_json("replay", "last", *backends, "--max-tokens", "64", "--captures", hermes.captures)
+    receipt = cli_json(
+        "replay", "last", *backends, "--max-tokens", "64", "--temperature", "0", "--captures", hermes.captures
+    )
 
-    print(cli("runs", "last", "--captures", hermes.captures).stdout)
     assert [(b["status"], b["turns"], b["failed"]) for b in receipt["backends"]] == [("ok", 6, 0)] * 2
     assert all(b["identity"]["version"] and b["agreement"]["tool"]["count"] for b in receipt["backends"])
     assert receipt["backends"][1]["cache_hits"]["count"]
