@@ -5,41 +5,57 @@ from typing import Any
 
 MASK = "[masked]"
 
-# The least lengths are low, so that a key which was cut short is masked too.
+_PREFIXES = r"(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|nvapi-|pplx-|tvly-|r8_|npm_|pypi-|xox[abeprs]-)"
+# A real key is long, unless it was cut, which leaves an ellipsis.
+_KEY_BODY = r"(?:[\w-]{16,}|[\w-]{4,}(?=…))"
 _KEYS = re.compile(
-    "|".join(
-        (
-            r"\b(?:sk|pk|rk)[-_](?=[\w-]{0,60}[\dA-Z])[\w-]{8,}",
-            r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|gsk_|xai-|nvapi-|pplx-|tvly-|r8_|npm_|pypi-|xox[abeprs]-)"
-            r"(?=[\w-]{0,60}[\dA-Z])[\w-]{8,}",
-            r"\b(?:AKIA|ASIA)[A-Z0-9]{8,}",
-            r"\bAIza[\w-]{8,}",
-            r"\beyJ[\w-]{8,}(?:\.[\w-]+){0,2}",
-            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[^-]|-(?!----END))*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-        )
-    )
+    rf"\b(?:{_PREFIXES}(?=[\w-]{{0,60}}[\dA-Z])|AKIA|ASIA|AIza){_KEY_BODY}"
+    rf"|\beyJ{_KEY_BODY}(?:\.[\w-]+){{0,2}}"
 )
-# Here the name tells, and stays.
-_NAMED = re.compile(
-    r"""(\b(?:Bearer|Basic) (?=[\w.~+/-]{0,60}\d)|://[^/\s:@]{1,80}:(?=[^/\s@]{1,200}@)"""
-    r"""|(?i:(?:api[_-]?key|secret(?:_access_key|_key)?|password|[_-]token)\\?["']? ?[:=] ?\\?["']?)"""
-    r"(?=[\w.~+/-]{0,60}\d))"
-    r"""[^\s"'@&\\,;]{6,}"""
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,9}-----(?:[^-]|-(?!----END))*+(?:-----END[A-Z ]+-+)?"
 )
-# JSON in text writes a line end as two characters, which would hide the start of a key.
-_AFTER_ESCAPE = re.compile(r"(\\[nrt])(?=\w)")
+_IS = r"""\\?["']? {0,20}[:=] {0,20}\\?["']?"""
+_VALUE = r"""[^\s"'&\\,;]"""
+_LOOKS_RANDOM = r"(?=[\w.~+/-]{0,60}\d)(?=[\d.]{0,60}[A-Za-z])"
+# In these the name tells, and stays.
+_NAMED = (
+    re.compile(
+        rf"((?:api[_-]?key|token|credential)(?:{_IS}| )|\b(?:bearer|basic) ){_LOOKS_RANDOM}{_VALUE}{{8,}}", re.I
+    ),
+    re.compile(
+        rf"""((?:password|passwd|secret(?:_access_key|_key)?){_IS})(?!(?<=: )[a-z]+\b(?![\w@!])){_VALUE}{{4,}}""", re.I
+    ),
+    re.compile(r"(://[^/\s:@]{0,80}:)[^/\s]{1,200}(?=@|…)"),
+)
+_MAY_BE_NAMED = ("key", "token", "credential", "bearer", "basic", "passw", "secret", "://")
+# An escape in JSON, in a URL or for a terminal ends in a letter or a digit, which hides the start of a key.
+_ESCAPE = re.compile(r"(\\[nrt]|%[0-9A-F]{2}|(?:\x1b|\\u001b)\[[\d;]{0,20}[A-Za-z])(?=\w)")
+# They must stay as they are for links and receipts to work.
+_IDENTIFIERS = ("session", "source", "run")
 
 
 def mask_keys(text: str) -> str:
     if len(text) < 10:
         return text
-    pieces = _AFTER_ESCAPE.split(text) if "PRIVATE KEY" not in text else [text]
-    return "".join(_NAMED.sub(rf"\1{MASK}", _KEYS.sub(MASK, piece)) for piece in pieces)
+    text = "".join(_KEYS.sub(MASK, piece) for piece in _ESCAPE.split(_PRIVATE_KEY.sub(MASK, text)))
+    lowered = text.lower()
+    for pattern in _NAMED if any(word in lowered for word in _MAY_BE_NAMED) else ():
+        text = pattern.sub(rf"\1{MASK}", text)
+    return text
 
 
 def mask_everywhere(value: Any) -> Any:
     if isinstance(value, str):
         return mask_keys(value)
     if isinstance(value, dict):
-        return {name: mask_everywhere(item) for name, item in value.items()}
+        kept = (*_IDENTIFIERS, "id") if "label" in value else _IDENTIFIERS
+        return {
+            name: item if name in kept and isinstance(item, str) else _field(name, item) for name, item in value.items()
+        }
     return [mask_everywhere(item) for item in value] if isinstance(value, list) else value
+
+
+def _field(name: str, value: Any) -> Any:
+    is_secret = isinstance(value, str) and name.lower().endswith(("api_key", "apikey", "password", "secret"))
+    return MASK if is_secret else mask_everywhere(value)

@@ -142,6 +142,7 @@ class Engine:
         models = self._run.details["recorded_models"]
         for _ in range(self._plan.warmup):
             self._on_progress(f"{backend}: warming up", 0)
+            await self._pause_if_hot()
             messages = [{"role": "user", "content": f"[{new_id()[:8]}]\nSay OK."}]
             body = {"model": models[0] if models else "", "messages": messages, "max_tokens": 8, "stream": True}
             exchange = await self._lines[backend].send(
@@ -155,6 +156,15 @@ class Engine:
                 self._run.details["readiness"][backend]["warmup_failure"] = problem[:300]
                 return await self._save()
         return None
+
+    async def _pause_if_hot(self) -> None:
+        if stop := await self._workshop.overheating():
+            log.warning("Paused until the GPU cools: %s", stop.reason)
+            self._run.details["paused"] = stop.reason
+            await self._save()
+            await self._workshop.wait_until_cool()
+            self._run.details["paused"] = None
+            await self._save()
 
     def _turns_left(self, backend: str, unit: Unit) -> int:
         key = (backend, unit.source.session, unit.repeat)
@@ -175,7 +185,7 @@ class Engine:
             is_first = number == len(done) + 1
             if plan.pace == "recorded" and not is_first:
                 await asyncio.sleep(step.think_s / plan.speed)
-            await self._workshop.wait_until_cool(lambda reason: log.warning("Paused until the GPU cools: %s", reason))
+            await self._pause_if_hot()
             recorded, body = await with_store(partial(_next_request, step, self._nonce(session, number), follower))
             exchange = await self._lines[backend].send(session, body, is_borrowed=not plan.follow)
             if exchange.ending is Ending.UNREACHABLE and exchange.connect_ns is None and await self._has_gone(backend):

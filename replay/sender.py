@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from captures.exchange import Exchange, Headers
+from captures.exchange import Exchange, Headers, Stop
 from captures.sessions.limits import Limits
 from captures.store import Store
 from proxy.backend import Backend
@@ -69,14 +69,15 @@ class Workshop:
     async def with_store(self, work: Callable[[Store], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, self._store)
 
-    async def wait_until_cool(self, on_pause: Callable[[str], None]) -> None:
+    async def overheating(self) -> Stop | None:
         if self._settings.limits.max_gpu_temp is None:
-            return
+            return None
         await self._sampler.has_sampled.wait()
-        if stop := self._sampler.overheating():
-            on_pause(stop.reason)
-            while self._sampler.overheating(COOLING_MARGIN_C):  # noqa: ASYNC110
-                await asyncio.sleep(0.2)
+        return self._sampler.overheating()
+
+    async def wait_until_cool(self) -> None:
+        while not self._sampler.is_known_cool(COOLING_MARGIN_C):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
 
     def line_to(self, backend: Backend, overrides: Overrides) -> "Line":
         # Heat pauses a run between turns. Cutting a turn would count against the backend.

@@ -1,5 +1,6 @@
 """One session as `show` tells it: its turns, its calls, and where the wall time went."""
 
+import time
 from dataclasses import astuple, dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -92,7 +93,7 @@ def overview_of(store: Store, session: str) -> Overview:
             CallRow(numbers[call.turn], call.id, call.name, call.arguments, call.status, call.detail, number)
         )
     turns = [row.turn for row in rows]
-    wall_s = max(turn.ended_at or turn.started_at for turn in turns) - turns[0].started_at if turns else 0
+    wall_s = max(turn.ended_at or time.time() for turn in turns) - turns[0].started_at if turns else 0
     answered = {call.settled_by for call in calls if call.has_result}
     return Overview(totals, rows, call_rows, _split_time(rows, answered), wall_s, launches)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from captures.exchange import Stop
-from captures.sample import Sample
+from captures.sample import GpuReading, Sample
 from proxy.metrics import Metrics
 from proxy.recorder.link import RecorderLink
 from proxy.settings import Settings
@@ -33,6 +33,9 @@ class Sampler:
         self._is_closed = False
         self._active_at = self._stored_at = 0.0
         self._latest: Sample | None = None
+        # The GPUs that have given a temperature, and those of them that no longer do.
+        self._measured: set[int] = set()
+        self._lost: set[int] = set()
         self.has_sampled = asyncio.Event()
         # The replies in flight that a hot GPU cuts.
         self.listeners: set[Callable[[Stop], None]] = set()
@@ -44,12 +47,19 @@ class Sampler:
         if self._latest and self._latest.gpus:
             self._wake.set()
 
-    def overheating(self, margin_c: float = 0) -> Stop | None:
-        limit, latest = self._settings.limits.max_gpu_temp, self._latest
-        gpu = latest.hottest if latest and time.time() - latest.at < _STALE_S else None
-        if limit is None or gpu is None or (gpu.temperature_c or 0) <= limit - margin_c:
+    def overheating(self) -> Stop | None:
+        limit, gpu = self._settings.limits.max_gpu_temp, self._hottest()
+        if limit is None or gpu is None or (gpu.temperature_c or 0) <= limit:
             return None
         return Stop("thermal", f"GPU {gpu.index} reached {gpu.temperature_c:g} °C, and --max-gpu-temp is {limit:g}")
+
+    def is_known_cool(self, margin_c: float) -> bool:
+        limit, gpu = self._settings.limits.max_gpu_temp, self._hottest()
+        return limit is None or (gpu is not None and not self._lost and (gpu.temperature_c or 0) <= limit - margin_c)
+
+    def _hottest(self) -> GpuReading | None:
+        latest = self._latest
+        return latest.hottest if latest and time.time() - latest.at < _STALE_S else None
 
     async def close(self) -> None:
         if self._latest and self._latest.gpus and self._latest.at < self._active_at:
@@ -72,8 +82,8 @@ class Sampler:
     def _take(self, sample: Sample) -> None:
         if self._is_closed:
             return
-        if self._latest is None and self._settings.limits.max_gpu_temp is not None:
-            self._warn(sample)
+        if self._settings.limits.max_gpu_temp is not None:
+            self._check_sight(sample)
         self._latest = sample
         self.has_sampled.set()
         self._metrics.machine.take(sample)
@@ -85,9 +95,15 @@ class Sampler:
             for listener in list(self.listeners):
                 listener(stop)
 
-    def _warn(self, sample: Sample) -> None:
+    def _check_sight(self, sample: Sample) -> None:
+        """A guard that cannot see says so."""
+        measured = {gpu.index for gpu in sample.gpus if gpu.temperature_c is not None}
+        self._measured |= measured
+        for index in self._measured - measured - self._lost:
+            log.warning("--max-gpu-temp no longer sees GPU %d: its temperature cannot be read", index)
+        self._lost = self._measured - measured
         backend = self._settings.backend.root
-        if sample.hottest is None:
-            log.warning("--max-gpu-temp can never fire: no GPU temperature is available on this machine")
-        elif backend and not is_on_this_machine(backend):
+        if self._latest is None and not measured:
+            log.warning("--max-gpu-temp cannot fire: no GPU temperature is available on this machine")
+        elif self._latest is None and backend and not is_on_this_machine(backend):
             log.warning("--max-gpu-temp watches this machine's GPUs, and the backend is on another host")

@@ -13,7 +13,10 @@ _WINS = {
 _TOLERANCE, _AGREEMENT_TOLERANCE = 0.02, 0.1
 
 
-def advise(backends: list[Json], comparisons: list[Json], recording: Json, *, is_finished: bool) -> list[str]:
+def advise(backends: list[Json], comparisons: list[Json], recording: Json, status: str) -> list[str]:
+    if status == "running":
+        return ["The run is still going.", "The figures below are of the turns that have finished."]
+    is_finished = status == "finished"
     working = [backend for backend in backends if backend["turns"] > backend["failed"]]
     broken = "; ".join(_breakdown(backend) for backend in backends if backend not in working)
     if not working:
@@ -24,7 +27,7 @@ def advise(backends: list[Json], comparisons: list[Json], recording: Json, *, is
     if len(working) == 1:
         sentences = [
             _alone(working[0], recording),
-            "Its speed cannot be set against the recording's; replay on a second backend for that.",
+            "Its speed cannot be set against the recording's; that takes two backends that answer.",
         ]
         sentences += [f"{broken}."] if broken else [] if is_finished else ["The run is not finished; resume it."]
     else:

@@ -22,7 +22,7 @@ from replay.rows import Row
 RECEIPT_VERSION = 1
 
 
-def receipt_of(store: Store, run: Run) -> dict[str, Any]:
+def receipt_of(store: Store, run: Run, *, mask: bool = True) -> dict[str, Any]:
     details, status = run.details, store.runs.status(run)
     plan = Plan.model_validate(details["contract"])
     rows = [Row(**row) for row in store.runs.rows(run.id)]
@@ -55,7 +55,7 @@ def receipt_of(store: Store, run: Run) -> dict[str, Any]:
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         **{name: details[name] for name in ("command", "host", "versions", "contract")},
-        "advice": advise(backends, comparisons, details["recording"], is_finished=status == "finished"),
+        "advice": advise(backends, comparisons, details["recording"], status),
         "backends": backends,
         "comparisons": comparisons,
         # It ran at another time, with another cache and perhaps under another load.
@@ -63,7 +63,7 @@ def receipt_of(store: Store, run: Run) -> dict[str, Any]:
         "rows": [asdict(row) for row in rows],
     }
     # An extra body field or a backend's error may hold a key.
-    return {name: mask_everywhere(value) for name, value in receipt.items()}
+    return dict(mask_everywhere(receipt)) if mask else receipt
 
 
 def plan_from_receipt(path: Path) -> Plan:

@@ -1,6 +1,7 @@
 """What each turn added to the conversation, and when its text arrived."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -18,7 +19,7 @@ _ARRIVAL_POINTS = 30
 _MOST_MESSAGES = 8
 
 
-def read_turns(store: Store, rows: list[TurnRow]) -> Iterator[tuple[TurnRow, list[Message], Reply]]:
+def read_turns(store: Store, rows: list[TurnRow]) -> Iterator[tuple[TurnRow, Request, Reply]]:
     """The last first: one request holds the history of all before it, so few need to be read."""
     loaded: dict[str, tuple[bytes, Request]] = {}
     for row in reversed(rows):
@@ -32,21 +33,26 @@ def read_turns(store: Store, rows: list[TurnRow]) -> Iterator[tuple[TurnRow, lis
             own, reply = read_bodies(exchange, turn)
             request = own or Request()
             loaded[turn.role] = (turn.digests, request)
-        yield row, request.messages[: turn.length], reply
+        yield row, replace(request, messages=request.messages[: turn.length]), reply
 
 
-def new_words(messages: list[Message], reply: Reply, width: int, *, mask: bool) -> list[Json]:
+def new_words(
+    messages: list[Message], reply: Reply, width: int, *, mask: bool, most: int = _MOST_MESSAGES
+) -> list[Json]:
     """The messages since the model last spoke, then its reply. Each is cut to `width` characters."""
     start = next((index + 1 for index in reversed(range(len(messages))) if messages[index].role == "assistant"), 0)
-    parts = [(m.role, m.text + " [attachment]" * len(m.attachments)) for m in messages[start:][-_MOST_MESSAGES:]]
+    parts = [(m.role, m.text + " [attachment]" * len(m.attachments)) for m in messages[start:][-most:]]
     parts += [("reasoning", reply.reasoning), ("assistant", reply.content)]
-    parts += [("call", f"{call.name} {call.arguments}") for call in reply.calls[:_MOST_MESSAGES]]
+    parts += [("call", f"{call.name} {call.arguments}") for call in reply.calls[:most]]
+    if hidden := max(0, len(messages) - start - most) + max(0, len(reply.calls) - most):
+        parts.append(("note", f"{hidden} more messages and calls are not shown"))
     words = []
     for role, text in parts:
         # Masked before it is cut, or the start of a key could remain.
-        shown = (mask_keys(text[: width + 200]) if mask else text).strip()
-        if shown:
-            words.append({"role": role, "text": shown[:width], "left_out": max(0, len(text.strip()) - width)})
+        text = text.strip()
+        head, tail = text[: width + 200], text[width + 200 :]
+        if shown := mask_keys(head) if mask else head:
+            words.append({"role": role, "text": shown[:width], "left_out": len(shown[width:]) + len(tail)})
     return words
 
 

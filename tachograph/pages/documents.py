@@ -43,9 +43,7 @@ def csv_report(facts: Json) -> str:
         ]
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerows(
-        [list(rows[0]) if rows else _TURN_COLUMNS, *([_cell(value) for value in row.values()] for row in rows)]
-    )
+    writer.writerows([list(rows[0]) if rows else ["turn"], *([_cell(value) for value in row.values()] for row in rows)])
     return output.getvalue()
 
 

@@ -1,6 +1,7 @@
 """What a report leaves out so that it can be shared."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,17 +36,11 @@ class Privacy:
         return (mask_everywhere(clean) if self.mask else clean) | {"is_redacted": self.redact}
 
 
-def redact_session(facts: Json) -> None:
-    """Keeps the names of real tools. A name that the model made up is its own text."""
-    made_up = {
-        f["tool"]
-        for turn in facts["turns"]
-        for f in turn["findings"]
-        if f["kind"] in ("unknown_tool", "truncated_call")
-    }
+def redact_session(facts: Json, offered: set[str]) -> None:
+    """Keeps the names of offered tools. A name that the model made up is its own text."""
 
     def tool(name: str) -> str:
-        return name if name not in made_up and re.fullmatch(r"[\w.-]{1,64}", name) else REDACTED
+        return name if name in offered else REDACTED
 
     def stop(found: Json | None) -> Json | None:
         return found and found | {
@@ -72,8 +67,10 @@ def redact_session(facts: Json) -> None:
 
 def redact_run(receipt: Json) -> None:
     """The advice is left to be written again, since it may quote a backend's error."""
+    ids = {source["label"]: source["session"] for source in receipt["contract"]["sources"]}
+    words = shlex.split(receipt["command"])
+    receipt["command"] = shlex.join([*words[:2], *(ids.get(word, word) for word in words[2:])])
     for source in receipt["contract"]["sources"]:
-        receipt["command"] = receipt["command"].replace(source["label"] or source["session"], source["session"])
         source["label"] = None
     for row in receipt["rows"]:
         row |= {"error": None, "difference": row["difference"] and REDACTED, "differing_arguments": []}

@@ -1,5 +1,6 @@
 """Everything that a run's report says: its receipt, and what is worked out from the rows."""
 
+import time
 from collections import Counter
 from typing import Any
 
@@ -17,12 +18,12 @@ _MOST_DISAGREEMENTS = 300
 
 def run_facts(store: Store, run: Run, privacy: Privacy) -> Json:
     with store.db.reading():
-        facts = receipt_of(store, run)
+        facts = receipt_of(store, run, mask=False)
         facts["hardware"] = _hardware(store, run, facts)
     if privacy.redact:
         redact_run(facts)
-        is_finished = facts["status"] == "finished"
-        facts["advice"] = advise(facts["backends"], facts["comparisons"], facts["recording"], is_finished=is_finished)
+        facts["advice"] = advise(facts["backends"], facts["comparisons"], facts["recording"], facts["status"])
+    facts["paused"] = run.details.get("paused") if facts["status"] == "running" else None
     contract, rows = facts["contract"], facts["rows"]
     facts["planned_turns"] = (
         contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"])
@@ -62,6 +63,7 @@ def _hardware(store: Store, run: Run, receipt: Json) -> Json:
         (run.id,),
     )
     end = max((span["ended_at"] for span in spans), default=run.started_at)
+    end = time.time() if receipt["status"] == "running" else end
     telemetry = Telemetry(store, run.started_at, end, {backend["url"] for backend in receipt["backends"]})
     joules = {span["id"]: telemetry.joules(span["seq"], span["started_at"], span["ended_at"]) for span in spans}
     for backend in receipt["backends"]:

@@ -22,7 +22,7 @@ def session_facts(store: Store, session: str, privacy: Privacy) -> Json:
     with store.db.reading():
         overview = overview_of(store, session)
         facts = {"kind": "session", **overview.to_json()}
-        _add_turn_details(store, overview, facts, privacy)
+        offered = _add_turn_details(store, overview, facts, privacy)
     launches = facts.pop("launches")
     # A run's ending says nothing of turns that came after it.
     is_current = launches and launches[-1]["ended_at"] >= overview.session.last_at
@@ -30,13 +30,14 @@ def session_facts(store: Store, session: str, privacy: Privacy) -> Json:
     facts["deliverables"] = launches[-1]["expected_files"] if is_current else []
     facts["figures"] = _figures([turn for turn in facts["turns"] if turn["role"] == "main"])
     if privacy.redact:
-        redact_session(facts)
+        redact_session(facts, offered)
     explain_slow_turns(facts["turns"])
     facts["strengths"], facts["weaknesses"] = strengths_and_weaknesses(facts)
     return privacy.finish({"verdict": verdict_of(facts)} | facts)
 
 
-def _add_turn_details(store: Store, overview: Overview, facts: Json, privacy: Privacy) -> None:
+def _add_turn_details(store: Store, overview: Overview, facts: Json, privacy: Privacy) -> set[str]:
+    """Returns the names of the tools that the requests offered."""
     rows, turns = overview.turns, facts["turns"]
     heads = [store.raw.load(row.turn.seq, request=False, response=False) for row in rows]
     facts["backends"] = sorted({head.backend for head in heads})
@@ -44,13 +45,15 @@ def _add_turn_details(store: Store, overview: Overview, facts: Json, privacy: Pr
     start = rows[0].turn.started_at if rows else 0
     telemetry = Telemetry(store, start, start + overview.wall_s, set(facts["backends"]))
     width = min(max(_TEXT_BUDGET // (4 * len(rows) + 1), _WIDTHS[0]), _WIDTHS[1])
-    for row, messages, reply in read_turns(store, rows):
+    offered: set[str] = set()
+    for row, request, reply in read_turns(store, rows):
+        offered.update(request.tools)
         turn, ended_at = row.turn, row.turn.ended_at or row.turn.started_at
         turns[row.number - 1] |= {
             "at_s": turn.started_at - start,
             "spans": to_json(row.time),
             "calls": [call.name[:80] for call in reply.calls],
-            "words": new_words(messages, reply, width, mask=privacy.mask),
+            "words": new_words(request.messages, reply, width, mask=privacy.mask),
             "arrival": arrival_of(reply),
             "overlaps": turn.seq in telemetry.overlapping,
             "was_throttled": telemetry.was_throttled(turn.started_at, ended_at),
@@ -59,6 +62,7 @@ def _add_turn_details(store: Store, overview: Overview, facts: Json, privacy: Pr
         }
     measured = [turn for turn in turns if turn["joules"] and turn["completion_tokens"] and turn["role"] == "main"]
     facts["hardware"] = telemetry.summary([(turn["joules"], turn["completion_tokens"]) for turn in measured])
+    return offered
 
 
 def _figures(main: list[Json]) -> Json:

@@ -41,6 +41,8 @@ def verdict_of(facts: Json) -> Json:
         state, title, reason = "bad", "Failed", f"The run ended without {', '.join(missing)}."
     elif exit_status:
         state, title, reason = "bad", "Failed", f"The run ended with status {exit_status}."
+    elif last["not_analysed"] and not last["finish_reason"]:
+        state, title, reason = "neutral", "Not analysed", "The last reply is stored, but could not be read."
     elif unfinished := _unfinished(last):
         state, title, reason = "warn", "Unfinished", unfinished
     else:
@@ -55,7 +57,8 @@ def _unfinished(last: Json) -> str | None:
         (last["calls"], "The last reply called a tool, and no result has come."),
         ("leaked_call" in kinds, "The last reply wrote its call as text, which ended the turn."),
         ("empty_reply" in kinds, "The last reply was empty."),
-        (last["finish_reason"] == "length", "The token limit cut the last reply."),
+        (last["finish_reason"] in ("length", "max_tokens"), "The token limit cut the last reply."),
+        (last["finish_reason"] == "content_filter", "A content filter ended the last reply."),
     )
     return next((reason for applies, reason in reasons if applies), None)
 
@@ -73,10 +76,15 @@ def _causes(turn: Json, before: Json | None) -> list[str]:
     spans = turn["spans"]
     longest = max(("waiting_s", "reasoning_s", "output_s", "not_streamed_s"), key=spans.get)
     took = seconds(spans[longest])
-    if longest == "waiting_s":
+    silence_s = turn["duration_s"] - (turn["arrival"][-1][0] if turn["arrival"] else 0)
+    if longest == "waiting_s" and turn["ttft_s"] is None:
+        causes = [f"No token came in {took}."]
+    elif longest == "waiting_s":
         causes = [f"It waited {took} for the first token.", _why_it_waited(turn, before)]
     elif longest == "not_streamed_s":
         causes = ["It was not streamed, so its time cannot be split."]
+    elif silence_s > spans[longest] / 2:
+        causes = [f"After its last token, nothing came for {seconds(silence_s)}."]
     elif (turn["gap_max_s"] or 0) > spans[longest] / 2:
         causes = [f"The output paused for {seconds(turn['gap_max_s'])}."]
     else:
@@ -125,7 +133,9 @@ def strengths_and_weaknesses(facts: Json) -> tuple[list[str], list[str]]:
         strong.append(f"After {plural(recovered, 'error')}, the next turn's call worked.")
     if (hits := facts["figures"]["cache_hit_rate"]) is not None:
         (strong if hits >= 0.5 else weak).append(f"The backend's cache held {hits:.0%} of the prompt tokens.")
-    if not findings and facts["turns"]:
+    if bad := Counter(turn["outcome"] for turn in facts["turns"] if turn["outcome"] not in ("ok", None)):
+        weak.append(f"{plural(bad.total(), 'request')} did not end well: {tallies(bad)}.")
+    if not findings and {(turn["outcome"], turn["not_analysed"]) for turn in facts["turns"]} == {("ok", None)}:
         strong.append("No check found a fault.")
     if failed := Counter(call["name"] for call in calls if call["status"] == "failed"):
         weak.append(f"{plural(failed.total(), 'call')} failed: {tallies(dict(failed.most_common(6)))}.")

@@ -70,13 +70,16 @@ def test_a_capped_run_is_told_whole(bench):
         ([content("a")], {}, "Failed"),
         ([b"busy"], {"status": 503}, "Failed"),
         ([], {"ending": Ending.CLIENT_LEFT, "status": None}, "Failed"),
-        ([b"{}"], {"path": "/v1/responses"}, "Finished"),
+        ([b"{}"], {"path": "/v1/responses"}, "Not analysed"),
+        ([content("a"), event(finish="max_tokens")], {}, "Unfinished"),
         ([b"{}"], {"path": "/props", "method": "GET"}, "No turns"),
     ],
 )
 def test_the_verdict_follows_the_last_turn(bench, chunks, fields, title):
     record(bench.store, exchange_of(chunks=chunks, named_session="s", **fields))
-    assert f"<h1>{title}</h1>" in reports(bench)[".html"]
+    html = reports(bench)[".html"]
+    assert f"<h1>{title}</h1>" in html
+    assert title in ("Finished", "Unfinished") or "No check found a fault" not in html
 
 
 def record_with(bench, text):
@@ -135,6 +138,36 @@ def test_what_is_masked_and_what_is_not():
     assert mask_keys(secrets) == 'Bearer [masked] "api_key": "[masked]" db://me:[masked]@box\n[masked]'
     innocent = "task-management, sk-learn-examples, max_tokens: 1000000, hf_hub_download, password: required, http://box:80/a@b"
     assert mask_keys(innocent) == innocent
+    names = "hf_Qwen3-8B rk-3588-test pk_customer_2024 first_token=0.123456"
+    assert mask_keys(names) == names
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(
+            "\x1b[01;31m\x1b[Ksk-proj-{}",
+            "Bearer%20sk-{}",
+            '"accessToken":"{}"',
+            "TOKEN={}",
+            "authorization: bearer {}",
+        ),
+        *("--api-key {}", 'api_key    = "{}"', "redis://:{}@box", "password=P@{}", "db://admin:{}…"),
+        "-----BEGIN PGP PRIVATE KEY BLOCK-----\n{}",
+    ],
+)
+def test_other_places_where_a_secret_stands(form):
+    assert "a1b2c3" not in mask_keys(form.format("a1b2c3d4e5f6a7b8c9d0"))
+
+
+def test_a_stall_is_not_explained_as_writing(bench):
+    bench.put(chunks=[content("a"), content("b")], times=[0.2, 0.3], duration=30)
+    assert "After its last token, nothing came for 29.7 s." in reports(bench)[".md"]
+
+
+def test_redaction_drops_a_made_up_name_even_in_a_reply_that_broke_off(bench):
+    bench.put(chunks=call_reply(call("hushhush"), call(id="c2"))[:-1])
+    assert json.loads(reports(bench, redact=True)[".json"])["turns"][0]["calls"] == ["[redacted]", "find_book"]
 
 
 def test_a_long_session_does_not_repeat_its_history(bench):

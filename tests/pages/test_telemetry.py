@@ -66,7 +66,7 @@ def test_readings_are_exported_stored_and_reported(serve, backend, gpu, captures
 def test_with_no_driver_nothing_is_zero_and_the_guard_says_that_it_is_blind(serve, tmp_path):
     (tmp_path / "pynvml.py").write_text("def nvmlInit():\n    raise RuntimeError('no driver')\n")
     proxy = serve("--max-gpu-temp", "80", env={"PYTHONPATH": str(tmp_path)})
-    eventually(lambda: "can never fire" in proxy.log)
+    eventually(lambda: "cannot fire" in proxy.log)
     assert (proxy.send().status, b"tachograph_gpu" in proxy.get("/metrics").body) == (200, False)
 
 
@@ -111,7 +111,10 @@ def test_heat_pauses_a_replay_until_the_gpu_has_cooled(bench, backend, gpu, monk
         assert any("Paused until the GPU cools" in line for line in process.stderr)
         gpu.set(84)
         time.sleep(1.5)
-        assert turns_sent(backend) == []
+        assert not any(got.body for got in backend.received)
+        gpu.set("unreadable")
+        time.sleep(1.5)
+        assert not any(got.body for got in backend.received)
         gpu.set(70)
     assert (process.returncode, len(turns_sent(backend))) == (0, 3)
 

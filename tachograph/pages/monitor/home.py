@@ -29,12 +29,13 @@ FILTERS = {
 }
 _MATCHES = """(:text = '' OR instr(lower(s.id || ' ' || coalesce(label, '') || ' ' || opening), :text)
     OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND instr(lower(model), :text))
+    OR instr(lower((SELECT backend FROM exchanges WHERE session = s.id LIMIT 1)), :text)
     OR EXISTS (SELECT 1 FROM calls WHERE session = s.id AND instr(lower(name), :text)))"""
 _RECENT_TURNS = """
 SELECT json_extract(report, '$.ttft_s'), json_extract(report, '$.decode_tok_s'), backend
 FROM turns JOIN exchanges USING (seq) WHERE role = 'main' AND outcome IS NOT NULL ORDER BY seq DESC LIMIT 60
 """
-_MOST_STREAMS, _TAIL_CHARS = 6, 500
+_MOST_STREAMS, _TAIL_CHARS, _LONGEST_KEY = 6, 500, 20_000
 
 
 def home_facts(store: Store, search: str, shown: str, page: int) -> Json:
@@ -88,5 +89,5 @@ def _stream(store: Store, entry: Entry, now: float) -> Json:
         "elapsed_s": now - exchange.started_at,
         "ttft_s": reply.deltas[0].at_ns / 1e9 if reply.deltas else None,
         "chunks": len(reply.deltas),
-        "tail": mask_everywhere(written[-4 * _TAIL_CHARS :])[-_TAIL_CHARS:],
+        "tail": mask_everywhere(written[-_LONGEST_KEY:])[-_TAIL_CHARS:],
     }

@@ -61,10 +61,10 @@ def _turn(store: Store, session: str, number: int) -> Page:
         overview = overview_of(store, session)
         if number > len(overview.turns):
             raise NotFound(f"the session has no turn {number}")
-        ((_, messages, reply),) = read_turns(store, overview.turns[number - 1 : number])
+        ((_, request, reply),) = read_turns(store, overview.turns[number - 1 : number])
     whole = overview.to_json()
     turn = whole["turns"][number - 1] | {
-        "words": new_words(messages, reply, _FULL_WIDTH, mask=True),
+        "words": new_words(request.messages, reply, _FULL_WIDTH, mask=True, most=10_000),
         "arrival": arrival_of(reply),
     }
     facts = Privacy().finish({"session": whole["session"], "turn": turn, "turns": len(overview.turns)})
