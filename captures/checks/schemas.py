@@ -68,14 +68,14 @@ class _Schema:
         if patience.seconds <= 0:
             return "the time for costly schemas was used up by earlier calls of this reply"
         if not self._too_costly:
-            started = os.times()
+            started = _children_cpu_s()
             try:
                 return run_bounded(lambda: self._judge(value), CPU_SECONDS)
             except Abandoned:
                 # Remembered, or each later call of the tool would hold up the recorder again.
                 self._too_costly = True
             finally:
-                patience.seconds -= max(0, os.times().children_user - started.children_user - _QUICK_SECONDS)
+                patience.seconds -= max(0, _children_cpu_s() - started - _QUICK_SECONDS)
         return f"validating against it takes more than {CPU_SECONDS:g} s"
 
     def _judge(self, value: Any) -> list[Violation] | str:
@@ -125,6 +125,11 @@ def violations(schema: Any, value: Any, chars: int, patience: Patience) -> list[
     except (ValueError, RecursionError):
         return [Violation("$", "depth", "the value nests too deeply to check")]
     return prepared.violations(value, chars, patience)
+
+
+def _children_cpu_s() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _json_path(steps: list[str | int]) -> str:
