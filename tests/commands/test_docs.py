@@ -1,0 +1,31 @@
+"""The manual names what the program has, and nothing else."""
+
+import re
+from pathlib import Path
+
+from captures.checks.finding import FAULTS
+from captures.sample import GpuReading, Sample
+from proxy.metrics import Metrics
+from tachograph.cli import tachograph
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+OF_OTHER_PROGRAMS = {"--provider", "--add-host", "--help"}
+
+
+def test_every_flag_in_the_docs_exists():
+    flags = {
+        flag for command in tachograph.commands.values() for p in command.params for flag in p.opts + p.secondary_opts
+    }
+    assert set(re.findall(r"--[a-z][a-z-]+", " ".join(PAGES.values()))) - flags == OF_OTHER_PROGRAMS
+
+
+def test_the_metrics_page_lists_every_metric():
+    metrics = Metrics()
+    metrics.machine.take(Sample(*[1] * 7, gpus=[GpuReading(0, "", *[1] * 6, throttling=[])]))
+    exported = set(re.findall(r"# TYPE (\w+)", metrics.render().decode()))
+    assert set(re.findall(r"`(tachograph_\w+)`", PAGES["metrics.md"])) == exported
+
+
+def test_the_findings_page_lists_every_kind_with_its_fault():
+    assert dict(re.findall(r"(?m)^\| `(\w+)` \| (model|backend|tool|client)\b", PAGES["findings.md"])) == FAULTS
