@@ -86,8 +86,12 @@ class Raw:
 
     def add_piece(self, seq: int, head: Exchange, first_read: int) -> None:
         """Keeps part of a reply in flight. `head` holds only the bytes and reads from `first_read` on."""
-        self._db.run("UPDATE exchanges SET status = ?, details = ? WHERE seq = ?", (head.status, _details(head), seq))
-        self._db.run("DELETE FROM pieces WHERE exchange = ? AND first_read >= ?", (seq, first_read))
+        if first_read == 0:
+            self._db.run(
+                "UPDATE exchanges SET status = ?, details = ? WHERE seq = ?", (head.status, _details(head), seq)
+            )
+            # After a restart of the recorder, the reply comes again from its start.
+            self._db.run("DELETE FROM pieces WHERE exchange = ?", (seq,))
         if head.reads:
             piece = (seq, first_read, head.response_body, _pack_reads(head.reads))
             self._db.run("INSERT INTO pieces VALUES (?, ?, ?, ?)", piece)

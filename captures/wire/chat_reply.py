@@ -6,6 +6,7 @@ from typing import Any
 from captures import jsonio
 from captures.jsonio import as_count, as_dict, as_list, as_text
 from captures.wire.chat_calls import CallJoiner
+from captures.wire.chat_mould import Mould
 from captures.wire.chat_request import text_of
 from captures.wire.reply import Channel, Delta, Reply, error_text
 from captures.wire.request import Request
@@ -17,10 +18,16 @@ class ChatAssembler:
         self.reply = Reply()
         self._content: list[str] = []
         self._reasoning: list[str] = []
+        self._mould = Mould()
         self._calls = CallJoiner(request.tools, self.reply.quirks)
 
     def add_event(self, name: bytes, data: bytes, at_ns: int) -> None:
         reply = self.reply
+        if not name and (repeat := self._mould.text_of(data)):
+            channel, text = repeat
+            (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
+            reply.deltas.append(Delta(at_ns, channel, text))
+            return
         if data.strip() == b"[DONE]":
             reply.finished = reply.is_closed = True
             return
@@ -40,6 +47,7 @@ class ChatAssembler:
             for choice in self._first_choices(event):
                 self._take_delta(as_dict(choice.get("delta")), at_ns, tokens_so_far)
                 self._take_ending(choice)
+            self._mould.learn(data, event)
 
     def add_document(self, document: dict[str, Any]) -> None:
         if self._take_error(document):

@@ -110,6 +110,19 @@ def test_reasoning_that_the_template_opened():
     assert (reply.reasoning, reply.content) == ("Hm.", "Yes.")
 
 
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+@given(st.lists(st.sampled_from(["a", "", "m", "r1", '"', '","content":"', "\ud800", "é", None, 1, ["b"]]), max_size=8))
+def test_events_that_differ_only_in_their_text_read_as_they_do_alone(field, texts):
+    chunks = [event({field: text}).replace(b'": ', b'":') for text in texts]
+    assert reading(request(), chunks).deltas == [
+        delta for chunk in chunks for delta in reading(request(), [chunk]).deltas
+    ]
+
+
+def test_an_event_with_more_than_new_text_is_read_in_full():
+    assert len(reading(request(), [content("a"), event({"content": "b", "reasoning": "c"})]).deltas) == 3
+
+
 def test_a_character_split_between_two_events_is_joined():
     assert reading(request(), text_reply("\ud83c", "\udf72")).content == "🍲"
 

@@ -1,0 +1,41 @@
+"""Most events of a stream differ from the one before only in their text. Cutting that out saves parsing them."""
+
+import re
+from typing import Any
+
+import orjson
+
+from captures.wire.reply import Channel
+
+_FIELDS = {"content": Channel.CONTENT, "reasoning_content": Channel.REASONING, "reasoning": Channel.REASONING}
+_STRING = re.compile(rb' ?"(?:[^"\\]|\\.)*+"')
+
+
+class Mould:
+    def __init__(self) -> None:
+        self._channel: Channel | None = None
+        self._before = self._after = b""
+
+    def text_of(self, data: bytes) -> tuple[Channel, str] | None:
+        if self._channel is None or not (data.startswith(self._before) and data.endswith(self._after)):
+            return None
+        try:
+            text = orjson.loads(data[len(self._before) : -len(self._after)])
+        except orjson.JSONDecodeError:
+            return None
+        return (self._channel, text) if text and isinstance(text, str) else None
+
+    def learn(self, data: bytes, event: dict[str, Any]) -> None:
+        """Only from an event that says nothing but its text."""
+        match event:
+            case {"choices": [{"delta": dict(delta), **choice}]} if not (event.get("usage") or event.get("timings")):
+                filled = [name for name, value in delta.items() if value and name != "role"]
+            case _:
+                return
+        if len(filled) != 1 or filled[0] not in _FIELDS or choice.get("index") or choice.get("finish_reason"):
+            return
+        key = f'"{filled[0]}":'.encode()
+        start = data.find(key) + len(key)
+        # The value ends at the first quote that is not escaped.
+        if data.count(key) == 1 and (value := _STRING.match(data, start)):
+            self._channel, self._before, self._after = _FIELDS[filled[0]], data[:start], data[value.end() :]
