@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import time
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from tests.support.backend import HANG, document
 from tests.support.hermes import main_requests, scripted
 from tests.support.processes import cli, cli_json, stored
-from tests.support.wire import ROLE, call, call_reply, content, event, fragment, text_reply
+from tests.support.wire import ROLE, call, call_reply, content, event, fragment, text_reply, usage
 
 
 def test_the_error_cap_stops_a_resumed_run_at_its_fourth_error(hermes, backend):
@@ -94,3 +96,25 @@ def test_the_persons_next_message_goes_through_after_a_cut(hermes, backend):
     assert hermes.run("Write it", *options).returncode == 3
     again = hermes.run("Try again", *options, "--session", "last", arguments=["-c"])
     assert (again.returncode, "Here it is." in again.stdout) == (0, True), again.stderr
+
+
+def test_the_count_survives_compression_in_a_session_with_no_id(hermes, backend, serve):
+    def failing(number):
+        command = f"seq {number}0000 {number}3000; exit 2"
+        # Usage near the context's size makes Hermes compress.
+        counts = usage(64_500 if number == 7 else 50_000, 20)
+        return call_reply(call("terminal", {"command": command}, f"call_{number}"), usage=counts)
+
+    backend.reply = scripted(*map(failing, range(1, 13)), text_reply())
+    hermes.configure(compression={"protect_last_n": 2}, tool_loop_guardrails={"hard_stop_enabled": False})
+    proxy = serve("--max-errors", "9")
+    env = os.environ | hermes.env | dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL"), f"{proxy.url}/v1")
+
+    command = hermes.chat("Keep trying", "--provider", "custom")
+    done = subprocess.run(command, env=env, cwd=hermes.work, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    proxy.stop()
+    assert "10 tool errors" in done.stdout + done.stderr
+    assert "compression" in {exchange.role for exchange in stored(hermes.captures)}
+    (session,) = cli_json("sessions", "--captures", hermes.captures)
+    assert (len(main_requests(backend)), session["errors"], session["findings"]["prefix_changed"]) == (10, 10, 1)
