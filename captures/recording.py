@@ -55,7 +55,7 @@ def admit(store: Store, turn: Turn, limits: Limits, *, hold: bool = True) -> Sto
 
 def _ancestors(store: Store, turn: Turn) -> Iterator[Turn]:
     """Since the last reset."""
-    reset_at = store.db.value("SELECT reset_at FROM sessions WHERE id = ?", (turn.session,)) or 0
+    reset_at = store.catalog.reset_at(turn.session)
     while turn.parent and (parent := store.derived.turn(turn.parent)) and parent.started_at >= reset_at:
         yield (turn := parent)
 

@@ -106,8 +106,7 @@ class Engine:
         if readiness.status == "ok":
             self._lines[name] = self._workshop.line_to(backend, replace(target.overrides, model=readiness.model))
         else:
-            finished = sum(len(done) for key, done in self._done.items() if key[0] == name)
-            self._on_progress(f"{name} did not start", self._plan.turns_a_backend - finished)
+            self._on_progress(f"{name} did not start", self._plan.turns_a_backend)
 
     def _lose(self, backend: str, reason: str | None) -> None:
         self._gone.add(backend)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from captures.checks.finding import INVALID_CALL
+from captures.checks.finding import INVALID_CALL, NO_STEP
 from captures.errors import StoreError
 from captures.jsonio import shorten
 from captures.store import Store
@@ -11,8 +11,6 @@ from replay.agreement import Agreement
 
 # These describe the history that was sent, which is the recording's.
 _NOT_THE_REPLYS = ("tool_error", "repeated_call", "prefix_changed")
-# These have no call, and are no answer either.
-_NO_STEP = ("leaked_call", "empty_reply")
 _FROM_REPORT = ("error", "ttft_s", "decode_tok_s", "duration_s", "cached_tokens")
 
 
@@ -65,7 +63,7 @@ class Row:
         self.same_arguments = agreement.same_arguments and not self.has_failed
         self.difference = f"{self.outcome}: {self.error}" if self.has_failed else agreement.summary
         if not self.difference and (
-            fault := next((k for k in _NO_STEP if k in self.findings and not self.valid_calls), None)
+            fault := next((k for k in NO_STEP if k in self.findings and not self.valid_calls), None)
         ):
             self.same_decision, self.difference = False, f"an answer → {fault}"
         self.differing_arguments = [shorten(one.describe(), 300) for one in agreement.differences[:5]]

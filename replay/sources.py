@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from captures.checks.finding import INVALID_CALL
+from captures.checks.finding import INVALID_CALL, NO_STEP
 from captures.errors import NotFound
 from captures.exchange import header
 from captures.reading import read_bodies
@@ -15,7 +15,7 @@ from captures.wire.reply import Reply
 from captures.wire.request import Request
 from replay.plan import Plan, Source
 
-_UNSOUND = INVALID_CALL | {"leaked_call", "empty_reply"}
+_UNSOUND = INVALID_CALL.union(NO_STEP)
 _REPLAYABLE = """
 SELECT t.seq, t.started_at, t.ended_at FROM turns t JOIN exchanges e USING (seq)
 WHERE t.session = :session AND e.api = :api AND t.outcome IS NOT NULL AND length(t.digests) > 0

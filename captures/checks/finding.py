@@ -27,6 +27,8 @@ FAULTS = {
 
 # These make a call invalid.
 INVALID_CALL = frozenset({"unknown_tool", "invalid_json", "schema_violation", "truncated_call"})
+# These replies have no call, and are no answer either.
+NO_STEP = ("leaked_call", "empty_reply")
 
 
 @dataclass(frozen=True, slots=True)

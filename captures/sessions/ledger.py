@@ -130,9 +130,10 @@ def _pairs(messages: list[Message], asked_at: int) -> Iterator[tuple[ToolCall, i
 def _claim(waiting: list[Call], call_id: str | None, asked: ToolCall, position: int) -> Call | None:
     """By id. Where the backend gave no usable one and the agent made one up, by the call itself, then by its place."""
     nameless = [call for call in waiting if call.id is None or "bad_call_id" in call.kinds]
+    digest = call_digest(asked) if nameless else None
     candidates = (
         *(call for call in waiting if call.id == call_id),
-        *(call for call in nameless if call.digest == call_digest(asked)),
+        *(call for call in nameless if call.digest == digest),
         *(call for call in nameless if call.position == position and call.name == asked.name),
     )
     match = next(iter(candidates), None)

@@ -96,6 +96,10 @@ class Catalog:
     def reset(self, session: str, at: float) -> None:
         self._db.run("UPDATE sessions SET reset_at = ? WHERE id = ?", (at, session))
 
+    def reset_at(self, session: str) -> float:
+        """Limits count from here: 0 if the session was never reset."""
+        return self._db.value("SELECT reset_at FROM sessions WHERE id = ?", (session,)) or 0
+
     def add_launch(self, session: str, started_at: float, details: dict[str, Any]) -> None:
         row = (session, started_at, jsonio.dumps(jsonio.plain(details)).decode())
         self._db.run("INSERT INTO launches VALUES (?, ?, ?)", row)

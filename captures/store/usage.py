@@ -13,7 +13,7 @@ _TOKENS = (
 def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = None) -> Tally:
     """With `arriving`, as of that request and since the last reset. Without, the worst of the whole session."""
     db = store.db
-    since = (db.value("SELECT reset_at FROM sessions WHERE id = ?", (session,)) if arriving else None) or 0
+    since = store.catalog.reset_at(session) if arriving else 0
     turns = db.all(
         f"SELECT seq, role, outcome, started_at, {_TOKENS} AS tokens,"
         " outcome = 'stopped' AND NOT reached_backend AS was_refused"
@@ -57,9 +57,8 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
 def thermal_stop(store: Store, session: str) -> Stop | None:
     """It stands until a reset. An agent that went on as soon as the GPU had cooled would heat it again."""
     reason = store.db.value(
-        "SELECT stop_reason FROM turns WHERE session = ?1 AND stop_code = 'thermal'"
-        " AND started_at >= coalesce((SELECT reset_at FROM sessions WHERE id = ?1), 0) LIMIT 1",
-        (session,),
+        "SELECT stop_reason FROM turns WHERE session = ? AND stop_code = 'thermal' AND started_at >= ? LIMIT 1",
+        (session, store.catalog.reset_at(session)),
     )
     return Stop("thermal", reason) if reason else None
 

@@ -68,7 +68,7 @@ def _quality(working: list[Json]) -> str:
     return "; ".join(map(_record, working)) + "."
 
 
-def _winner(comparison: Json) -> str | None:
+def winner_of(comparison: Json) -> str | None:
     name: str | None = {"a_better": comparison["a"], "b_better": comparison["b"]}.get(comparison["verdict"])
     return name
 
@@ -76,7 +76,7 @@ def _winner(comparison: Json) -> str | None:
 def _fastest(working: list[Json], comparisons: list[Json]) -> tuple[str, str] | None:
     """The backend that beats all others, and on what. Seconds a turn decide, unless they cannot."""
     for metric in _WINS:
-        winners = [_winner(c) for c in comparisons if c["metric"] == metric]
+        winners = [winner_of(c) for c in comparisons if c["metric"] == metric]
         for backend in working:
             if winners.count(backend["name"]) == len(working) - 1:
                 return backend["name"], metric
@@ -90,7 +90,7 @@ def _speed(fastest: tuple[str, str] | None, comparisons: list[Json]) -> str:
             return f"The backends are equally fast{scope}, within the margin."
         return f"The data do not show one backend to be the fastest{scope}."
     name, metric = fastest
-    won = [c for c in comparisons if c["metric"] == metric and _winner(c) == name]
+    won = [c for c in comparisons if c["metric"] == metric and winner_of(c) == name]
     closest = min(won, key=lambda c: max(c["ratio"], 1 / c["ratio"]))
     factor = max(closest["ratio"], 1 / closest["ratio"])
     other = closest["b"] if closest["a"] == name else closest["a"]

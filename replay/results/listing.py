@@ -16,5 +16,11 @@ def run_line(store: Store, run: Run) -> dict[str, Any]:
         "backends": [backend["name"] for backend in contract["backends"]],
         "sessions": len(contract["sources"]),
         "turns": store.runs.count_rows(run.id),
-        "planned_turns": contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"]),
+        "planned_turns": planned_turns(run),
     }
+
+
+def planned_turns(run: Run) -> int:
+    contract = run.details["contract"]
+    turns: int = contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"])
+    return turns

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from captures.exchange import Stop
 from captures.sessions.limits import Limits, breaches
 from captures.store import Store
 from proxy.settings import Cuts
@@ -35,11 +36,15 @@ def command(session: str, as_json: bool, captures: Path, **options: Any) -> int:
         if limits.any_set and (unread := [row for row in turns if "not_analysed" in row.turn.report]):
             reason = unread[0].turn.report["not_analysed"]
             remark(f"the calls and tokens of {plural(len(unread), 'turn')} are not counted: {reason}")
-        found = [(None, stop) for stop in breaches(limits, tally(store, session, limits))] + [
-            (row.number, stop)
-            for row in turns
-            for stop in cuts_in_hindsight(cuts, store.raw.load(row.entry.seq, request=False), row.findings)
+        found: list[tuple[int | None, Stop]] = [
+            (None, stop) for stop in breaches(limits, tally(store, session, limits))
         ]
+        if cuts.any_set:
+            found += [
+                (row.number, stop)
+                for row in turns
+                for stop in cuts_in_hindsight(cuts, store.raw.load(row.entry.seq, request=False), row.findings)
+            ]
         if limits.max_gpu_temp is not None:
             span = (turns[0].turn.started_at, max(row.turn.ended_at or row.turn.started_at for row in turns))
             found += [(None, stop) for stop in heat_in_hindsight(limits.max_gpu_temp, store.samples.between(*span))]

@@ -62,5 +62,7 @@ def _reply(side: dict[str, Any] | None) -> str:
 
 
 def _difference(turn: dict[str, Any]) -> str:
-    lines = [f"{d['tool']} {d['path']}: {d['a'] or '(absent)'} → {d['b'] or '(absent)'}" for d in turn["differences"]]
+    from replay.agreement import Difference
+
+    lines = [Difference(**difference).describe() for difference in turn["differences"]]
     return "\n".join(map(text.one_line, lines if turn["summary"] in lines else [turn["summary"] or "same", *lines]))

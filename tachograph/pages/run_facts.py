@@ -7,6 +7,7 @@ from typing import Any
 from captures.store import Store
 from captures.store.runs import Run
 from replay.results.advice import advise
+from replay.results.listing import planned_turns
 from replay.results.receipt import receipt_of
 from tachograph.pages.hardware import Telemetry
 from tachograph.pages.privacy import Privacy, redact_run
@@ -25,9 +26,7 @@ def run_facts(store: Store, run: Run, privacy: Privacy) -> Json:
         facts["advice"] = advise(facts["backends"], facts["comparisons"], facts["recording"], facts["status"])
     facts["paused"] = run.details.get("paused") if facts["status"] == "running" else None
     contract, rows = facts["contract"], facts["rows"]
-    facts["planned_turns"] = (
-        contract["repeats"] * len(contract["backends"]) * sum(s["turns"] for s in contract["sources"])
-    )
+    facts["planned_turns"] = planned_turns(run)
     for backend in facts["backends"]:
         backend["failure_modes"] = dict(
             Counter(_mode(row) for row in rows if row["backend"] == backend["name"]).most_common()

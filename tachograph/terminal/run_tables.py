@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from replay.results.advice import winner_of
 from tachograph.terminal import text
 
 Json = dict[str, Any]
@@ -141,7 +142,7 @@ def _following(receipt: Json) -> list[list[str]]:
 
 
 def verdict_of(comparison: Json) -> str:
-    winner = {"a_better": comparison["a"], "b_better": comparison["b"]}.get(comparison["verdict"])
+    winner = winner_of(comparison)
     return f"{winner} is better" if winner else ": ".join(filter(None, (comparison["verdict"], comparison["reason"])))
 
 
