@@ -37,6 +37,8 @@ _CONDITIONS = (
     "concurrency",
     "ready_timeout",
 )
+# A receipt may come from anyone, so a key goes only to an address that the user gave, in a resume too.
+_FROM_RECEIPT = "addresses_from_receipt"
 # What may be given beside --resume and --receipt, whose contract is fixed.
 _NOT_THE_CONTRACT = (
     "resume",
@@ -97,11 +99,8 @@ def command(references: tuple[str, ...], every: bool, captures: Path, **options:
             run, urls = _earlier_run(store, options)
         else:
             run, urls = _new_run(store, references, every, options)
-    # A receipt may come from anyone, so a key goes only to an address that the user gave.
-    given = dict(named_urls(options["backend"])) if options["receipt"] and options["backend"] else {}
-    keyed = {
-        name: with_key(name, url, is_trusted=not options["receipt"] or name in given) for name, url in urls.items()
-    }
+    untrusted = run.details.get(_FROM_RECEIPT, [])
+    keyed = {name: with_key(name, url, is_trusted=name not in untrusted) for name, url in urls.items()}
     if os.environ.get("TACHOGRAPH_BACKEND_KEY") and not any(backend.authorization for backend in keyed.values()):
         remark("TACHOGRAPH_BACKEND_KEY is not sent in a replay; each backend has TACHOGRAPH_BACKEND_KEY_<NAME>")
     was_left_alone = carry_out(captures, run, keyed)
@@ -166,9 +165,11 @@ def _earlier_run(store: Store, options: dict[str, Any]) -> tuple[Run, dict[str, 
     if run and store.runs.status(run) == "running":
         raise click.UsageError(f"{run.id} is still running in another process; `tachograph runs` shows its progress")
     plan = checked_plan(run.details["contract"], run.id) if run else plan_from_receipt(options["receipt"])
-    urls = _moved(plan, named_urls(options["backend"]) if any(p.name == "backend" for p in typed) else [])
-    if run is None:
-        return new_run(store, plan, ["tachograph", *sys.argv[1:]]), urls
+    given = named_urls(options["backend"]) if any(p.name == "backend" for p in typed) else []
+    urls = _moved(plan, given)
+    untrusted = run.details.get(_FROM_RECEIPT, []) if run else list(urls)
+    run = run or new_run(store, plan, ["tachograph", *sys.argv[1:]])
+    run.details[_FROM_RECEIPT] = [name for name in untrusted if name not in dict(given)]
     run.details["contract"] = plan.model_dump(mode="json")
     return run, urls
 

@@ -85,7 +85,8 @@ def with_key(name: str, url: str, *, is_trusted: bool = True) -> Backend:
     """A key in the config file goes only to the URL beside it, whatever URL a receipt has under that name."""
     configured = _configured().get(name, {})
     key = os.environ.get("TACHOGRAPH_BACKEND_KEY_" + re.sub(r"\W", "_", name).upper()) if is_trusted else None
-    if not key and ("url" not in configured or _parsed(name, configured["url"]).root == _parsed(name, url).root):
+    is_own = _parsed(name, configured["url"]).root == _parsed(name, url).root if "url" in configured else is_trusted
+    if not key and is_own:
         key = configured.get("key") or os.environ.get(configured.get("key_env", ""))
         if "key_env" in configured and not key:
             raise click.UsageError(f"{configured['key_env']} is not set, and the key of {name} should be in it")

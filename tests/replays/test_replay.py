@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 from xml.etree import ElementTree
 
 import psutil
@@ -323,3 +324,22 @@ def test_failed_turns_fail_a_gate_unless_allowed(replay, server, captures):
     replay("one", "--fail-if", "valid_calls < 98%", a=flaky, status=3)
     allowed = ("--fail-if", "valid_calls < 98%", "--fail-if", "failed > 2", "--captures", captures)
     assert [cli("runs", *run, *allowed).returncode for run in (["last"], [])] == [0, 2]
+
+
+@pytest.mark.parametrize("config", ["", '[replay]\nbackend = ["a={own}"]\n', '[backends.a]\nkey = "SECRET"\n'])
+def test_an_address_that_only_a_receipt_names_gets_no_key(replay, server, tmp_path, config):
+    own, foreign = server(), server()
+    receipt, settings = tmp_path / "r.json", tmp_path / "t.toml"
+    receipt.write_text(json.dumps(replay("one", a=own)).replace(own.url, foreign.url))
+    settings.write_text(config.format(own=own.url))
+    run = partial(replay, "--config", settings, env={"TACHOGRAPH_BACKEND_KEY_A": "SECRET"})
+
+    working, foreign.reply = foreign.reply, document({"error": "a key is needed"}, 401)
+    run("--receipt", receipt, status=1)
+    foreign.reply = working
+    run("--resume", "last")
+    assert turns_sent(foreign)
+    assert {got.headers["Authorization"] for got in foreign.received} == {None}
+
+    run("--receipt", receipt, a=own)
+    assert turns_sent(own)[-1].headers["Authorization"] == "Bearer SECRET"
