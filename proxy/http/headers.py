@@ -6,12 +6,12 @@ from urllib.parse import parse_qsl, unquote
 
 from captures.exchange import Headers
 from captures.jsonio import clean
+from captures.output.sharing import REDACTED
 from proxy.http.refusal import Refusal
 
 SESSION_HEADER = "x-tachograph-session"
 TOKEN_HEADER = "x-tachograph-token"
 KEY_HEADERS = frozenset({"authorization", "x-api-key", "api-key"})
-REDACTED = "[redacted]"
 MAX_SESSION_CHARS = 200
 _SHORTEST_KEY = 8
 _NAMES_A_KEY = re.compile("key|token|secret|auth|sig|pass|cookie|credential", re.I)

@@ -10,7 +10,8 @@ from aiohttp import web
 from captures.apis import CHAT, api_of
 from captures.apis.base import Api
 from captures.exchange import Ending, Exchange, header
-from proxy.http.headers import REDACTED, split_names, storable_target, without
+from captures.output.sharing import REDACTED
+from proxy.http.headers import split_names, storable_target, without
 from proxy.http.refusal import STOP_STATUS, Refusal, stop_event, stop_reply
 from proxy.listening.access import check_browser, check_not_websocket, check_token, check_user
 from proxy.relay.downstream import Client, ClientGone, MemoryBudget, respond

@@ -72,9 +72,13 @@ def _location(context: click.Context, _: click.Parameter, value: str | None) -> 
     if logging.lastResort:
         # It prints what the store has to say while no proxy keeps a log.
         logging.lastResort.setFormatter(logging.Formatter("tachograph: %(message)s"))
-    # A proxy's recorder does this itself, without holding up the start.
-    if not context.resilient_parsing and context.command.name not in ("serve", "run", "reset"):
-        catch_up(location, is_needed=context.command.name == "rm")
+    return location
+
+
+def _caught_up_location(context: click.Context, parameter: click.Parameter, value: str | None) -> Location:
+    location = _location(context, parameter, value)
+    if not context.resilient_parsing:
+        catch_up(location)
     return location
 
 
@@ -97,11 +101,18 @@ def _before_the_rest(flag: str, metavar: str, callback: Callable[..., None], hel
     return option(flag, metavar=metavar, is_eager=True, expose_value=False, callback=callback, help=help)
 
 
-_CAPTURES = "The store: a folder, or a postgresql:// URL. Default: your data folder."
-_SPOOL = "With PostgreSQL, the folder of this machine's journal. Default: in your data folder."
-store_options = together(
-    option("--captures", metavar="DIR_OR_URL", callback=_location, help=_CAPTURES),
-    _before_the_rest("--config", "FILE", load_config, "A TOML file of options."),
-    _before_the_rest("--spool", "DIR", _keep_spool, _SPOOL),
-)
+def _store_options(locate: Callable[..., Location]) -> Callable[[Function], Function]:
+    captures = "The store: a folder, or a postgresql:// URL. Default: your data folder."
+    spool = "With PostgreSQL, the folder of this machine's journal. Default: in your data folder."
+    return together(
+        option("--captures", metavar="DIR_OR_URL", callback=locate, help=captures),
+        _before_the_rest("--config", "FILE", load_config, "A TOML file of options."),
+        _before_the_rest("--spool", "DIR", _keep_spool, spool),
+    )
+
+
+# What ended proxies left in the journal is taken in before the command runs.
+store_options = _store_options(_caught_up_location)
+# For a command that takes it in by itself, or whose recorder does so without holding up the start.
+store_options_without_catch_up = _store_options(_location)
 json_option = option("--json/--no-json", "as_json", default=False, help="Print JSON, and nothing else, on stdout.")

@@ -6,14 +6,14 @@ from captures.journal.catch_up import catch_up
 from captures.output.text import one_line
 from captures.store import Location, Store
 from captures.store.database import session_part
-from tachograph.cli.options import json_option, session_argument, store_options
+from tachograph.cli.options import json_option, session_argument, store_options_without_catch_up
 from tachograph.cli.output import print_json
 
 
 @click.command("reset")
 @session_argument()
 @json_option
-@store_options
+@store_options_without_catch_up
 def command(session: str, as_json: bool, captures: Location) -> None:
     """Reset SESSION's error counts and budgets to zero, at once even in a running proxy. Its record is kept."""
     # The reset covers the turns that are on their way to the store too.

@@ -18,7 +18,7 @@ from proxy.settings import Access, Settings
 from tachograph.cli.agent_routing import check_backend_names, routed_command
 from tachograph.cli.backends import backend_options, variables_with_keys
 from tachograph.cli.expected_files import Earlier, ExpectedFiles
-from tachograph.cli.options import option, secret, store_options
+from tachograph.cli.options import option, secret, store_options_without_catch_up
 from tachograph.cli.output import remark
 from tachograph.cli.proxy_options import proxy_options, settings_from
 from tachograph.cli.statuses import MISSING_FILE, NO_TRAFFIC, STOPPED_BY_GUARD
@@ -45,7 +45,7 @@ _SHORTEST_PREFIX = 4
 )
 @secret("--token")
 @proxy_options
-@store_options
+@store_options_without_catch_up
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def command(
     words: tuple[str, ...], session: str | None, label: str | None, expect_file: tuple[str, ...], **options: Any

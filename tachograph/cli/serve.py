@@ -10,7 +10,7 @@ from proxy.backend import is_loopback
 from proxy.settings import Settings
 from tachograph.cli.backends import backend_options, configured_names
 from tachograph.cli.listening import access_from, address_of, listening_options, until_signalled
-from tachograph.cli.options import store_options, switch
+from tachograph.cli.options import store_options_without_catch_up, switch
 from tachograph.cli.proxy_options import proxy_options, settings_from
 from tachograph.places import options_for
 
@@ -20,7 +20,7 @@ from tachograph.places import options_for
 @listening_options
 @proxy_options
 @switch("--quiet", "Log problems only, not each turn.")
-@store_options
+@store_options_without_catch_up
 def command(quiet: bool, **options: Any) -> int:
     """Relay every request to the backend, and record it.
 

@@ -105,7 +105,7 @@ def test_rm_takes_what_still_waits_of_a_session(bench, captures):
     bench.put(session="gone")
     _, other = (written(bench.store.folder, exchange_of(named_session=name)) for name in ("gone", "other"))
     # As on a full disk, where nothing can be taken in first.
-    no_catch_up = patched({"tachograph.cli.options.catch_up": do_nothing})
+    no_catch_up = patched({"tachograph.cli.rm.catch_up": do_nothing})
     cli("rm", "gone", "--captures", captures, "--spool", bench.store.folder, status=0, under=no_catch_up)
     assert files_in(bench.store.folder) == [other]
 
