@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from captures.address import root_of, url_of
+
 _EXAMPLE = "such as http://127.0.0.1:11434"
 KEY_PREFIX = "TACHOGRAPH_BACKEND_KEY_"
 URL_PREFIX = "TACHOGRAPH_URL_"
@@ -21,7 +23,7 @@ def key_variable(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Backend:
-    # Without `/v1`, because agents look up paths beside it, and without credentials, because it is shown and stored.
+    # Without credentials, because it is shown and stored. `url` joins a path to it.
     root: str
     # Replaces the client's Authorization header.
     authorization: str | None = field(default=None, repr=False)
@@ -45,8 +47,10 @@ class Backend:
         if parts.username and not key:
             pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
-        return cls(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}", authorization)
+        return cls(root_of(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", parts.path), authorization)
+
+    def url(self, target: str) -> str:
+        return url_of(self.root, target)
 
 
 def is_loopback(host: str) -> bool:

@@ -140,7 +140,7 @@ class Transfer:
             body = Body(whole, self._sending)
         async with upstream.client.request(
             exchange.method,
-            URL(upstream.backend.root + target, encoded=True),
+            URL(upstream.backend.url(target), encoded=True),
             headers=self._outgoing(headers),
             data=body,
             allow_redirects=False,

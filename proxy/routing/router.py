@@ -74,7 +74,7 @@ class ModelList:
         """Returns what went wrong."""
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as client,
-            client.get(self._backend.root + MODELS_PATH, headers=headers, allow_redirects=False) as response,
+            client.get(self._backend.url(MODELS_PATH), headers=headers, allow_redirects=False) as response,
         ):
             if response.status != 200:
                 return f"HTTP {response.status}"

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from urllib.parse import parse_qsl
 
 from captures import jsonio
+from captures.address import url_of
 from captures.exchange import Ending, Exchange, Headers, Part, Stop, header
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text
 from captures.wire.encoding import Decoder, Undecodable
@@ -59,7 +60,7 @@ def _entry(export: Export, item: Exported) -> Json:
     request = {
         "method": raw.method,
         # An import may not say where its requests went.
-        "url": export.masked((shown.backend or "http://unknown.invalid") + shown.path),
+        "url": export.masked(url_of(shown.backend or "http://unknown.invalid", shown.path)),
         "queryString": export.masked(_named(parse_qsl(shown.path.partition("?")[2]))),
         **_common(export.masked(shown.request_headers), request_size),
         "postData": posted | _caveat(request_size, raw.request_size),

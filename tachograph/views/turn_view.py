@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from captures.address import url_of
 from captures.errors import NotFound
 from captures.exchange import Exchange, Stop
 from captures.masking import Masker
@@ -81,7 +82,7 @@ def _figure(turn: TurnFacts, name: str) -> list[str]:
 def _details(turn: Turn, exchange: Exchange) -> dict[str, object]:
     return {
         "model": turn.model,
-        "request": exchange.backend + exchange.path,
+        "request": url_of(exchange.backend, exchange.path),
         "messages": turn.length and f"{turn.length}, of which the new ones are below; `--body request` has them all",
         "overrides": exchange.overrides,
         "HTTP status": exchange.status,

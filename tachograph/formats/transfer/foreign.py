@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from captures.address import root_of
 from captures.apis import api_of
 from captures.exchange import Ending, Exchange, Headers
 from captures.jsonio import clean, loads
@@ -67,7 +68,8 @@ def exchange_at(source: Source, url: str, method: str = "POST") -> Exchange | No
     if parts.netloc:
         # As with --backend, what stands before /v1 belongs to the server's address.
         root, version, rest = path.rpartition("/v1/")
-        backend, path = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{root}", version + rest
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        backend, path = root_of(origin, root + version), version + rest
     target = storable_target(f"{path}?{parts.query}" if parts.query else path)
     return Exchange(method, target, backend, named_session=session, imported_from=source.format)
 
