@@ -43,6 +43,7 @@ class Proxy:
         self.hurry = asyncio.Event()
         self.port = settings.port
         self.inference_requests = 0
+        self.has_relayed = False
         self._has_warned_of_unread = False
         self._last_main_stop: Stop | None = None
         self._unrecorded_stops: dict[str, Stop] = {}
@@ -108,6 +109,7 @@ class Proxy:
             await check_user(access, request, "spend the backend's key")
         with self._listener.room_for_backend():
             names = split_names(target, request.headers.get(SESSION_HEADER), has_backends=bool(settings.backend_name))
+            self.has_relayed = True
             return await self._relay.handle(request, *names)
 
     def _count_refusal(self, refusal: Refusal) -> None:

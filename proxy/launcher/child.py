@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from captures.errors import StoreRefused, TachographError
 from captures.store.location import is_url, split_url
 from proxy.backend import KEY_PREFIX
-from proxy.launcher.setups import setup_for
 
 _SECRETS = ("TACHOGRAPH_BACKEND_KEY", "TACHOGRAPH_TOKEN")
 # Their URLs may hold a user's name and password.
@@ -24,14 +23,14 @@ class NotStarted(TachographError):
         self.exit_status = 127 if is_missing else 126
 
 
-def routed_environment(environment: Mapping[str, str], base_url: str, command: Sequence[str] = ()) -> dict[str, str]:
+def routed_environment(environment: Mapping[str, str], base_url: str, *, is_hermes: bool = False) -> dict[str, str]:
     routed = {name: value for name, value in environment.items() if not _is_secret(name, value)}
     # Hermes follows CUSTOM_BASE_URL, the official clients OPENAI_BASE_URL, and older libraries OPENAI_API_BASE.
     routed |= dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), base_url)
     # The official clients refuse to start without a key.
     routed["OPENAI_API_KEY"] = routed.get("OPENAI_API_KEY") or "not-needed"
-    # An agent with a setup of its own needs none of these, and they would reach the tools that it runs.
-    if not setup_for(command):
+    # Hermes needs none of these, and they would reach the tools that it runs.
+    if not is_hermes:
         routed |= dict.fromkeys(("ANTHROPIC_BASE_URL", "OLLAMA_HOST"), base_url.removesuffix("/v1"))
         # Not ANTHROPIC_API_KEY, which an agent would take for an account that it may fall back on.
         if not (routed.get("ANTHROPIC_API_KEY") or routed.get("ANTHROPIC_AUTH_TOKEN")):

@@ -1,235 +1,268 @@
-"""Reads Hermes' settings, never changing them, to find its backend and whatever would take it around the proxy."""
+"""Works out how to send all of Hermes' model calls through the proxy. It reads Hermes' settings and changes nothing.
+
+setup = HermesSetup.read(command, environment, home)
+routing = setup.routing(backends)       # `routing.others` go into the proxy's settings
+with applied(routing, proxy_url) as variables: ...
+"""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import yaml
-from dotenv import dotenv_values
+from captures.errors import TachographError
+from captures.hermes_home import active_home
+from captures.jsonio import as_text
+from proxy.backend import URL_PREFIX, Backend, variable_suffix
+from proxy.launcher.hermes_command import HermesCommand
+from proxy.launcher.hermes_config import CONFIG, DOTENV, HermesFiles, Place, merged, value_at
+from proxy.launcher.hermes_endpoints import (
+    CUSTOM,
+    CUSTOM_URL,
+    LM_STUDIO,
+    OPENAI,
+    OPENAI_URL,
+    UNSET,
+    Endpoint,
+    Endpoints,
+    host_of,
+    is_hosted,
+)
+from proxy.settings import OtherBackend
 
-from captures.jsonio import as_dict, as_list, as_text
-from proxy.backend import URL_PREFIX
-
-# Providers whose URL CUSTOM_BASE_URL replaces, and the one that follows OPENAI_BASE_URL.
-_FOLLOW_CUSTOM = ("custom", "ollama", "vllm", "llamacpp", "llama.cpp", "llama-cpp")
-_FOLLOWS_OPENAI = "openai-api"
-_UNSET = ("", "auto")
-# Hermes expands these in its config, so a URL written this way is the proxy's.
-_PROXYS_URL = ("${CUSTOM_BASE_URL}", "${OPENAI_BASE_URL}")
+MANAGED_VARIABLE = "HERMES_MANAGED_DIR"
 _URL_VARIABLE = re.compile(rf"\$\{{{URL_PREFIX}(\w+)\}}")
 # Values of `api_mode`. Hermes honours the first with `openai-api`, and ignores it with `custom`.
 _RESPONSES, _MESSAGES = "codex_responses", "anthropic_messages"
 
 
-@dataclass(slots=True)
-class HermesSetup:
-    home: Path
-    command: Sequence[str]
-    config: dict[str, Any] = field(default_factory=dict)
-    dotenv: dict[str, str] = field(default_factory=dict)
-    unreadable: list[str] = field(default_factory=list)
+class CannotRoute(TachographError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Hermes was not started, since nothing would be recorded: {cause}")
 
-    @staticmethod
-    def is_started_by(command: Sequence[str]) -> bool:
-        return _program_index(command) >= 0
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    # The name of the proxy's backend, or None for the default.
+    backend: str | None
+    # The server's own URL.
+    url: str = field(repr=False)
+
+
+@dataclass(slots=True)
+class Routing:
+    """What Hermes has to see in place of its own settings."""
+
+    setup: "HermesSetup" = field(repr=False)
+    # Servers that only Hermes' settings name.
+    others: list[OtherBackend] = field(default_factory=list)
+    config: dict[Place, Target | str] = field(default_factory=dict)
+    variables: dict[str, Target] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class HermesSetup:
+    command: HermesCommand
+    # False for a command in which Hermes cannot be seen. It may still start Hermes.
+    is_hermes: bool
+    environment: Mapping[str, str] = field(repr=False)
+    own: HermesFiles = field(repr=False)
+    # An administrator's settings, which win over the user's.
+    managed: HermesFiles = field(repr=False)
 
     @classmethod
-    def read(cls, command: Sequence[str], environment: Mapping[str, str]) -> "HermesSetup":
-        setup = cls(_home(command, environment), command)
-        try:
-            if setup.config_path.exists():
-                setup.config = as_dict(yaml.safe_load(setup.config_path.read_bytes()))
-        except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
-            # Not the parser's message, which quotes the line and so perhaps a key.
-            mark = getattr(error, "problem_mark", None)
-            cause = f"invalid YAML at line {mark.line + 1}" if mark else getattr(error, "strerror", "invalid YAML")
-            setup.unreadable.append(f"{setup.config_path} cannot be read ({cause})")
-        try:
-            values = dotenv_values(setup.home / ".env", encoding="utf-8-sig")
-            setup.dotenv = {name: value for name, value in values.items() if value is not None}
-        except (OSError, ValueError):
-            setup.unreadable.append(f"{setup.home / '.env'} cannot be read")
-        return setup
+    def read(cls, command: Sequence[str], environment: Mapping[str, str], home: Path | None = None) -> "HermesSetup":
+        """`home` takes the place of HERMES_HOME."""
+        found = HermesCommand.find(command, environment)
+        words = found or HermesCommand()
+        assigned = {name: os.path.expandvars(value) for name, value in words.assignments.items()}
+        environment = {**environment, **assigned, **({"HERMES_HOME": str(home)} if home else {})}
+        own = HermesFiles.read(active_home(environment, words.option("--profile", "-p")))
+        managed = HermesFiles.read(Path(environment.get(MANAGED_VARIABLE) or "/etc/hermes"))
+        return cls(words, found is not None, environment, own, managed)
 
     @property
     def config_path(self) -> Path:
-        return self.home / "config.yaml"
+        return self.own.folder / CONFIG
+
+    @cached_property
+    def endpoints(self) -> Endpoints:
+        variables = {**self.environment, **self.own.dotenv, **self.managed.dotenv}
+        return Endpoints(merged(self.own.config, self.managed.config), variables)
 
     @property
     def provider(self) -> str:
-        return (_option(self.command, "--provider") or as_text(self._model.get("provider"))).strip().lower()
+        from_variable = self.endpoints.variables.get("HERMES_INFERENCE_PROVIDER", "")
+        return (self.command.option("--provider") or self.endpoints.configured_provider or from_variable).lower()
+
+    @cached_property
+    def main(self) -> Endpoint | None:
+        """The server of its main model. None for a hosted provider."""
+        return self.endpoints.main(self._local_provider if self.provider in UNSET else self.provider)
 
     @property
-    def _model(self) -> dict[str, Any]:
-        return as_dict(self.config.get("model"))
+    def _local_provider(self) -> str:
+        """The one that takes any URL and speaks the configured API."""
+        return OPENAI if self.endpoints.text("model", "api_mode") == _RESPONSES else "custom"
 
     @property
-    def chosen_provider(self) -> str:
-        """The one that follows the proxy's address and speaks the configured API."""
-        return _FOLLOWS_OPENAI if self._model.get("api_mode") == _RESPONSES else "custom"
+    def why_no_backend(self) -> str:
+        if self.own.unreadable:
+            return self.own.unreadable[0]
+        if self.main is None:
+            return f"Hermes' provider {self.provider!r} is not a local server, nor an entry in {self.config_path}"
+        return f"{self.config_path} names no backend"
 
-    @property
-    def _model_url(self) -> str:
-        return as_text(self._model.get("base_url")).strip()
+    def key_for(self, backend: Backend) -> str:
+        """The main model's key, if that is its server. Later versions of Hermes send it to no other URL."""
+        return self.main.key if self.main and _is_at(self.main.url, backend) else ""
 
-    @property
-    def _variable(self) -> str:
-        provider = self.chosen_provider if self.provider in _UNSET else self.provider
-        return "OPENAI_BASE_URL" if provider == _FOLLOWS_OPENAI else "CUSTOM_BASE_URL"
+    def routing(self, backends: Mapping[str, Backend]) -> Routing:
+        """`backends` are the proxy's by name, the default first. Raises CannotRoute."""
+        routing, endpoints = Routing(self), self.endpoints
+        routing.notes += (f"warning: {problem}, so its settings are not routed" for problem in self.own.unreadable)
+        default = next(iter(backends.values()))
+        main = self._route_main(routing, default)
+        for endpoint in (*map(endpoints.at, endpoints.sections()), *endpoints.in_variables()):
+            is_main = endpoint.place == main.place if endpoint.place else endpoint.variable == main.variable
+            if endpoint.url and not is_main and not self._obstacle(endpoint):
+                self._point(routing, endpoint, Target(self._backend_of(endpoint, routing, backends), endpoint.url))
+        routing.notes += self._bypasses()
+        routing.notes += self._missing_backends(set(map(variable_suffix, backends)))
+        if self.is_hermes:
+            self._check(routing, main, default)
+        return routing
 
-    @property
-    def _fixed_url(self) -> str:
-        """With `openai-api` as its configured provider, Hermes takes the URL in its config over the variable."""
-        is_configured = as_text(self._model.get("provider")).strip().lower() == self.provider == _FOLLOWS_OPENAI
-        return self._model_url if is_configured and self._model_url not in _PROXYS_URL else ""
+    def _route_main(self, routing: Routing, default: Backend) -> Endpoint:
+        main = self.main
+        if main is None or self.provider in UNSET:
+            # Otherwise Hermes picks a hosted provider, by its config or by the keys that it finds.
+            provider = routing.config["model", "provider"] = self._local_provider
+            main = replace(main or Endpoint(""), place=("model",))
+            main = replace(main, variable=OPENAI_URL if provider == OPENAI else CUSTOM_URL)
+            was = "has no provider set" if self.main else f"is set to the provider {self.provider!r}"
+            routing.notes.append(f"Hermes {was}, so this run uses `{provider}`")
+        elif not (self.command.option("--provider") or self.endpoints.configured_provider):
+            # Only some of its commands follow the variable that names it.
+            routing.config["model", "provider"] = self.provider
+        target = Target(None, main.url or default.url("/v1"))
+        self._point(routing, main, target)
+        if main.place == ("model",):
+            # A key that Hermes has saved for a provider brings a URL of its own, which only this setting overrides.
+            routing.config["model", "base_url"] = target
+        return main
 
-    def backend(self, environment: Mapping[str, str]) -> tuple[str, str | None] | None:
-        """The URL that Hermes would use without the proxy, and the key that it would lose with `--provider custom`."""
-        variables = {**environment, **self.dotenv}
-        named = self._named_provider(self.provider) or (
-            self._named_provider(as_text(self._model.get("provider")).lower()) if self.provider == "custom" else {}
-        )
-        key = as_text(named.get("api_key")) or variables.get(as_text(named.get("key_env"))) if _url_of(named) else None
-        url = _url_of(named) or self._fixed_url or variables.get(self._variable) or self._model_url
-        url = _expand(url, variables)
-        return (url, _expand(key, variables) if key else None) if url and url not in _PROXYS_URL else None
+    def _point(self, routing: Routing, endpoint: Endpoint, target: Target) -> None:
+        if endpoint.variable:
+            routing.variables[endpoint.variable] = target
+        if place := endpoint.place:
+            routing.config |= dict.fromkeys(self.endpoints.url_fields(place), target)
+            has_mode = self.endpoints.text(*place, "api_mode") or self.endpoints.text(*place, "transport")
+            # Hermes knows this API by the end of the URL, which the proxy's replaces.
+            if endpoint.url.rstrip("/").endswith(("/anthropic", "/anthropic/v1")) and not has_mode:
+                routing.config[*place, "api_mode"] = _MESSAGES
 
-    def routed_command(self) -> list[str]:
-        """With no provider chosen, Hermes picks one by the keys that it finds, so one is added."""
-        command = list(self.command)
-        if self.provider not in _UNSET or _option(command, "--provider"):
-            return command
-        start = _program_index(command) + 1
-        rest, model = command[start:], as_text(self._model.get("default"))
-        if _option(rest, "-z", "--oneshot"):
-            # This form takes a provider only together with a model.
-            chosen = [] if _option(rest, "-m", "--model") else ["-m", model]
-            return [*command, "--provider", self.chosen_provider, *chosen] if all(chosen) else command
-        if "chat" in rest[:3]:
-            start += rest.index("chat") + 1
-            return [*command[:start], "--provider", self.chosen_provider, *command[start:]]
-        return command if rest else [*command, "chat", "--provider", self.chosen_provider]
+    def _backend_of(self, endpoint: Endpoint, routing: Routing, backends: Mapping[str, Backend]) -> str | None:
+        """Adds a backend to `routing.others` if none has that server."""
+        (_, default), *named = backends.items()
+        main = self.main or Endpoint("")
+        server = Backend.parse(endpoint.url)
+        is_at_default = _is_at(endpoint.url, default)
+        # What shares the main model's server moves with it, unless it has a key of its own for that server.
+        if is_at_default or _is_at(main.url, server):
+            if not (is_at_default and endpoint.key and main.key and endpoint.key != main.key):
+                return None
+        elif name := next((name for name, backend in named if _is_at(endpoint.url, backend)), None):
+            return name
+        other = self._as_backend(endpoint)
+        for known in routing.others:
+            if replace(known, name=other.name) == other:
+                return known.name
+        taken = {*backends, *(known.name for known in routing.others)}
+        name = other.name if other.name not in taken else f"{other.name}-{len(taken)}"
+        routing.others.append(replace(other, name=name))
+        return name
 
-    def notes(self, *, stop_as_text: bool, has_session: bool) -> Iterator[str]:
-        """What to tell the user before the command starts."""
-        yield from (f"warning: {line}" for line in self.bypasses(stop_as_text=stop_as_text))
-        if not has_session and {"-c", "--continue", "-r", "--resume"} & {*self.command[_program_index(self.command) :]}:
-            fix = "`--session last` would keep them in one"
-            yield f"Hermes resumes a conversation, and this run is a new session; {fix}"
-        if self.routed_command() != list(self.command):
-            yield f"Hermes has no provider set, so it is started with `--provider {self.chosen_provider}`"
+    def _as_backend(self, endpoint: Endpoint) -> OtherBackend:
+        """It gets the key that it would get without the proxy, though Hermes now sees all servers on one host."""
+        endpoints, place = self.endpoints, endpoint.place
+        key = "" if endpoint.key else endpoints.key_by_host(endpoint.url)
+        has_own = any(value_at(endpoints.config, (*place, name)) for name in ("api_key", "key_env", "api_key_env"))
+        borrows = place[:1] not in (("providers",), ("custom_providers",), ("delegation",), ()) and not has_own
+        borrows = borrows and endpoints.text(*place, "provider").lower() in (*UNSET, *CUSTOM, "main")
+        if borrows and not key:
+            is_same_host = self.main and host_of(self.main.url) == host_of(endpoint.url)
+            key = endpoints.variables.get("OPENAI_API_KEY") or (self.main.key if self.main and is_same_host else "")
+        name = re.sub(r"[^A-Za-z0-9]+", "-", _dotted(place) or endpoint.variable).strip("-").lower()
+        return OtherBackend(name, Backend.parse(endpoint.url, key), is_agents_own=True, takes_client_keys=not borrows)
 
-    def missing_backends(self, suffixes: set[str]) -> Iterator[str]:
-        """A line for each backend whose variable the config uses, and whose suffix is not among these."""
-        urls = (as_text(section.get("base_url")) for section in self._side_sections().values())
-        for suffix in sorted({found[1] for url in urls if (found := _URL_VARIABLE.match(url))} - suffixes):
-            fix = f"add --backend {suffix.lower()}=URL"
-            yield f"Hermes' config uses {URL_PREFIX}{suffix}, and this run has no such backend; {fix}"
+    def _obstacle(self, endpoint: Endpoint) -> str | None:
+        """Why the proxy cannot stand in for that server."""
+        if is_hosted(endpoint.url):
+            return f"{host_of(endpoint.url)} is a hosted service"
+        try:
+            Backend.parse(endpoint.url, endpoint.key)
+        except ValueError:
+            return "the proxy cannot use its URL or its key"
+        return self._own_certificates(endpoint)
 
-    def bypasses(self, *, stop_as_text: bool = False) -> list[str]:
-        """One line for each setting that sends traffic around the proxy: the cause, then the fix."""
-        lines = [f"{problem}, so its settings were not checked" for problem in self.unreadable]
-        if (variable := self._variable) in self.dotenv:
-            lines.append(
-                f"{variable} in {self.home / '.env'} wins over the proxy's address, so nothing would be recorded; "
-                "remove that line, and give the URL as model.base_url or --backend"
-            )
-        if problem := self._provider_problem():
-            lines.append(problem)
-        lines += [
-            f"{name} in {self.config_path} sends those calls around the proxy; to record them, "
-            "remove it and give that server as a second --backend"
-            for name in self._side_routes()
-        ]
-        lines += [
-            f"{name} in {self.config_path} moves the run outside the proxy after any error, a guard's too; "
-            "remove it, or add --stop-as-text"
-            for name in ("fallback_providers", "fallback_model")
-            if self.config.get(name) and not stop_as_text
-        ]
-        return lines
-
-    def _provider_problem(self) -> str | None:
-        named = self._named_provider(self.provider)
-        keeps_its_url = f"Hermes' provider is {self.provider!r}, which keeps its own URL"
-        if _url_of(named) in _PROXYS_URL:
-            return None
-        if self._fixed_url:
-            return (
-                f"model.base_url in {self.config_path} wins over the proxy's address with this provider, so nothing "
-                "would be recorded; remove it, and give the URL as --backend"
-            )
-        if (named.get("api_mode") or named.get("transport")) in (_RESPONSES, _MESSAGES):
-            # `--provider custom` would put it back on chat completions.
-            return f"{keeps_its_url}; set its base_url to {_PROXYS_URL[0]}, and give the real one as --backend"
-        if self.provider == "anthropic":
-            return f"{keeps_its_url}; set model.provider to custom and model.api_mode to {_MESSAGES}"
-        if self.provider not in (*_UNSET, *_FOLLOW_CUSTOM, _FOLLOWS_OPENAI):
-            return (
-                f"{keeps_its_url}; add `--provider custom` to the Hermes command "
-                "(give that provider's key as TACHOGRAPH_BACKEND_KEY, its extra_body as --extra-body)"
-            )
-        if self.provider in _UNSET and "--provider" not in self.routed_command():
-            fix = f"add `--provider {self.chosen_provider} -m MODEL`"
-            return f"Hermes has no provider set, and may pick one outside the proxy; {fix}"
-        if self._model_url.rstrip("/").endswith(("/anthropic", "/anthropic/v1")) and not self._model.get("api_mode"):
-            return f"Hermes knows this API by its URL, which the proxy's replaces; set model.api_mode to {_MESSAGES}"
+    def _own_certificates(self, endpoint: Endpoint) -> str | None:
+        section = value_at(self.endpoints.config, endpoint.place) if endpoint.place else None
+        is_own = isinstance(section, dict) and (section.get("ssl_ca_cert") or section.get("ssl_verify") is False)
+        if is_own and endpoint.url.startswith("https:") and not self.environment.get("SSL_CERT_FILE"):
+            return "the proxy does not follow its TLS settings; set SSL_CERT_FILE to the server's certificate"
         return None
 
-    def _side_sections(self) -> dict[str, dict[str, Any]]:
-        sections = {f"auxiliary.{task}": as_dict(own) for task, own in as_dict(self.config.get("auxiliary")).items()}
-        return sections | {"delegation": as_dict(self.config.get("delegation"))}
+    def _bypasses(self) -> Iterator[str]:
+        endpoints = self.endpoints
+        for place in endpoints.side_sections():
+            provider, own = endpoints.text(*place, "provider").lower(), endpoints.at(place)
+            endpoint = own if own.url else endpoints.at(endpoints.named_by(place) or place)
+            if endpoint.url:
+                cause = self._obstacle(endpoint)
+            else:
+                is_local = provider in (*UNSET, *CUSTOM, *LM_STUDIO, "main") or endpoints.url_fields(endpoint.place)
+                cause = None if is_local else f"{provider} is a hosted provider"
+            if cause and "fallback" in _dotted(place[:1]):
+                yield (
+                    f"warning: after any error, a guard's too, {_dotted(place)} moves the run outside the proxy "
+                    f"({cause}); --stop-as-text keeps a guard from doing so"
+                )
+            elif cause:
+                yield f"warning: the calls of {_dotted(place)} are not recorded: {cause}"
 
-    def _side_routes(self) -> Iterator[str]:
-        for name, section in self._side_sections().items():
-            # One of this run's variables bypasses nothing.
-            if _URL_VARIABLE.match(url := as_text(section.get("base_url"))):
-                continue
-            if url.strip():
-                yield f"{name}.base_url"
-            elif as_text(section.get("provider")).lower() not in (*_UNSET, "main", "custom"):
-                yield f"{name}.provider"
+    def _missing_backends(self, suffixes: set[str]) -> Iterator[str]:
+        urls = (value_at(self.endpoints.config, (*place, "base_url")) for place in self.endpoints.sections())
+        for suffix in sorted({found[1] for url in urls if (found := _URL_VARIABLE.match(as_text(url)))} - suffixes):
+            fix = f"add --backend {suffix.lower()}=URL"
+            yield f"warning: Hermes' config uses {URL_PREFIX}{suffix}, and this run has no such backend; {fix}"
 
-    def _named_provider(self, provider: str) -> dict[str, Any]:
-        entries = {as_text(as_dict(entry).get("name")): entry for entry in as_list(self.config.get("custom_providers"))}
-        entries |= as_dict(self.config.get("providers"))
-        wanted = provider.removeprefix("custom:")
-        matches = (entry for name, entry in entries.items() if str(name).lower().replace(" ", "-") == wanted)
-        return as_dict(next(matches, None)) if wanted else {}
-
-
-def _url_of(section: dict[str, Any]) -> str:
-    return as_text(section.get("base_url") or section.get("api") or section.get("url")).strip()
-
-
-def _program_index(command: Sequence[str]) -> int:
-    """Hermes may come after a wrapper such as `uv run` or `env`."""
-    return next((index for index, word in enumerate(command[:4]) if Path(word).name == "hermes"), -1)
-
-
-def _option(command: Sequence[str], *names: str) -> str:
-    for word, following in zip_longest(command, command[1:], fillvalue=""):
-        name, has_value, value = word.partition("=")
-        if name in names:
-            return value if has_value else following
-    return ""
-
-
-def _home(command: Sequence[str], environment: Mapping[str, str]) -> Path:
-    home = Path(environment.get("HERMES_HOME") or Path.home() / ".hermes").expanduser()
-    is_profile = home.parent.name == "profiles"
-    root = home.parent.parent if is_profile else home
-    profile = _option(command, "--profile", "-p") if HermesSetup.is_started_by(command) else ""
-    if not profile and not is_profile and os.access(root / "active_profile", os.R_OK):
-        profile = (root / "active_profile").read_text(errors="replace").strip()
-    return home if not profile else root if profile == "default" else root / "profiles" / profile
+    def _check(self, routing: Routing, main: Endpoint, default: Backend) -> None:
+        if wrapper := self.command.isolated_by:
+            fix = "run tachograph where Hermes runs, or use `tachograph serve`"
+            raise CannotRoute(f"`{wrapper}` does not pass on the variables with the proxy's address; {fix}")
+        if ("model", "provider") in routing.config and self.command.option("--provider"):
+            raise CannotRoute(f"`--provider {self.provider}` is not a local server; leave it out, or name a local one")
+        if _is_at(main.url, default) and (cause := self._own_certificates(main)):
+            raise CannotRoute(f"{_dotted(main.place)} in {self.config_path}: {cause}")
+        if MANAGED_VARIABLE in self.command.assignments:
+            raise CannotRoute(f"the command sets {MANAGED_VARIABLE}; set it before `tachograph run` instead")
+        fixed = [(DOTENV, name) for name in routing.variables if name in self.managed.dotenv]
+        fixed += [(CONFIG, _dotted(place)) for place in routing.config if value_at(self.managed.config, place)]
+        for file, name in fixed:
+            raise CannotRoute(f"an administrator has set {name} in {self.managed.folder / file}")
 
 
-def _expand(text: str, variables: Mapping[str, str]) -> str:
-    for name, value in variables.items():
-        text = text.replace(f"${{{name}}}", value)
-    return text
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
+def _is_at(url: str, backend: Backend) -> bool:
+    try:
+        roots = {root.lower().replace("//localhost", "//127.0.0.1") for root in (Backend.parse(url).root, backend.root)}
+    except ValueError:
+        return False
+    return len(roots) == 1

@@ -37,8 +37,12 @@ class Relay:
         self._settings, self._backends = settings, settings.by_backend()
         self._default = next(iter(self._backends))
         self._pipelines = {name: Pipeline(own, instruments, on_end) for name, own in self._backends.items()}
-        self._router = Router(self._backends, settings.routes) if settings.others else None
-        self._others_keys = frozenset(key_in(key) for other in settings.others if (key := other.backend.authorization))
+        by_name_only = {other.name for other in settings.others if other.is_agents_own}
+        by_model = {name: own for name, own in self._backends.items() if name not in by_name_only}
+        self._router = Router(by_model, settings.routes) if len(by_model) > 1 else None
+        self._takes_client_keys = {self._default, *(other.name for other in settings.others if other.takes_client_keys)}
+        given = (other.backend.authorization for other in settings.others if not other.is_agents_own)
+        self._others_keys = frozenset(key_in(key) for key in given if key)
         self._memory = MemoryBudget(settings.capacity.max_in_flight)
         self._handlers: set[asyncio.Task[object]] = set()
         self._notes: dict[str, Note] = {}
@@ -61,7 +65,7 @@ class Relay:
             headers = without_token(self._settings.access, for_backend(request.headers.items(), self._others_keys))
             router = self._router if backend is None else None
             name = await router.choose(target, headers, body) if router else backend or self._default
-            if name != self._default:
+            if name not in self._takes_client_keys:
                 target, headers = without_credentials(target, headers)
             exchange = Exchange(request.method, storable_target(target), self._backends[name].backend.root)
             exchange.request_headers, exchange.request_body = storable(headers), body
@@ -73,7 +77,7 @@ class Relay:
                 addition = await self._list_models(router, exchange, headers, client)
             else:
                 addition = await self._pipelines[name].send(exchange, target, headers, client, upload)
-            if exchange.status == 401 and name != self._default:
+            if exchange.status == 401 and name not in self._takes_client_keys:
                 self._explain_refusal(name)
             return await self._conclude(exchange, client, addition)
         finally:

@@ -1,47 +1,73 @@
-"""What `run` settles before it starts an agent: its backend, and whether all of its traffic will come through."""
+"""What `run` settles before it starts an agent: its backends, and how all of its traffic will come through."""
 
 import os
 import re
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy.backend import variable_suffix
+from proxy.backend import Backend
 from proxy.settings import Settings
 from tachograph.cli.backends import configured_names
 from tachograph.cli.output import remark
 
+if TYPE_CHECKING:
+    from proxy.launcher.hermes import Routing
+
 _NAMED_URL = re.compile(r"\{url:([^{}]*)\}")
 
 
-def routed_command(words: tuple[str, ...], session: str | None, options: dict[str, Any]) -> list[str]:
-    """The command to run. Fills in the backend from the agent's config, and warns of what would bypass the proxy."""
-    from proxy.launcher.setups import SETUPS, setup_for
+def routed_settings(
+    words: tuple[str, ...], options: dict[str, Any], settings_from: Callable[[dict[str, Any]], Settings]
+) -> tuple[Settings, "Routing | None"]:
+    """Completes the settings from Hermes' own, which also serve any other command that is given no backend."""
+    from proxy.launcher.hermes import HermesSetup
 
-    known = setup_for(words)
-    if options["backend"] and not known:
-        return list(words)
-    setup = (known or SETUPS[0]).read(words, os.environ)
-    if not options["backend"] and (found := setup.backend(os.environ)):
-        options["backend"], options["backend_key"] = found[0], options["backend_key"] or found[1]
-    options["backend"] = options["backend"] or configured_names()
-    if not options["backend"]:
-        cause = setup.unreadable[0] if setup.unreadable else f"{setup.config_path} names no backend"
-        raise click.UsageError(f"{cause}; give one, such as --backend http://127.0.0.1:11434")
-    if not known:
-        return list(words)
-    for line in setup.notes(stop_as_text=options["stop_as_text"], has_session=session is not None):
+    setup = HermesSetup.read(words, os.environ)
+    own_url = setup.main.url if setup.main and not options["backend"] else None
+    if not (backend := options["backend"] or own_url or configured_names()):
+        raise click.UsageError(f"{setup.why_no_backend}; give a backend, such as --backend http://127.0.0.1:11434")
+    settings = settings_from(options | {"backend": backend})
+    _check_backend_names(settings, words)
+    if not (setup.is_hermes or own_url):
+        return settings, None
+    backends = {name: own.backend for name, own in settings.by_backend().items()}
+    try:
+        routing = setup.routing(backends)
+        keys = Backend.parse(settings.backend.root, setup.key_for(settings.backend))
+    except ValueError as error:
+        raise click.UsageError(f"{setup.config_path}: {error}") from None
+    if not settings.backend.authorization:
+        settings = replace(settings, backend=replace(settings.backend, authorization=keys.authorization))
+    if routing.others:
+        counting = replace(routing.others[0].overrides, include_usage=settings.overrides.include_usage)
+        others = (*settings.others, *(replace(other, overrides=counting) for other in routing.others))
+        settings = replace(settings, backend_name=next(iter(backends)), others=others)
+    for line in routing.notes if setup.is_hermes else ():
         remark(line)
-    return setup.routed_command()
+    if setup.command.resumes and options["session"] is None:
+        remark("Hermes resumes a conversation, and this run is a new session; `--session last` would keep them in one")
+    return settings, routing
 
 
-def check_backend_names(settings: Settings, words: list[str]) -> None:
-    from proxy.launcher.setups import setup_for
+def why_nothing_came(routing: "Routing | None", status: int, *, has_reached_proxy: bool) -> str:
+    is_hermes = routing and routing.setup.is_hermes
+    if has_reached_proxy:
+        cause = f"reached the proxy, and then ended with status {status} before it asked a model for anything"
+        hint = ", such as a context below 64,000 tokens" if is_hermes else ""
+        return f"{'Hermes' if is_hermes else 'the command'} {cause}. Its own output gives the reason{hint}"
+    if is_hermes:
+        return f"Hermes ended with status {status} and sent the proxy no request. Its own output may give the reason"
+    return (
+        "no inference request reached the proxy. The command must take its URL from OPENAI_BASE_URL, "
+        "CUSTOM_BASE_URL or an argument {url}"
+    )
 
+
+def _check_backend_names(settings: Settings, words: tuple[str, ...]) -> None:
     names = list(settings.by_backend()) if settings.backend_name else []
     for name in (name for word in words for name in _NAMED_URL.findall(word)):
         if names and name not in names:
             raise click.UsageError(f"{{url:{name}}} names no backend; they are {', '.join(names)}")
-    if known := setup_for(words):
-        for line in known.read(words, os.environ).missing_backends(set(map(variable_suffix, names))):
-            remark(f"warning: {line}")

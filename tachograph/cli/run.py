@@ -1,7 +1,9 @@
 import os
 import shlex
 import time
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -15,7 +17,7 @@ from captures.sessions.records import FileState, Launch
 from captures.store import Location, Store
 from proxy.backend import URL_PREFIX, variable_suffix
 from proxy.settings import Access, Settings
-from tachograph.cli.agent_routing import check_backend_names, routed_command
+from tachograph.cli.agent_routing import routed_settings, why_nothing_came
 from tachograph.cli.backends import backend_options, variables_with_keys
 from tachograph.cli.expected_files import Earlier, ExpectedFiles
 from tachograph.cli.options import option, secret, store_options_without_catch_up
@@ -26,6 +28,7 @@ from tachograph.cli.values import NAME
 from tachograph.places import options_for
 
 if TYPE_CHECKING:
+    from proxy.launcher.hermes import Routing
     from proxy.server import Proxy
 
 URL_PLACEHOLDER = "{url}"
@@ -47,9 +50,7 @@ _SHORTEST_PREFIX = 4
 @proxy_options
 @store_options_without_catch_up
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
-def command(
-    words: tuple[str, ...], session: str | None, label: str | None, expect_file: tuple[str, ...], **options: Any
-) -> int:
+def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, ...], **options: Any) -> int:
     """Start the proxy on a free port, run COMMAND against it, and print a summary on stderr.
 
     COMMAND finds the proxy in OPENAI_BASE_URL, and wherever {url} stands in its arguments. It finds a backend
@@ -62,32 +63,29 @@ def command(
 
     if not words:
         raise click.UsageError("no command is given; put one after --, as in `tachograph run -- hermes chat`")
-    routed = routed_command(words, session, options)
-    may_continue = session is not None
-    session = _session(options["captures"], session)
+    may_continue = options["session"] is not None
+    session = _session(options["captures"], options["session"])
     access = Access(options["token"], is_token_optional=True)
-    settings = settings_from(options, port=0, session=session, label=label, access=access)
+    settings, routing = routed_settings(
+        words, options, partial(settings_from, port=0, session=session, label=label, access=access)
+    )
     settings = _under_callers_trace(settings)
-    check_backend_names(settings, routed)
     earlier = _earlier_runs(options["captures"], session) if may_continue and expect_file else []
     started_at = time.time()
     expected = ExpectedFiles(expect_file, started_at, earlier)
 
-    status, proxy = run_loop(_run(settings, routed, variables_with_keys(settings)))
+    own_status, proxy = run_loop(_run(settings, list(words), routing, variables_with_keys(settings)))
 
     files = expected.states()
     missing = any(file.state != FileState.PRESENT for file in files)
-    status = status or (NO_TRAFFIC if not proxy.inference_requests else MISSING_FILE if missing else 0)
+    status = own_status or (NO_TRAFFIC if not proxy.inference_requests else MISSING_FILE if missing else 0)
     status = STOPPED_BY_GUARD if proxy.final_stop else status
     # The program's name alone, since arguments may hold keys.
     launch = Launch(started_at, time.time(), status, files, program=Path(words[0]).name)
     if proxy.inference_requests:
         _sum_up(settings, session, launch, proxy)
     else:
-        remark(
-            "NOTHING WAS RECORDED: no inference request reached the proxy. The command must take its URL from "
-            "OPENAI_BASE_URL, CUSTOM_BASE_URL or an argument {url}; for Hermes, add `--provider custom`"
-        )
+        remark(f"NOTHING WAS RECORDED: {why_nothing_came(routing, own_status, has_reached_proxy=proxy.has_relayed)}")
     for file in files:
         remark(f"expected file {file.path}: {file.state}")
     return status
@@ -111,8 +109,11 @@ def _session(captures: Location, wanted: str | None) -> str:
     return wanted
 
 
-async def _run(settings: Settings, words: list[str], withheld: set[str]) -> tuple[int, "Proxy"]:
+async def _run(
+    settings: Settings, words: list[str], routing: "Routing | None", withheld: set[str]
+) -> tuple[int, "Proxy"]:
     from proxy.launcher.child import routed_environment, run_child
+    from proxy.launcher.hermes_overlay import applied
     from proxy.server import Proxy
     from tachograph.cli.live_log import LiveLog
     from tachograph.monitor.link import Monitor
@@ -126,7 +127,11 @@ async def _run(settings: Settings, words: list[str], withheld: set[str]) -> tupl
             for name in settings.by_backend() if settings.backend_name else ():
                 url = environment[URL_PREFIX + variable_suffix(name)] = f"{root}/b/{quote(name)}/v1"
                 words = [word.replace(f"{{url:{name}}}", url) for word in words]
-            status = await run_child(words, routed_environment(environment, f"{root}/v1", words))
+            is_hermes = bool(routing and routing.setup.is_hermes)
+            environment = routed_environment(environment, f"{root}/v1", is_hermes=is_hermes)
+            with ExitStack() as stack:
+                environment |= stack.enter_context(applied(routing, root)) if routing else {}
+                status = await run_child(words, environment)
     await monitor.close()
     return status, proxy
 

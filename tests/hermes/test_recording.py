@@ -61,20 +61,6 @@ def test_openai_base_url_routes_the_openai_api_provider_with_no_session_id(herme
     assert_clean_loop(hermes)
 
 
-@pytest.mark.parametrize("is_fixed", [False, True])
-def test_a_named_provider_is_warned_of_and_the_fix_works(hermes, backend, is_fixed):
-    backend.reply = scripted(text_reply("Hello.", usage=USAGE))
-    box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": "sk-box"}
-    hermes.configure({"provider": "custom:box"}, custom_providers=[box])
-
-    done = hermes.run("Hi", arguments=("--provider", "custom") if is_fixed else ())
-
-    assert done.returncode == (0 if is_fixed else 4), done.stderr
-    assert ("warning: Hermes' provider is 'custom:box'" in done.stderr) != is_fixed
-    assert ("NOTHING WAS RECORDED" in done.stderr) != is_fixed
-    assert main_requests(backend)[0].headers["Authorization"] == "Bearer sk-box"
-
-
 def test_calls_that_hermes_repairs_or_retries_are_counted_once(hermes, backend):
     (hermes.work / "a.txt").write_text("one\n")
     backend.reply = scripted(

@@ -1,10 +1,8 @@
-import json
 import sys
 
 import pytest
 
 from proxy.launcher.child import routed_environment
-from proxy.launcher.hermes import HermesSetup
 from tests.support.apis import MESSAGES, OLLAMA_CHAT
 from tests.support.command import cli
 from tests.support.processes import stored
@@ -30,7 +28,7 @@ def test_run_routes_unconfigured_anthropic_and_ollama_clients(offline, backend, 
 
 def test_hermes_and_a_users_own_key_are_left_alone():
     assert "ANTHROPIC_AUTH_TOKEN" not in routed_environment({"ANTHROPIC_API_KEY": "own"}, URL)
-    assert not any(name.startswith(("ANTHROPIC", "OLLAMA")) for name in routed_environment({}, URL, ["hermes", "chat"]))
+    assert not any(name.startswith(("ANTHROPIC", "OLLAMA")) for name in routed_environment({}, URL, is_hermes=True))
 
 
 @pytest.mark.parametrize(
@@ -51,29 +49,3 @@ def test_hermes_and_a_users_own_key_are_left_alone():
 )
 def test_the_command_gets_no_secret_of_the_proxys(name, value, is_passed):
     assert (name in routed_environment({name: value}, URL)) == is_passed
-
-
-def setup_of(home, **config):
-    (home / "config.yaml").write_text(json.dumps(config))
-    return HermesSetup.read(["hermes", "chat"], {"HERMES_HOME": str(home)})
-
-
-@pytest.mark.parametrize(
-    ("model", "box", "fix"),
-    [
-        ({"provider": "openai-api", "base_url": "http://box/v1"}, {}, "model.base_url in"),
-        ({"provider": "anthropic"}, {}, "api_mode to anthropic_messages"),
-        ({"provider": "custom", "base_url": "http://box/anthropic"}, {}, "api_mode to anthropic_messages"),
-        ({"provider": "custom:box"}, {"base_url": "http://box", "api_mode": "codex_responses"}, "${CUSTOM_BASE_URL}"),
-        ({"provider": "custom:box"}, {"base_url": "${CUSTOM_BASE_URL}", "api_mode": "codex_responses"}, None),
-        ({"provider": "custom", "base_url": "http://box/anthropic", "api_mode": "anthropic_messages"}, {}, None),
-    ],
-)
-def test_what_takes_hermes_other_modes_around_the_proxy_is_named(tmp_path, model, box, fix):
-    lines = setup_of(tmp_path, model=model, providers={"box": box}).bypasses()
-    assert [fix in line for line in lines] == [True] * bool(fix)
-
-
-def test_a_url_that_stands_for_the_proxy_is_no_backend(tmp_path):
-    setup = setup_of(tmp_path, model={"provider": "custom:box"}, providers={"box": {"base_url": "${CUSTOM_BASE_URL}"}})
-    assert (setup.backend({}), setup.backend({"CUSTOM_BASE_URL": "http://box"})) == (None, ("http://box", None))

@@ -1,0 +1,129 @@
+"""The real Hermes is recorded as people set it up, with no flag and no change to its files."""
+
+import json
+import shlex
+
+import pytest
+import yaml
+
+from tests.support.backend import document
+from tests.support.command import cli
+from tests.support.hermes import PROGRAM, USAGE, main_requests, scripted
+from tests.support.processes import stored
+from tests.support.wire import CHAT, call, call_reply, text_reply
+
+pytestmark = pytest.mark.sqlite_only
+
+KEY = "made-" + "up-key-one"
+OTHER_KEY = "made-" + "up-key-two"
+HELLO = text_reply("Hello.", usage=USAGE)
+
+
+def main_turns(hermes):
+    return [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
+
+
+def assert_keys_stay_private(hermes, done):
+    kept = b"".join(path.read_bytes() for path in hermes.captures.rglob("*") if path.is_file())
+    shown = done.stdout + done.stderr + str([(each.request_body, each.response_body) for each in main_turns(hermes)])
+    assert not any(key in shown or key.encode() in kept for key in (KEY, OTHER_KEY))
+
+
+@pytest.mark.parametrize("place", ["config", "dotenv"])
+def test_lmstudio(hermes, backend, place):
+    backend.reply = scripted(HELLO)
+    hermes.configure({"provider": "lmstudio"} | ({"base_url": f"{backend.url}/v1"} if place == "config" else {}))
+    if place == "dotenv":
+        (hermes.home / ".env").write_text(f"LM_BASE_URL={backend.url}/api/v1\nLM_API_KEY={KEY}\n")
+
+    done = hermes.run("Hi")
+
+    assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+    assert len(main_turns(hermes)) == len(main_requests(backend)) == 1
+    assert (main_requests(backend)[0].headers["Authorization"] == f"Bearer {KEY}") == (place == "dotenv")
+    assert_keys_stay_private(hermes, done)
+
+
+def test_a_named_provider_keeps_its_key_body_and_headers_and_its_tools_see_no_key(hermes, backend):
+    backend.reply = scripted(call_reply(call("terminal", {"command": "env"}, "call_1"), usage=USAGE), HELLO)
+    extras = {"extra_body": {"top_k": 7}, "extra_headers": {"X-Gate": OTHER_KEY}}
+    box = {"name": "My Box", "base_url": f"{backend.url}/v1", "api_key": KEY, **extras}
+    hermes.configure({"provider": "custom:my-box"}, custom_providers=[box])
+    config = (hermes.home / "config.yaml").read_bytes()
+
+    done = hermes.run("Hi")
+
+    assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+    first, second = main_requests(backend)
+    assert (first.headers["Authorization"], first.headers["X-Gate"]) == (f"Bearer {KEY}", OTHER_KEY)
+    assert first.json["top_k"] == 7
+    assert "HERMES_HOME" in second.json["messages"][-1]["content"]
+    assert len(main_turns(hermes)) == 2
+    assert (hermes.home / "config.yaml").read_bytes() == config
+    assert_keys_stay_private(hermes, done)
+
+
+def test_a_profiles_provider_that_a_wrapper_chooses(hermes, backend, tmp_path):
+    backend.reply = scripted(HELLO)
+    hermes.home = hermes.home / "profiles" / "work"
+    hermes.home.mkdir(parents=True)
+    box = {"api": "${BOX_URL}", "key_env": "BOX_KEY", "extra_body": {"top_k": 7}}
+    hermes.configure({"provider": "openrouter"}, providers={"box": box})
+    (hermes.home / ".env").write_text(f"BOX_URL={backend.url}/v1\nBOX_KEY={KEY}\n")
+    (alias := tmp_path / "work.sh").write_text(f'#!/bin/sh\nexec {shlex.quote(str(PROGRAM))} -p work "$@"\n')
+    alias.chmod(0o755)
+
+    command = (alias, "-z", "Hi", "--provider", "box", "-m", "m")
+    done = cli("run", "--captures", hermes.captures, "--", *command, env=hermes.env, cwd=hermes.work)
+
+    assert done.returncode == 0, done.stderr
+    (sent,) = main_requests(backend)
+    assert (sent.headers["Authorization"], sent.json["top_k"], len(main_turns(hermes))) == (f"Bearer {KEY}", 7, 1)
+
+
+def test_subagents_and_fallbacks_on_other_servers_are_recorded(hermes, backend, new_backend):
+    worker, spare = new_backend(), new_backend()
+    delegation = call_reply(call("delegate_task", {"goal": "Say hello"}, "call_1"), usage=USAGE)
+    backend.reply = scripted(delegation, document({"error": {"message": "no such model"}}, 404))
+    worker.reply, spare.reply = scripted(HELLO), scripted(HELLO)
+    hermes.configure(
+        {"provider": "ollama"},
+        delegation={"base_url": f"{worker.url}/v1", "api_key": KEY, "model": "small"},
+        fallback_providers=[{"provider": "custom", "model": "m2", "base_url": f"{spare.url}/v1", "api_key": OTHER_KEY}],
+    )
+    (hermes.home / ".env").write_text(f"CUSTOM_BASE_URL={backend.url}/v1\n")
+
+    done = hermes.run("Hi")
+
+    assert (done.returncode, "tachograph: warning" in done.stderr) == (0, False), done.stderr
+    recorded = [exchange.backend for exchange in stored(hermes.captures)]
+    for server in (backend, worker, spare):
+        assert recorded.count(server.url) == sum(received.path == CHAT for received in server.received) > 0
+    assert main_requests(worker)[0].headers["Authorization"] == f"Bearer {KEY}"
+    assert main_requests(spare)[0].headers["Authorization"] == f"Bearer {OTHER_KEY}"
+    assert_keys_stay_private(hermes, done)
+
+
+def test_a_config_that_hermes_saves_during_the_run_keeps_its_servers(hermes, backend):
+    box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": KEY}
+    hermes.configure({"provider": "custom", "base_url": box["base_url"]}, custom_providers=[box])
+    before = json.loads((hermes.home / "config.yaml").read_text())
+    # What "always allow" calls.
+    save = "from tools.approval import save_permanent_allowlist as save; save({'rm'})"
+
+    done = cli("run", "--captures", hermes.captures, "--", PROGRAM.with_name("python"), "-c", save, env=hermes.env)
+
+    after = yaml.safe_load((hermes.home / "config.yaml").read_text())
+    assert after["command_allowlist"] == ["rm"], done.stderr
+    assert (after["model"], after["custom_providers"]) == (before["model"], [box])
+
+
+def test_a_hermes_that_reaches_the_proxy_and_refuses_the_model_is_said_to(hermes, backend):
+    listed = document({"data": [{"id": "m", "context_length": 4096}]})
+    backend.reply = lambda received: listed if received.path == "/v1/models" else document({}, 404)
+    hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1", "context_length": None})
+
+    done = hermes.run("Hi")
+
+    assert "Hermes reached the proxy, and then ended with status 1" in done.stderr
+    assert "--provider" not in done.stderr
