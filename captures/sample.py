@@ -16,6 +16,22 @@ class GpuReading:
     energy_j: float | None = None
     # Why its clocks are held down: "thermal", "power" or "hardware".
     throttling: list[str] | None = None
+    # Its memory is part of the host's, as on an APU or a Mac.
+    is_memory_shared: bool = False
+    power_includes_cpu: bool = False
+    # Modelled, not sensed.
+    power_is_estimate: bool = False
+    # Powered down by its driver, so it has no readings, draws next to nothing, and is not hot.
+    is_asleep: bool = False
+
+    def without_readings(self) -> "GpuReading":
+        return GpuReading(
+            self.index,
+            self.name,
+            is_memory_shared=self.is_memory_shared,
+            power_includes_cpu=self.power_includes_cpu,
+            power_is_estimate=self.power_is_estimate,
+        )
 
 
 @dataclass(slots=True)
@@ -31,6 +47,7 @@ class Sample:
     gpus: list[GpuReading] = field(default_factory=list)
     # Taken with no traffic near, so kept only for the monitor's last hour.
     is_idle: bool = False
+    swap_used_bytes: int | None = None
 
     @property
     def hottest(self) -> GpuReading | None:

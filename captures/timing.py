@@ -24,6 +24,7 @@ SINGLE_TOKEN_CHARS = 6
 # The tags and line ends around reasoning, which a server may count and does not send.
 THINK_TAG_TOKENS = 8
 
+NO_KERNEL_TIMES = "This system gives no arrival times, so TTFT includes any wait of the proxy's for a free core."
 NO_REPLY = "the imported file holds no reply"
 UNTIMED = "the imported file does not say when the reply's parts came"
 NO_DURATION = "the imported file does not say how long the reply took"

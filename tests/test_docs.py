@@ -29,7 +29,7 @@ def test_every_flag_in_the_docs_exists():
 
 def test_the_metrics_page_lists_every_metric():
     metrics = Metrics()
-    metrics.machine.take(Sample(*[1] * 7, gpus=[GpuReading(0, "", *[1] * 6, throttling=[])]))
+    metrics.machine.take(Sample(*[1] * 7, gpus=[GpuReading(0, "", *[1] * 6, throttling=[])], swap_used_bytes=1))
     exported = set(re.findall(r"# TYPE (\w+)", metrics.render().decode()))
     assert set(re.findall(r"`(tachograph_\w+)`", PAGES["metrics.md"])) == exported
 

@@ -16,6 +16,8 @@ CUT_CODES = ("connect_timeout", "first_token_timeout", "stall_timeout", "total_t
 SESSION_CODES = ("error_cap", "budget", "thermal")
 # Refuses one request, whose session's limits cannot be checked.
 NO_COUNT = "no_count"
+# Refuses one request, since the thermal guard has nothing to go by.
+NO_TEMPERATURE = "no_temperature"
 # Agents retry within seconds. The same request after this long was sent by a person.
 HOLD_S = 30
 

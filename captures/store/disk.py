@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ _descriptors: dict[tuple[int, int], int] = {}
 FAILURES = (sqlite3.DatabaseError, UnicodeDecodeError)
 # With less than this free, SQLite cannot make its lock file.
 LOCK_FILE_BYTES = 32 << 10
+
+# Has SQLite sync as `flush_to_disk` does. It changes nothing on Linux.
+FULL_SYNC = "PRAGMA fullfsync = ON"
 
 _WORTH_RETRYING = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_SCHEMA),
@@ -75,13 +79,23 @@ def copy_file(source: Path, target: Path) -> None:
     with os.fdopen(created, "wb", buffering=0) as out, on_failure(draft.unlink):
         while block := os.pread(descriptor, _BLOCK, out.tell()):
             out.write(block)
-        os.fsync(created)
+        flush_to_disk(created)
     draft.replace(target)
 
 
 def sync(path: Path) -> None:
     with _opened(path) as descriptor:
-        os.fsync(descriptor)
+        flush_to_disk(descriptor)
+
+
+def flush_to_disk(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache, where a power cut takes it."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        # Some network and foreign file systems do not have it.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
 
 
 def folders_with_room(size: int) -> Iterator[Path]:
@@ -96,8 +110,14 @@ def private_database(size: int, original: sqlite3.Connection | None = None) -> s
     """Empty, or a copy, with room for `size` bytes. It has no name once this returns, so it cannot be left behind."""
     folder = next(folders_with_room(size), None)
     with ExitStack() as stack:
-        file = folder and stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="tachograph-"))
-        connection = sqlite3.connect(file.name if file else ":memory:", isolation_level=None)
+        if folder is None:
+            name = ":memory:"
+        elif sys.platform == "darwin":
+            # Apple's SQLite fails once its file is unlinked. With no name, it makes a temporary file of its own.
+            name = ""
+        else:
+            name = stack.enter_context(tempfile.NamedTemporaryFile(dir=folder, prefix="tachograph-")).name
+        connection = sqlite3.connect(name, isolation_level=None)
         connection.execute("PRAGMA synchronous = OFF")
         if original:
             original.backup(connection)

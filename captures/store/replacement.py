@@ -84,6 +84,7 @@ class Replacement:
         connection = sqlite3.connect(self._path, timeout=_WAIT_S, isolation_level=None)
         # With this, SQLite also opens a file that is shorter than its header says.
         connection.execute("PRAGMA writable_schema = ON")
+        connection.execute(disk.FULL_SYNC)
         return connection
 
     def _write_header(self, rebuilt: sqlite3.Connection) -> None:
@@ -93,7 +94,7 @@ class Replacement:
         rest = bytes(4) + Pages(self._path).count.to_bytes(4)
         descriptor = disk.descriptor_of(self._path)
         os.pwrite(descriptor, (header + rest).ljust(HEADER_BYTES, b"\0"), 0)
-        os.fsync(descriptor)
+        disk.flush_to_disk(descriptor)
 
 
 def _data_version(connection: sqlite3.Connection) -> int:

@@ -90,6 +90,8 @@ class Samples:
     def put(self, samples: list[Sample]) -> None:
         for sample in samples:
             readings = {name: value for name, value in asdict(sample).items() if value not in (None, [])}
+            if sample.gpus:
+                readings["gpus"] = [{k: v for k, v in gpu.items() if v is not False} for gpu in readings["gpus"]]
             readings |= {_THINNED: True} if isinstance(sample, Thinned) else {}
             row = (self._db.machine, readings.pop("at"), readings.pop("is_idle"), jsonio.dumps(readings).decode())
             self._db.run("INSERT INTO samples VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", row)

@@ -254,6 +254,7 @@ class Sqlite(Database):
         self._inode = self.path.stat().st_ino
         connection = sqlite3.connect(self.path, timeout=self._wait_s, isolation_level=None)
         with on_failure(connection.close):
+            connection.execute(disk.FULL_SYNC)
             if upgrade and connection.execute("PRAGMA user_version").fetchone()[0] < len(MIGRATIONS):
                 disk.refuse_while_rebuilt(self.path)
                 self._use_a_log(connection)

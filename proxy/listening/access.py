@@ -14,6 +14,7 @@ from captures.exchange import Headers
 from proxy.http.headers import KEY_HEADERS, TOKEN_HEADER
 from proxy.http.refusal import Refusal
 from proxy.listening.connection import Connection
+from proxy.listening.peers import kernel_can_tell
 from proxy.settings import Access
 
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
@@ -57,6 +58,8 @@ async def check_user(access: Access, request: web.BaseRequest, purpose: str) -> 
     user = await Connection.of(request).user()
     if user not in (os.geteuid(), 0):
         cause = "this connection's user cannot be found" if user is None else f"this connection is user {user}'s"
+        if user is None and not kernel_can_tell():
+            cause = "this connection is from none of that user's processes (this system does not say whose it is)"
         rule = f"only the user who started tachograph may {purpose}, and {cause}"
         fix = "to let others in, start it with TACHOGRAPH_TOKEN set, and have them send that as their API key"
         raise Refusal(403, "forbidden_user", f"{rule}; {fix}")

@@ -4,6 +4,7 @@ import os
 import socket
 import struct
 import sys
+from collections import deque
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _QUESTION = struct.Struct("=IHH8x BB2xI 36s4x8s")
 # The header's type. Then the socket's ports, its user and its inode.
 _ANSWER = struct.Struct("=4xH10x 4x4s44x 12xII")
 _PORTS = struct.Struct("!HH")
+_last_clients: deque[int] = deque(maxlen=8)
 
 
 class Address(NamedTuple):
@@ -26,8 +28,6 @@ class Address(NamedTuple):
 @cache
 def kernel_can_tell() -> bool:
     """A kernel without sock_diag says of every socket that there is none, so it is asked about one that exists."""
-    if sys.platform != "linux":
-        return False
     with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as known:
         return ask_kernel(Address(*known.getsockname()), Address("0.0.0.0", 0)) is not None
     return False
@@ -35,6 +35,8 @@ def kernel_can_tell() -> bool:
 
 def ask_kernel(peer: Address, own: Address) -> int | None:
     """Asks Linux for the socket's user. It is one look-up in a hash table, and is ready when `send` returns."""
+    if sys.platform != "linux":
+        return None
     family = socket.AF_INET6 if ":" in peer.host else socket.AF_INET
     ports = _PORTS.pack(peer.port, own.port)
     try:
@@ -54,13 +56,16 @@ def search_own_processes(peer: Address, own: Address) -> int | None:
     import psutil
 
     user = os.geteuid()
-    # The client is most often a recent process.
-    for pid in reversed(psutil.pids()):
-        with suppress(psutil.Error, OSError):
+    # The client is most often one that came before, or a recent process.
+    for pid in dict.fromkeys([*_last_clients.copy(), *reversed(psutil.pids())]):
+        # On macOS, psutil raises RuntimeError for some processes that it cannot read.
+        with suppress(psutil.Error, OSError, RuntimeError):
             process = psutil.Process(pid)
             if process.uids().effective == user:
                 for held in process.net_connections("tcp"):
                     ends = [(end[0].removeprefix("::ffff:"), end[1]) for end in (held.laddr, held.raddr) if end]
                     if ends == [peer, own]:
+                        if pid not in _last_clients.copy():
+                            _last_clients.appendleft(pid)
                         return user
     return None

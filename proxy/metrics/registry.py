@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from captures.agents.base import Role
 from captures.checks.finding import KINDS
 from captures.sample import Sample
-from captures.sessions.limits import CUT_CODES, NO_COUNT, SESSION_CODES
+from captures.sessions.limits import CUT_CODES, NO_COUNT, NO_TEMPERATURE, SESSION_CODES
 from captures.sessions.records import CallStatus, Outcome
 from proxy.metrics.summary import Summary
 
@@ -28,6 +28,7 @@ _HOST = (
     ("host_cpu_ratio", "Share of processor time in use.", "cpu_percent", 100),
     ("host_memory_used_bytes", "Memory in use.", "memory_used_bytes", 1),
     ("host_memory_size_bytes", "All memory.", "memory_total_bytes", 1),
+    ("host_swap_used_bytes", "Swap in use.", "swap_used_bytes", 1),
     ("host_disk_read_bytes_per_second", "Reads from all disks.", "disk_read_bytes_s", 1),
     ("host_disk_written_bytes_per_second", "Writes to all disks.", "disk_write_bytes_s", 1),
     ("host_disk_free_bytes", "Free space on the disk that holds the captures.", "disk_free_bytes", 1),
@@ -40,6 +41,12 @@ _GPU = (
     ("gpu_power_watts", "Power that the GPU draws.", "power_w", 1),
     ("gpu_energy_joules", "Energy used since the driver was loaded.", "energy_j", 1),
 )
+# For a reading, each label that qualifies it, and the field that says whether the label applies.
+_QUALIFIERS = {
+    "memory_used_bytes": {"shared": "is_memory_shared"},
+    "memory_total_bytes": {"shared": "is_memory_shared"},
+    "power_w": {"includes_cpu": "power_includes_cpu", "estimate": "power_is_estimate"},
+}
 
 
 class Metrics:
@@ -84,7 +91,7 @@ class Metrics:
         # A series that first appears with the value 1 gives Prometheus no increase to alert on.
         for kind in KINDS:
             self._findings.labels(kind)
-        for code in (*CUT_CODES, *SESSION_CODES, NO_COUNT):
+        for code in (*CUT_CODES, *SESSION_CODES, NO_COUNT, NO_TEMPERATURE):
             self.stops.labels(code)
         for cause in ("crash", "hang", "store", "analysis"):
             self.failures.labels(cause)
@@ -159,6 +166,8 @@ class MachineCollector(Collector):
             for gpu in self._sample.gpus:
                 if (value := getattr(gpu, field)) is not None:
                     family.add_metric([str(gpu.index)], value / unit)
+                    marks = _QUALIFIERS.get(field, {})
+                    family.samples[-1].labels.update({name: "true" for name in marks if getattr(gpu, marks[name])})
             if family.samples:
                 yield family
         meaning = "1 while its clocks are held down."

@@ -86,7 +86,7 @@ class Pipeline:
             if capture.api and self._is_guarded:
                 verdict = await self._recorder.admit(capture)
                 session = verdict.session or session
-                exchange.stop = verdict.stop or (self._sampler.overheating() if self._watches_heat else None)
+                exchange.stop = verdict.stop or (await self._sampler.verdict() if self._watches_heat else None)
             else:
                 self._recorder.open(capture)
             if exchange.stop:

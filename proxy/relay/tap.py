@@ -80,8 +80,13 @@ def stamp_first_reads(transport: asyncio.Transport, tap: Tap, capture: Capture) 
     The kernel tells only whoever reads, and the event loop does not ask. So each of these reads is peeked at first.
     That cannot be done under TLS, which reads the socket itself.
     """
-    if _stamping_kept_on() and transport.get_extra_info("sslcontext") is None and not transport.is_closing():
+    if kernel_stamps_reads() and transport.get_extra_info("sslcontext") is None and not transport.is_closing():
         _FirstReads(transport, tap, capture)
+
+
+def kernel_stamps_reads() -> bool:
+    """macOS stamps only datagrams."""
+    return _stamping_kept_on() is not None
 
 
 @cache

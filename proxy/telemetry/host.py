@@ -2,6 +2,7 @@
 
 import socket
 import time
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +19,8 @@ class Host:
         import psutil
 
         self._psutil, self._captures = psutil, captures
+        # Some kernels do not count pages swapped in and out, which are not read here.
+        warnings.filterwarnings("ignore", "'sin' and 'sout'")
         self._rated_at: float | None = None
         self._disk: tuple[int, int] | None = None
 
@@ -26,6 +29,8 @@ class Host:
         with suppress(Exception):
             memory = psutil.virtual_memory()
             sample.memory_used_bytes, sample.memory_total_bytes = memory.total - memory.available, memory.total
+        with suppress(Exception):
+            sample.swap_used_bytes = psutil.swap_memory().used
         with suppress(OSError):
             sample.disk_free_bytes = psutil.disk_usage(str(self._captures)).free
         span_s = None if self._rated_at is None else now - self._rated_at

@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from captures.exchange import Stop
 from captures.sample import GpuReading, Sample
+from captures.sessions.limits import NO_TEMPERATURE
 from proxy.metrics.registry import Metrics
 from proxy.settings import Settings
-from proxy.telemetry.gpu import Gpus
+from proxy.telemetry.gpus import Gpus
 from proxy.telemetry.host import Host, is_on_this_machine
 from proxy.workers.recorder.link import RecorderLink
 
@@ -21,7 +22,7 @@ INTERVAL_S = 1
 # With no traffic for a minute, few samples are stored.
 _IDLE_AFTER_S, _IDLE_INTERVAL_S = 60, 5
 _SHORTEST_INTERVAL_S = 0.1
-# A driver that has stopped answering must not hold the guard's verdict for ever.
+# An older sample says nothing about the GPUs now.
 _STALE_S = 15
 
 
@@ -31,12 +32,13 @@ class Sampler:
         self._loop = asyncio.get_running_loop()
         self._wake = threading.Event()
         self._is_closed = False
-        self._active_at = self._stored_at = 0.0
+        self._active_at = self._stored_at = self._taken_at = 0.0
+        self._gpus = Gpus()
         self._latest: Sample | None = None
-        # The GPUs that have given a temperature, and those of them that no longer do.
+        # The GPUs that have ever given a temperature.
         self._measured: set[int] = set()
-        self._lost: set[int] = set()
-        self.has_sampled = asyncio.Event()
+        self._warned_of: Stop | None = None
+        self._next_sample = asyncio.Event()
         # The replies in flight that a hot GPU cuts.
         self.listeners: set[Callable[[Stop], None]] = set()
         threading.Thread(target=self._work, daemon=True).start()
@@ -47,19 +49,49 @@ class Sampler:
         if self._latest and self._latest.gpus:
             self._wake.set()
 
-    def overheating(self) -> Stop | None:
-        limit, gpu = self._settings.limits.max_gpu_temp, self._hottest()
-        if limit is None or gpu is None or (gpu.temperature_c or 0) <= limit:
+    async def gpus(self) -> list[GpuReading]:
+        """Returns the latest readings, after waiting for the first."""
+        if self._latest is None:
+            await self._wait_for_a_sample()
+        return self._latest.gpus if self._latest else []
+
+    async def verdict(self) -> Stop | None:
+        """Returns the thermal guard's reason to refuse a request: a hot GPU, or no temperature to go by."""
+        if self._no_temperature():
+            # The proxy may just have started or woken.
+            await self._wait_for_a_sample()
+        return self._overheating() or self._no_temperature()
+
+    def is_known_cool(self, margin_c: float) -> bool:
+        return not (self._overheating(margin_c) or self._no_temperature())
+
+    def _overheating(self, margin_c: float = 0) -> Stop | None:
+        limit, sample = self._settings.limits.max_gpu_temp, self._fresh()
+        gpu = sample.hottest if sample else None
+        if limit is None or gpu is None or (gpu.temperature_c or 0) <= limit - margin_c:
             return None
         return Stop("thermal", f"GPU {gpu.index} reached {gpu.temperature_c:g} °C, and --max-gpu-temp is {limit:g}")
 
-    def is_known_cool(self, margin_c: float) -> bool:
-        limit, gpu = self._settings.limits.max_gpu_temp, self._hottest()
-        return limit is None or (gpu is not None and not self._lost and (gpu.temperature_c or 0) <= limit - margin_c)
+    def _no_temperature(self) -> Stop | None:
+        if self._settings.limits.max_gpu_temp is None:
+            return None
+        sample = self._fresh()
+        gpus = sample.gpus if sample else []
+        unread = [gpu.index for gpu in gpus if gpu.temperature_c is None and not gpu.is_asleep]
+        lost = next((index for index in unread if index in self._measured), None)
+        if lost is None and len(unread) < len(gpus):
+            return None
+        what = "no GPU temperature can be read" if lost is None else f"GPU {lost} no longer gives its temperature"
+        cause = self._gpus.why_no_temperature(lost) if sample else "the machine's readings have stopped"
+        return Stop(NO_TEMPERATURE, f"--max-gpu-temp cannot be checked: {what}, because {cause}")
 
-    def _hottest(self) -> GpuReading | None:
-        latest = self._latest
-        return latest.hottest if latest and time.time() - latest.at < _STALE_S else None
+    def _fresh(self) -> Sample | None:
+        return self._latest if time.monotonic() - self._taken_at < _STALE_S else None
+
+    async def _wait_for_a_sample(self) -> None:
+        self._wake.set()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._next_sample.wait(), _STALE_S)
 
     async def close(self) -> None:
         if self._latest and self._latest.gpus and self._latest.at < self._active_at:
@@ -67,42 +99,49 @@ class Sampler:
             await asyncio.sleep(2 * _SHORTEST_INTERVAL_S)
         self._is_closed = True
         self._wake.set()
+        await asyncio.to_thread(self._gpus.close)
 
     def _work(self) -> None:
-        host, gpus = Host(self._settings.captures.folder), Gpus()
+        host = Host(self._settings.captures.folder)
         while not self._is_closed:
             self._wake.clear()
+            # The GPUs first, so that a driver's slow start does not put a counter's reading after its time.
+            gpus = self._gpus.read()
             sample = host.read()
-            sample.gpus = gpus.read()
+            sample.gpus = gpus
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._take, sample)
             time.sleep(_SHORTEST_INTERVAL_S)
             self._wake.wait(INTERVAL_S - _SHORTEST_INTERVAL_S)
+        # A source may have been found while `close` ran.
+        self._gpus.close()
 
     def _take(self, sample: Sample) -> None:
         if self._is_closed:
             return
-        if self._settings.limits.max_gpu_temp is not None:
-            self._warn_of_missing_temperature(sample)
-        self._latest = sample
-        self.has_sampled.set()
+        is_first, self._latest, self._taken_at = self._latest is None, sample, time.monotonic()
+        self._measured |= {gpu.index for gpu in sample.gpus if gpu.temperature_c is not None}
+        if self._settings.limits.max_gpu_temp is not None and self._settings.backend.root:
+            self._warn_of_what_the_guard_misses(sample, is_first)
+        self._next_sample.set()
+        self._next_sample = asyncio.Event()
         self._metrics.machine.take(sample)
         sample.is_idle = not self._recorder.journal.in_flight and sample.at - self._active_at > _IDLE_AFTER_S
         if not sample.is_idle or sample.at - self._stored_at >= _IDLE_INTERVAL_S:
             self._stored_at = sample.at
             self._recorder.add_sample(sample)
-        if stop := self.overheating():
+        if stop := self._overheating():
             for listener in list(self.listeners):
                 listener(stop)
 
-    def _warn_of_missing_temperature(self, sample: Sample) -> None:
-        measured = {gpu.index for gpu in sample.gpus if gpu.temperature_c is not None}
-        self._measured |= measured
-        for index in self._measured - measured - self._lost:
-            log.warning("--max-gpu-temp no longer sees GPU %d: its temperature cannot be read", index)
-        self._lost = self._measured - measured
-        backend = self._settings.backend.root
-        if self._latest is None and not measured:
-            log.warning("--max-gpu-temp cannot fire: no GPU temperature is available on this machine")
-        elif self._latest is None and backend and not is_on_this_machine(backend):
-            log.warning("--max-gpu-temp watches this machine's GPUs, and the backend is on another host")
+    def _warn_of_what_the_guard_misses(self, sample: Sample, is_first: bool) -> None:
+        stop = self._no_temperature()
+        if stop and stop != self._warned_of:
+            log.warning("Requests are refused while %s", stop.reason)
+        self._warned_of = stop
+        if is_first and not stop:
+            for gpu in sample.gpus:
+                if gpu.temperature_c is None and not gpu.is_asleep:
+                    log.warning("--max-gpu-temp does not watch GPU %d, which gives no temperature", gpu.index)
+            if not is_on_this_machine(self._settings.backend.root):
+                log.warning("--max-gpu-temp watches this machine's GPUs, and the backend is on another host")

@@ -43,6 +43,12 @@ def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], soc
     return process, ours
 
 
+def ask(connection: socket.socket, *messages: object) -> Any:
+    """Sends to a spawned child, and blocks until it answers. Raises EOFError or OSError once it has gone."""
+    connection.sendall(_frame(messages))
+    return _read_frame(connection)
+
+
 class Child(Generic[Sent, Received]):
     """The parent's end, on the event loop."""
 
@@ -84,7 +90,7 @@ class Parent(Generic[Sent, Received]):
     def __init__(self) -> None:
         self._socket, self._sending = socket.socket(fileno=0), threading.Lock()
         try:
-            self.arguments = self._read_frame()
+            self.arguments = _read_frame(self._socket)
         except (EOFError, ConnectionError):
             sys.exit()
 
@@ -98,7 +104,7 @@ class Parent(Generic[Sent, Received]):
         messages: list[Received] = []
         try:
             while select.select([self._socket], [], [], 0 if messages else wait_s)[0]:
-                messages += self._read_frame()
+                messages += _read_frame(self._socket)
         except (EOFError, ConnectionError):
             return messages or None
         return messages
@@ -108,17 +114,19 @@ class Parent(Generic[Sent, Received]):
         while messages := self.receive(idle_s):
             yield from messages
 
-    def _read_frame(self) -> Any:
-        return pickle.loads(self._read(*_LENGTH.unpack(self._read(_LENGTH.size))))
 
-    def _read(self, size: int) -> bytes:
-        data = b""
-        # Being stopped and continued ends the wait early.
-        while len(data) < size:
-            if not (more := self._socket.recv(size - len(data), socket.MSG_WAITALL)):
-                raise EOFError
-            data += more
-        return data
+def _read_frame(connection: socket.socket) -> Any:
+    return pickle.loads(_read(connection, *_LENGTH.unpack(_read(connection, _LENGTH.size))))
+
+
+def _read(connection: socket.socket, size: int) -> bytes:
+    data = b""
+    # Being stopped and continued ends the wait early.
+    while len(data) < size:
+        if not (more := connection.recv(size - len(data), socket.MSG_WAITALL)):
+            raise EOFError
+        data += more
+    return data
 
 
 def _frame(messages: Sequence[object]) -> bytes:

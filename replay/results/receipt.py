@@ -38,6 +38,7 @@ class BackendResults(Summary, Readiness):
     url: Safe | None
     overrides: SetOverrides
     joules_per_token: float | None = field(default=None, metadata=IN_FULL)
+    energy_is_estimate: bool = field(default=False, metadata=IN_FULL)
 
 
 @dataclass(slots=True)

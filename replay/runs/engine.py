@@ -13,9 +13,10 @@ from typing import TypeVar
 from captures.apis import CHAT
 from captures.apis.base import Api, ListApi
 from captures.apis.reader import read_reply
-from captures.errors import StoreError
+from captures.errors import StoreError, TachographError
 from captures.exchange import Ending, Exchange, new_id
 from captures.jsonio import Json, as_dict, shorten
+from captures.sessions.limits import NO_TEMPERATURE
 from captures.store import Location, Store
 from captures.store.runs import SETUP
 from captures.wire.request import Request
@@ -100,7 +101,10 @@ class Engine(ABC):
     async def execute(self) -> None:
         run = self.run.head
         async with self.context as context:
+            if (stop := await context.thermal_verdict()) and stop.code == NO_TEMPERATURE:
+                raise TachographError(stop.reason)
             run.writer, run.ended_at = context.recorder.writer, None
+            self.run.host = replace(self.run.host, gpus=self.run.host.gpus or await context.gpu_names())
             await self.save()
             # Its start takes the processor for a moment, which would show in the first figures.
             await context.recorder.wait_until_ready()
@@ -143,7 +147,7 @@ class Engine(ABC):
         return backend in self._gone
 
     async def pause_if_hot(self) -> None:
-        if stop := await self.context.overheating():
+        if stop := await self.context.thermal_verdict():
             log.warning("Paused until the GPU cools: %s", stop.reason)
             self.run.paused = stop.reason
             await self.save()

@@ -57,11 +57,11 @@ class RunContext:
 
         await self.with_store(in_a_transaction)
 
-    async def overheating(self) -> Stop | None:
-        if self._settings.limits.max_gpu_temp is None:
-            return None
-        await self._sampler.has_sampled.wait()
-        return self._sampler.overheating()
+    async def gpu_names(self) -> list[str]:
+        return [gpu.name or "unnamed GPU" for gpu in await self._sampler.gpus()]
+
+    async def thermal_verdict(self) -> Stop | None:
+        return await self._sampler.verdict()
 
     async def wait_until_cool(self) -> None:
         while not self._sampler.is_known_cool(COOLING_MARGIN_C):  # noqa: ASYNC110

@@ -25,6 +25,9 @@ class Host:
     machine: Safe
     cpus: int | None
     memory_bytes: int
+    gpus: list[Safe] = field(default_factory=list, metadata=IF_SET)
+    # Who timed the first reads of each reply: "kernel", or "proxy" on a system whose kernel cannot.
+    timed_by: Safe | None = field(default=None, metadata=IF_SET)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +62,16 @@ class RunState:
     @classmethod
     def start(cls, store: Store, kind: str, plan: Plan, command: list[str]) -> Self:
         """Makes a new run. It has no host name, user name or URL's password, as a receipt is made to be published."""
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        import psutil
+
+        from proxy.relay.tap import kernel_stamps_reads
+
+        memory, timed_by = psutil.virtual_memory().total, "kernel" if kernel_stamps_reads() else "proxy"
         return cls(
             head=Run(RUN_PREFIX + new_id()[:8], kind, time.time(), None, None, {}),
             plan=plan,
             command=shlex.join(re.sub(r"(?<=://)[^/\s]*@", "", word) for word in command),
-            host=Host(platform.platform(), platform.machine(), os.cpu_count(), memory),
+            host=Host(platform.platform(), platform.machine(), os.cpu_count(), memory, timed_by=timed_by),
             versions=Versions(version("tachograph"), ANALYSER_VERSION, platform.python_version(), version("aiohttp")),
             sources=len(plan.source_names),
             planned=plan.size * len(plan.backends),

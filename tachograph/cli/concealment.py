@@ -7,8 +7,10 @@ from pathlib import Path
 
 from captures.errors import StoreRefused
 from captures.store.location import is_url, split_url
+from tachograph.cli.output import remark
 
 _VARIABLE = "TACHOGRAPH_CAPTURES"
+_STATUS = Path("/proc/self/stat")
 
 
 def conceal_passwords(chosen: str | None) -> None:
@@ -22,19 +24,23 @@ def conceal_passwords(chosen: str | None) -> None:
                 continue
         except StoreRefused:
             shown = ""
+        is_argument = any(url in word for word in sys.argv)
         sys.argv[:] = [word.replace(url, shown) for word in sys.argv]
         if os.environ.get(_VARIABLE) == url:
             os.environ[_VARIABLE] = shown
-        _overwrite(os.fsencode(url), os.fsencode(shown))
+        if not _overwrite(os.fsencode(url), os.fsencode(shown)) and is_argument:
+            remark(f"On this system, other users can see the password in --captures. Put the URL in {_VARIABLE}.")
 
 
-def _overwrite(old: bytes, new: bytes) -> None:
-    """`ps` reads the arguments and the environment from where the kernel first put them. Linux says where that is."""
+def _overwrite(old: bytes, new: bytes) -> bool:
+    """`ps` reads the arguments and the environment from where the kernel put them. False if it does not say where."""
     import ctypes
 
     with suppress(OSError, ValueError):
-        bounds = list(map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:49]))
+        bounds = list(map(int, _STATUS.read_bytes().rpartition(b")")[2].split()[45:49]))
         for start, end in zip(bounds[::2], bounds[1::2], strict=True):
             if 0 < start < end:
                 text = ctypes.string_at(start, end - start)
                 ctypes.memmove(start, text.replace(old, new[: len(old)].ljust(len(old))), len(text))
+        return any(bounds)
+    return False

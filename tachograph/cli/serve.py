@@ -64,6 +64,9 @@ async def _serve(settings: Settings, quiet: bool) -> int:
 
 
 def _welcome(settings: Settings, root: str) -> Iterator[str]:
+    from captures.timing import NO_KERNEL_TIMES
+    from proxy.relay.tap import kernel_stamps_reads
+
     yield f"Relaying {root} to {settings.backend.root}, and recording in {settings.captures}"
     yield ""
     yield f"  Hermes:         CUSTOM_BASE_URL={root}/v1 OPENAI_BASE_URL={root}/v1 hermes chat --provider custom"
@@ -84,4 +87,6 @@ def _welcome(settings: Settings, root: str) -> Iterator[str]:
         yield listed([address, *notes, changed and f"overrides {changed}"], "; ")
     if settings.access.token:
         yield "  Clients must send the token as their API key."
+    if not kernel_stamps_reads():
+        yield f"  {NO_KERNEL_TIMES}"
     yield ""

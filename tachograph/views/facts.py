@@ -63,6 +63,7 @@ class TurnFacts(TurnRecord):
     overlaps: bool = field(default=False, metadata=IN_FULL)
     was_throttled: bool = field(default=False, metadata=IN_FULL)
     joules: float | None = field(default=None, metadata=IN_FULL)
+    joules_is_estimate: bool = field(default=False, metadata=IN_FULL)
     slow_because: Safe | None = field(default=None, metadata=IN_FULL)
 
     @property

@@ -1,7 +1,7 @@
 """What the telemetry says about a span of time, and the sections and charts that show it."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,12 +11,14 @@ from captures.output.text import ESTIMATE, plural
 from captures.sample import GpuReading, Sample, Thinned
 from captures.store import Store
 from proxy.telemetry.host import is_on_sampled_machine
+from tachograph.views.energy import WIDEST_GAP_S, Energy
 
 _MOST_POINTS = 240
+_GB = 1 << 30
 _NOT_AVAILABLE = "not available"
 _REMOTE = "The backend is on another host, so these readings are not its own."
 # The energy counter moves in steps of about 0.1 s, and is read once a second and at each end of a request.
-_SHORTEST_REQUEST_S, _WIDEST_GAP_S = 0.5, 2.5
+_SHORTEST_REQUEST_S = 0.5
 # How long before the span another request may have begun and still reach into it.
 _LONGEST_REQUEST_S = 3600
 
@@ -41,6 +43,9 @@ class GpuFacts:
     power_w: Spread | None
     memory_used_bytes: Spread | None
     throttling: list[Safe] | None
+    is_memory_shared: bool
+    power_includes_cpu: bool
+    power_is_estimate: bool
 
 
 @dataclass(slots=True)
@@ -50,9 +55,12 @@ class Hardware:
     is_backends_own: bool
     cpu_percent: Spread | None
     memory_used_bytes: Spread | None
+    swap_used_bytes: Spread | None
     gpus: list[GpuFacts]
     joules_per_token: float | None
     turns_with_energy: int
+    energy_is_estimate: bool
+    energy_includes_cpu: bool
     series: Series
 
 
@@ -65,14 +73,10 @@ class Telemetry:
             is_on_sampled_machine(url, was_sampled_here=machine == store.db.machine) for url in backends
         )
         # No one machine's readings describe work that several shared.
-        around = (start - _WIDEST_GAP_S, end + _WIDEST_GAP_S)
+        around = (start - WIDEST_GAP_S, end + WIDEST_GAP_S)
         self._around = store.samples.between(*around, machine) if len(machines) < 2 else []
         self.samples = [sample for sample in self._around if start <= sample.at <= end]
-        self._energy = [
-            (sample.at, sum(gpu.energy_j or 0 for gpu in sample.gpus))
-            for sample in self._around
-            if sample.gpus and all(gpu.energy_j is not None for gpu in sample.gpus)
-        ]
+        self.energy = Energy(self._around)
         self._throttled_at = [sample.at for sample in self.samples if any(gpu.throttling for gpu in sample.gpus)]
         self.overlapping = _overlapping(store, start, end)
 
@@ -83,8 +87,7 @@ class Telemetry:
         """Of all GPUs, idle draw included. None where another request shared them."""
         if not self.is_backends_own or seq in self.overlapping or end - start < _SHORTEST_REQUEST_S:
             return None
-        first, last = self._energy_at(start), self._energy_at(end)
-        return last - first if first is not None and last is not None and last > first else None
+        return self.energy.between(start, end)
 
     def summary(self, turns: list[Work]) -> Hardware:
         by_gpu: dict[int, list[GpuReading]] = {}
@@ -97,18 +100,13 @@ class Telemetry:
             self.is_backends_own,
             _spread(sample.cpu_percent for sample in self.samples),
             _spread(sample.memory_used_bytes for sample in self.samples),
+            _spread(sample.swap_used_bytes for sample in self.samples),
             list(map(_gpu, by_gpu.values())),
             *energy_of(turns),
+            self.energy.is_estimate,
+            self.energy.includes_cpu,
             series_of(self.samples, self._start),
         )
-
-    def _energy_at(self, moment: float) -> float | None:
-        index = bisect_left(self._energy, (moment, 0))
-        if not 0 < index < len(self._energy):
-            return None
-        (before_at, before), (after_at, after) = self._energy[index - 1 : index + 1]
-        is_close = after_at - before_at <= _WIDEST_GAP_S
-        return before + (after - before) * (moment - before_at) / (after_at - before_at) if is_close else None
 
 
 def energy_of(turns: list[Work]) -> tuple[float | None, int]:
@@ -122,6 +120,7 @@ def series_of(samples: list[Sample], zero: float) -> Series:
     series: Series = {}
     for sample in samples:
         readings = {name: getattr(sample, name) for name in ("cpu_percent", "disk_read_bytes_s", "disk_write_bytes_s")}
+        readings["swap_used_bytes"] = sample.swap_used_bytes
         for gpu in sample.gpus:
             readings |= {f"{name} {gpu.index}": getattr(gpu, name) for name in ("temperature_c", "utilisation_percent")}
         for name, value in readings.items():
@@ -142,12 +141,15 @@ def _gpu(readings: list[GpuReading]) -> GpuFacts:
     known = [reading.throttling for reading in readings if reading.throttling is not None]
     return GpuFacts(
         readings[0].index,
-        readings[0].name,
+        next((reading.name for reading in readings if reading.name), None),
         _spread(reading.temperature_c for reading in readings),
         _spread(reading.utilisation_percent for reading in readings),
         _spread(reading.power_w for reading in readings),
         _spread(reading.memory_used_bytes for reading in readings),
         sorted({cause for causes in known for cause in causes}) if known else None,
+        readings[0].is_memory_shared,
+        readings[0].power_includes_cpu,
+        readings[0].power_is_estimate,
     )
 
 
@@ -166,12 +168,26 @@ def machine_section(hardware: Hardware | None) -> Section:
     section = Section("machine", "This machine", [], is_detail=True)
     if hardware:
         section.blocks += [*whose_readings(hardware.is_backends_own), _table(hardware)]
+        section.blocks += [Paragraph(note, is_note=True) for note in _power_notes(hardware)]
         if hardware.is_estimate:
-            exact = "Energy and the peak temperature of the turns that still have samples are exact."
+            exact = "Peak temperatures" if hardware.energy_is_estimate else "Energy and the peak temperature"
+            exact += " of the turns that still have samples are exact."
             section.blocks.append(Paragraph(f"{ESTIMATE} Samples were thinned out. {exact}", is_note=True))
         if hardware.samples > 2:
             section.blocks.append(Charts(machine_plots(hardware.series, "seconds from the start")))
     return section
+
+
+def _power_notes(hardware: Hardware) -> Iterator[str]:
+    if any(gpu.power_is_estimate and gpu.power_w for gpu in hardware.gpus):
+        yield f"{ESTIMATE} The system models this GPU's power, and does not measure it."
+    if hardware.energy_is_estimate and hardware.joules_per_token is not None:
+        yield f"{ESTIMATE} A GPU has no energy counter, so its energy is worked out from samples of its power."
+
+
+def joules_text(joules: float, hardware: Hardware) -> str:
+    mark = ESTIMATE if hardware.energy_is_estimate else ""
+    return f"{mark}{joules:.3g} J{' (CPU included)' if hardware.energy_includes_cpu else ''}"
 
 
 def whose_readings(is_backends_own: bool) -> list[Paragraph]:
@@ -190,24 +206,32 @@ def machine_plots(series: Series, x_name: str, x_from: float = 0) -> list[Plot]:
     ]
     if busy := by_gpu("utilisation_percent"):
         plots.append(("GPU utilisation", "%", busy))
+    if any(used for _, used in series.get("swap_used_bytes", [])):
+        plots.append(("Swap in use", "GB", {"swap": [[at, used / _GB] for at, used in series["swap_used_bytes"]]}))
     return [Plot(title, unit, x_name, named, "samples", x_from=x_from) for title, unit, named in plots]
 
 
 def _table(hardware: Hardware) -> Table:
-    def row(name: str, spread: Spread | None, unit: str, divisor: int = 1) -> list[str]:
+    def row(name: str, spread: Spread | None, unit: str, divisor: int = 1, is_estimate: bool = False) -> list[str]:
         if spread is None:
             return [name, _NOT_AVAILABLE, _NOT_AVAILABLE]
-        mark = ESTIMATE if hardware.is_estimate else ""
+        mark = ESTIMATE if is_estimate or hardware.is_estimate else ""
         return [name, *(f"{mark}{value / divisor:,.1f} {unit}" for value in (spread.mean, spread.peak))]
 
-    rows = [row("CPU", hardware.cpu_percent, "%"), row("Memory", hardware.memory_used_bytes, "GB", 1 << 30)]
+    rows = [
+        row("CPU", hardware.cpu_percent, "%"),
+        row("Memory", hardware.memory_used_bytes, "GB", _GB),
+        row("Swap", hardware.swap_used_bytes, "GB", _GB),
+    ]
     for gpu in hardware.gpus:
         name = f"GPU {gpu.index}"
+        power = "power, CPU included" if gpu.power_includes_cpu else "power"
+        memory = "memory, shared with the CPU" if gpu.is_memory_shared else "memory"
         rows += [
             row(f"{name} temperature ({gpu.name or 'unnamed'})", gpu.temperature_c, "°C"),
             row(f"{name} utilisation", gpu.utilisation_percent, "%"),
-            row(f"{name} power", gpu.power_w, "W"),
-            row(f"{name} memory", gpu.memory_used_bytes, "GB", 1 << 30),
+            row(f"{name} {power}", gpu.power_w, "W", is_estimate=gpu.power_is_estimate),
+            row(f"{name} {memory}", gpu.memory_used_bytes, "GB", _GB),
             [
                 f"{name} throttling",
                 "",
@@ -217,6 +241,10 @@ def _table(hardware: Hardware) -> Table:
     if hardware.joules_per_token is not None:
         over = plural(hardware.turns_with_energy, "turn")
         rows.append(
-            [f"Energy per completion token, over {over} that ran alone", f"{hardware.joules_per_token:.3g} J", ""]
+            [
+                f"Energy per completion token, over {over} that ran alone",
+                joules_text(hardware.joules_per_token, hardware),
+                "",
+            ]
         )
     return Table(["Reading", *figures("Mean", "Peak")], rows if hardware.gpus else [*rows, row("GPU", None, "")])

@@ -12,11 +12,12 @@ from captures.output.serialise import NEVER, to_json
 from captures.output.sharing import Safe
 from captures.store import Store
 from captures.store.runs import Run
+from captures.timing import NO_KERNEL_TIMES
 from replay.kinds import learn_sources, receipt_of
 from replay.results.benchmark import OUTCOMES
 from replay.results.receipt import Receipt
 from tachograph.views.damage import damage_note, damage_section
-from tachograph.views.hardware import Hardware, Telemetry, energy_of, machine_section
+from tachograph.views.hardware import Hardware, Telemetry, energy_of, joules_text, machine_section
 from tachograph.views.privacy import Privacy
 from tachograph.views.run_list import progress
 
@@ -63,6 +64,7 @@ def _hardware(store: Store, receipt: Receipt) -> Hardware:
     for backend in receipt.backends:
         own = receipt.rows_of(backend.name)
         backend.joules_per_token, _ = energy_of([(joules.get(row.exchange), row.completion_tokens) for row in own])
+        backend.energy_is_estimate = backend.joules_per_token is not None and telemetry.energy.is_estimate
     return telemetry.summary([(joules.get(row.exchange), row.completion_tokens) for row in receipt.rows])
 
 
@@ -77,7 +79,7 @@ def run_view(facts: RunFacts) -> ui.View:
         *receipt.sections(),
         ui.table_section("gates", "Gates", ui.Table(["Fails if", "Backend", "Result", "Detail"], gates)),
         machine_section(facts.hardware if receipt.is_measured else None),
-        ui.Section("contract", "Contract", list(_plan(receipt)), is_detail=True),
+        ui.Section("contract", "Contract", list(_plan(receipt, facts.hardware)), is_detail=True),
     ]
     checks = [ui.Check(g.backend, f"not {g.condition}", None if g.passed else g.detail) for g in receipt.gates]
     return ui.View(receipt.run, sections, receipt.records(), [*receipt.checks(), *checks], facts.is_redacted)
@@ -96,7 +98,7 @@ def _verdict(receipt: Receipt) -> ui.Section:
     return ui.Section("verdict", headline, blocks, tone=receipt.advice.tone)
 
 
-def _plan(receipt: Receipt) -> Iterator[ui.Block]:
+def _plan(receipt: Receipt, hardware: Hardware | None) -> Iterator[ui.Block]:
     plan, host = receipt.plan, receipt.host
     yield ui.Quote(receipt.command)
     if not receipt.is_measured:
@@ -109,10 +111,14 @@ def _plan(receipt: Receipt) -> Iterator[ui.Block]:
     for backend, target in zip(receipt.backends, plan.backends, strict=True):
         version, joules = backend.identity.get("version"), backend.joules_per_token
         ready = target.start and backend.ready_s and f"ready in {text.seconds(backend.ready_s)}"
-        known = [backend.url, ready, version and f"version {version}", joules and f"{joules:.3g} J per token"]
+        energy = joules and hardware and f"{joules_text(joules, hardware)} per token"
+        known = [backend.url, ready, version and f"version {version}", energy]
         overrides = ui.Span(" ".join(_that_are_set(asdict(target.overrides), "=")) or "none", "code")
         lines.append([ui.Span(backend.name, "bold"), f" at {text.listed(known)}; overrides: ", overrides])
-    lines.append(f"{host.system}, {text.plural(host.cpus or 1, 'CPU')}; Tachograph {receipt.versions.tachograph}.")
+    machine = ", ".join([host.system, text.plural(host.cpus or 1, "CPU"), *host.gpus])
+    lines.append(f"{machine}; Tachograph {receipt.versions.tachograph}.")
+    if host.timed_by == "proxy":
+        lines.append(NO_KERNEL_TIMES)
     yield ui.Bullets(lines)
     sessions = list(dict.fromkeys(row.session for row in receipt.rows))[:_MOST_LINKS]
     links = [ui.Span(session.partition(".")[2], link=f"session?id={quote(session, safe='')}") for session in sessions]

@@ -167,6 +167,7 @@ def _add_details(store: Store, facts: SessionFacts, turns: list[Turn], privacy: 
         span = (turn.started_at, turn.ended_at or turn.started_at)
         shown.overlaps, shown.was_throttled = turn.seq in telemetry.overlapping, telemetry.was_throttled(*span)
         shown.joules = telemetry.joules(turn.seq, *span)
+        shown.joules_is_estimate = shown.joules is not None and telemetry.energy.is_estimate
     facts.hardware = telemetry.summary([(turn.joules, turn.completion_tokens) for turn in facts.main_turns])
     facts.damage = damage_note(store, facts.lost_exchanges, sum(bool(turn.gaps) for turn in facts.turns))
     return offered

@@ -4,7 +4,7 @@ import time
 
 from captures.exchange import Exchange
 
-# Unlike Linux's monotonic clock, it runs on while the machine sleeps.
+# Unlike `time.monotonic`, it runs on while the machine sleeps. On macOS, CLOCK_MONOTONIC is the one that does.
 _UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 # Less than this is the gap between two readings, and no step of the clock.
 _STEP_S = 0.05

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from captures.output.text import safe
+from captures.store.disk import flush_to_disk
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Destination:
                 with os.fdopen(descriptor, "wb") as out:
                     yield out
                     out.flush()
-                    os.fsync(descriptor)
+                    flush_to_disk(descriptor)
                 if not is_whole():
                     self.path = target = self.path.with_name(f"{self.path.name}.partial")
                 Path(draft).replace(target)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import time
@@ -6,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from captures.store import Store
-from proxy.telemetry.gpu import Gpus
 from proxy.telemetry.host import is_on_this_machine
+from proxy.telemetry.nvidia import Nvidia
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.gpu import StandIn
@@ -15,7 +16,7 @@ from tests.support.processes import COMMAND, eventually
 from tests.support.recordings import model_server, record_session, turns_sent
 from tests.support.wire import content
 
-has_gpu = bool(Gpus().read())
+has_gpu = Nvidia.find() is not None
 
 
 @pytest.fixture
@@ -49,11 +50,27 @@ def test_readings_are_exported_stored_and_reported(serve, backend, gpu, captures
     assert [done.returncode for done in checks] == [0, 3]
 
 
-def test_with_no_driver_nothing_is_zero_and_the_guard_says_that_it_is_blind(serve, tmp_path):
+def test_with_no_driver_nothing_is_zero_and_the_guard_refuses(serve, backend, bench, tmp_path):
     (tmp_path / "pynvml.py").write_text("def nvmlInit():\n    raise RuntimeError('no driver')\n")
-    proxy = serve("--max-gpu-temp", "80", env={"PYTHONPATH": str(tmp_path)})
-    eventually(lambda: "cannot fire" in proxy.log)
-    assert (proxy.send().status, b"tachograph_gpu" in proxy.get("/metrics").body) == (200, False)
+    env, cause = {"PYTHONPATH": str(tmp_path)}, "no NVIDIA, AMD or Apple GPU was found"
+    proxy = serve("--max-gpu-temp", "80", env=env)
+    error = proxy.send().error
+    assert (error["code"], cause in error["message"], cause in proxy.log) == ("no_temperature", True, True)
+    assert b"tachograph_gpu" not in proxy.get("/metrics").body
+    record_session(bench, "one")
+    command = [*COMMAND, "replay", "one", "--backend", backend.url, "--max-gpu-temp", "80", "--captures", bench.folder]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert (done.returncode, cause in done.stderr, turns_sent(backend)) == (1, True, [])
+
+
+def test_the_guard_refuses_while_one_gpu_has_lost_its_temperature(serve, gpu):
+    proxy = serve("--max-gpu-temp", "85", env=gpu.env)
+    assert proxy.send(session="s").status == 200
+    gpu.set("unreadable")
+    eventually(lambda: "Requests are refused" in proxy.log)
+    assert "GPU 0 no longer gives its temperature" in proxy.send(session="s").error["message"]
+    gpu.set(60)
+    assert proxy.send(session="s").status == 200
 
 
 def test_a_backend_on_another_host_is_said_to_be(bench, tmp_path):
@@ -107,7 +124,7 @@ def test_heat_pauses_a_replay_until_the_gpu_has_cooled(bench, backend, gpu, monk
 def test_a_real_gpu_reads_as_nvidia_smi_does():
     query = ["--query-gpu=name,temperature.gpu,memory.total", "--format=csv,noheader,nounits"]
     lines = subprocess.run([shutil.which("nvidia-smi"), *query], capture_output=True, text=True, check=True).stdout
-    for line, reading in zip(lines.splitlines(), Gpus().read(), strict=True):
+    for line, reading in zip(lines.splitlines(), Nvidia.find().read(), strict=True):
         name, celsius, megabytes = line.split(", ")
         assert (reading.name, reading.temperature_c) == (name, pytest.approx(float(celsius), abs=3))
         assert reading.memory_total_bytes == (

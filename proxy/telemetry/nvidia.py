@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from captures.sample import GpuReading
+from proxy.telemetry.source import GpuSource
 
 Value = TypeVar("Value")
 # NVML's bits for clocks that are held down. Its others (idle, a user's setting) are no throttling.
@@ -20,17 +21,22 @@ def _attempt(*ways: Callable[[], Value]) -> Value | None:
     return None
 
 
-class Gpus:
-    """NVIDIA GPUs, through NVML. Each reading is guarded by itself, since some GPUs lack just one."""
+class Nvidia(GpuSource):
+    why_no_temperature = "NVIDIA's driver gives none"
 
-    def __init__(self) -> None:
-        self._count = 0
-        with suppress(Exception):
-            import pynvml
+    def __init__(self, nvml: Any, count: int) -> None:
+        self._nvml, self._count = nvml, count
 
+    @classmethod
+    def find(cls) -> Self | None:
+        import pynvml
+
+        try:
             pynvml.nvmlInit()
-            self._nvml: Any = pynvml
-            self._count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError:
+            return None
+        count = pynvml.nvmlDeviceGetCount()
+        return cls(pynvml, count) if count else None
 
     def read(self) -> list[GpuReading]:
         return [self._read(index) for index in range(self._count)]
