@@ -140,8 +140,10 @@ class Api(ABC):
     # As OpenTelemetry's GenAI conventions name them.
     provider, operation = "openai", "chat"
 
-    # For overrides. The first limit is set, unless the request has another.
+    # For overrides. The first limit is always set, as some servers read no other; the rest where a request has them.
     max_tokens_fields: tuple[str, ...] = ("max_tokens",)
+    # The one for a server that refuses the first.
+    newer_limit_field: str | None = None
     has_seed = has_tool_choice = True
     # The object that holds the settings of sampling, if they are not at the top.
     sampling_field: str | None = None

@@ -77,6 +77,9 @@ class Relay:
                 addition = await self._list_models(router, exchange, headers, client)
             else:
                 addition = await self._pipelines[name].send(exchange, target, headers, client, upload)
+            if addition.resent:
+                exchange = addition.resent
+                self._note(exchange, name, request)
             if exchange.status == 401 and name not in self._takes_client_keys:
                 self._explain_refusal(name)
             return await self._conclude(exchange, client, addition)

@@ -7,8 +7,9 @@ from typing import Any
 from captures.apis import CHAT
 from captures.apis.base import Api
 from captures.exchange import Exchange, header
-from captures.jsonio import check_structure
+from captures.jsonio import as_text, check_structure
 from captures.wire.encoding import Decoder
+from proxy.relay.limit_field import LimitChoice
 from proxy.settings import REQUIRED_THEN_AUTO, Overrides
 
 _MAX_EXPANSION = 30
@@ -26,7 +27,9 @@ def without_a_field(overrides: Overrides, api: Api) -> list[str]:
     return [flag for flag, is_lacking in lacking.items() if is_lacking]
 
 
-def apply_overrides(overrides: Overrides, exchange: Exchange, api: Api = CHAT) -> None:
+def apply_overrides(
+    overrides: Overrides, exchange: Exchange, api: Api = CHAT, choice: LimitChoice | None = None
+) -> None:
     """Raises ValueError when the body is not a JSON object, or is too complex."""
     # This runs on the event loop, so a small body must not expand into a long wait.
     limit = max(1 << 20, _MAX_EXPANSION * len(exchange.request_body))
@@ -34,7 +37,8 @@ def apply_overrides(overrides: Overrides, exchange: Exchange, api: Api = CHAT) -
     check_structure(decoded)
     try:
         body, written = _fields_of(decoded.decode(json.detect_encoding(decoded), "surrogatepass"))
-        if changes := _changes(overrides, body, api):
+        changes = _changes(overrides, body, api)
+        if changes := changes | _moved_limit(overrides, body | changes, api, choice):
             # The other fields keep their bytes, so the store needs only the changes and not the history again.
             written |= {name: json.dumps({name: value}, separators=(",", ":"))[1:-1] for name, value in changes.items()}
             kept = ",".join([text for name, text in written.items() if changes.get(name, name) is not None])
@@ -71,14 +75,12 @@ def _sign_at(text: str, place: int, *expected: str) -> tuple[str, int]:
 
 def _changes(overrides: Overrides, body: dict[str, Any], api: Api) -> dict[str, Any]:
     """New values by field. None removes the field."""
-    limit_field = next((name for name in api.max_tokens_fields[1:] if name in body), api.max_tokens_fields[0])
-    wanted = {
-        "temperature": overrides.temperature,
-        "seed": overrides.seed if api.has_seed else None,
-        limit_field: overrides.max_tokens,
-    }
-    sampling = {name: value for name, value in wanted.items() if value is not None}
     changes: dict[str, Any] = {name: _merged(body.get(name), new) for name, new in (overrides.extra_body or {}).items()}
+    first, *others = api.max_tokens_fields
+    limit_fields = [first, *(name for name in others if changes.get(name, body.get(name)) is not None)]
+    wanted = {"temperature": overrides.temperature, "seed": overrides.seed if api.has_seed else None}
+    wanted |= dict.fromkeys(limit_fields, overrides.max_tokens)
+    sampling = {name: value for name, value in wanted.items() if value is not None}
     if overrides.model is not None:
         changes["model"] = overrides.model
     if api.sampling_field and sampling:
@@ -92,6 +94,17 @@ def _changes(overrides: Overrides, body: dict[str, Any], api: Api) -> dict[str, 
         is_first = all(message.role != "assistant" for message in request.messages)
         changes["tool_choice"] = api.tool_choice(request, is_forced=is_first)
     return changes
+
+
+def _moved_limit(overrides: Overrides, body: dict[str, Any], api: Api, choice: LimitChoice | None) -> dict[str, Any]:
+    """The changes that put the limit in the newer field alone, where the user or the backend wants no other."""
+    older, newer = api.max_tokens_fields[0], api.newer_limit_field
+    if not newer or body.get(older) is None:
+        return {}
+    is_removed = (overrides.extra_body or {}).get(older, True) is None
+    if is_removed or (choice and choice.avoids_max_tokens(as_text(body.get("model")))):
+        return {older: None, newer: body.get(newer) or body[older]}
+    return {}
 
 
 def _merged(old: Any, new: Any) -> Any:

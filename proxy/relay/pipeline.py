@@ -5,17 +5,20 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
+from captures.apis import api_of
 from captures.apis.reader import read_request
-from captures.exchange import Ending, Exchange, Headers
+from captures.exchange import Ending, Exchange, Headers, new_id
 from proxy.guards.advice import with_reset_advice
 from proxy.http.headers import without_keys
 from proxy.http.refusal import OwnReply, Refusal, stop_as_text, stop_event, stop_reply
 from proxy.metrics.registry import Metrics
 from proxy.metrics.summary import Summary
-from proxy.relay.downstream import Sink, Upload
+from proxy.relay.downstream import ClientGone, Sink, Upload
 from proxy.relay.lag import RAN_LATE, UNSEEN_NS, LagMonitor
+from proxy.relay.limit_field import HeldRefusal, LimitChoice, refuses_max_tokens
 from proxy.relay.overrides import apply_overrides, without_a_field
 from proxy.relay.upstream import Transfer, Upstream
 from proxy.settings import Settings
@@ -33,6 +36,8 @@ class Addition(NamedTuple):
     reply: OwnReply | None = None
     # To end a reply that a guard cut.
     last_event: bytes = b""
+    # The exchange that was answered, if the request had to be sent again.
+    resent: Exchange | None = None
 
 
 class Instruments:
@@ -43,6 +48,8 @@ class Instruments:
         self.recorder = RecorderLink(settings, self.metrics, on_turn)
         self.sampler = Sampler(settings, self.recorder, self.metrics)
         self.lag = LagMonitor(self.metrics.loop_lag.observe, self.recorder.journal.in_flight.__len__, self._mark_late)
+        # By a backend's root, the models that refuse `max_tokens`.
+        self.refusing: dict[str, set[str]] = {}
 
     def _mark_late(self) -> None:
         """At once, so that a reply that is still in flight is shown with the mark."""
@@ -68,18 +75,54 @@ class Pipeline:
         # While it is set, a cancelled exchange was interrupted. Otherwise its client left.
         self.is_closing = False
         self._warned_of: set[str] = set()
+        self._refusing = shared.refusing.setdefault(settings.backend.root, set())
 
     async def send(
-        self, exchange: Exchange, target: str, headers: Headers, sink: Sink, upload: Upload | None = None
+        self,
+        exchange: Exchange,
+        target: str,
+        headers: Headers,
+        sink: Sink,
+        upload: Upload | None = None,
+        *,
+        is_ours: bool = False,
     ) -> Addition:
-        """Applies overrides and guards, relays the reply to `sink`, and records the exchange, however it ends."""
+        """Applies overrides and guards, relays the reply to `sink`, and records the exchange, however it ends.
+
+        Where the limit on output is ours or an override, and its field is refused, the request goes again with another.
+        """
+        api = api_of(exchange.method, exchange.path) if is_ours or self._settings.overrides.max_tokens else None
+        if not (api and api.newer_limit_field):
+            return await self._send_once(exchange, target, headers, sink, upload)
+        again, choice, held = deepcopy(exchange), LimitChoice(self._refusing), HeldRefusal(sink)
+        addition = await self._send_once(exchange, target, headers, held, choice=choice)
+        if choice.tried_on is None or not (held.head and refuses_max_tokens(exchange, bytes(held.body))):
+            with suppress(ClientGone):
+                await held.release()
+            return addition
+        again.id, again.started_at, choice.was_refused = new_id(), time.time(), True
+        addition = await self._send_once(again, target, headers, sink, choice=choice)
+        if again.status == 200 and not again.made_by_proxy and choice.tried_on not in self._refusing:
+            self._refusing.add(choice.tried_on)
+            log.warning("%s refuses max_tokens, so the limit now goes in %s", again.backend, api.newer_limit_field)
+        return addition._replace(resent=again)
+
+    async def _send_once(
+        self,
+        exchange: Exchange,
+        target: str,
+        headers: Headers,
+        sink: Sink,
+        upload: Upload | None = None,
+        choice: LimitChoice | None = None,
+    ) -> Addition:
         self._recorder.clock.stamp(exchange)
         capture = Capture(exchange, self._settings.capacity.max_reply)
         lost_ns = self._lag.lost_ns()
         if capture.api:
             exchange.limits, exchange.unattended_ns = self._limits, self._lag.stall_ending_at(capture.began_ns)
             self._sampler.note_traffic()
-        self._override(capture)
+        self._override(capture, choice)
         session = exchange.named_session
         self._metrics.in_flight.inc(capture.api is not None)
         try:
@@ -126,15 +169,15 @@ class Pipeline:
     async def close(self) -> None:
         await self._upstream.close()
 
-    def _override(self, capture: Capture) -> None:
+    def _override(self, capture: Capture, choice: LimitChoice | None) -> None:
         api, overrides = capture.api, self._settings.overrides
-        if not (api and api.can_be_a_turn and overrides.any_set):
+        if not (api and api.can_be_a_turn and (overrides.any_set or choice)):
             return
         if api.name not in self._warned_of and (flags := without_a_field(overrides, api)):
             self._warned_of.add(api.name)
             log.warning("%s has no field for %s, so its requests go without", api.path, " or ".join(flags))
         try:
-            apply_overrides(overrides, capture.exchange, api)
+            apply_overrides(overrides, capture.exchange, api, choice)
         except ValueError as error:
             log.warning("A request went on without the overrides, because it cannot be read: %s", error)
 

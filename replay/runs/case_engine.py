@@ -72,7 +72,7 @@ class Attempt:
 
     def body(self, messages: list[Json], **fields: Any) -> bytes:
         """Streamed unless the fields say otherwise. Those that are None are left out."""
-        chosen = {"model": self.model or "default", "messages": messages, "stream": True}
+        chosen = {"model": self.model, "messages": messages, "stream": True}
         return json.dumps({name: value for name, value in (chosen | fields).items() if value is not None}).encode()
 
     async def ask(self, messages: list[Json], **fields: Any) -> TurnResult:
@@ -157,6 +157,9 @@ class BenchEngine(Engine):
         own = next(target.overrides for target in self.plan.backends if target.name == backend)
         nearest = min(filter(None, (total_timeout, self.plan.cuts.total_timeout)), default=None)
         chosen, cuts = replace(own, model=self.model_of(backend), **overrides), self.plan.cuts
+        if chosen.model is None:
+            # An agent has to name a model, and the backend does not know the one that it was given.
+            chosen = replace(chosen, extra_body={"model": None} | (chosen.extra_body or {}))
         return self.context.client_for(self.inputs.backends[backend], chosen, replace(cuts, total_timeout=nearest))
 
 

@@ -45,7 +45,8 @@ class RunInputs:
 
 @dataclass(frozen=True, slots=True)
 class WarmUp:
-    model: str = "default"
+    # None leaves the field out: mlx-lm would try to download a name that was made up.
+    model: str | None = None
     api: Api = CHAT
     # The fields with which the server loads the model differently.
     settings: Json = field(default_factory=dict)
@@ -56,7 +57,8 @@ class WarmUp:
         limit: Json = {api.max_tokens_fields[0]: 8}
         if api.sampling_field:
             limit = {api.sampling_field: as_dict(self.settings.get(api.sampling_field)) | limit}
-        return json.dumps({"model": self.model, **asked, **self.settings, **limit, "stream": True}).encode()
+        named = {"model": self.model} if self.model else {}
+        return json.dumps({**named, **asked, **self.settings, **limit, "stream": True}).encode()
 
 
 class Engine(ABC):

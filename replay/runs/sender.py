@@ -85,13 +85,22 @@ class BackendClient:
         self._context, self._pipeline, self._backend = context, pipeline, backend
 
     async def send(
-        self, session: str, body: bytes | None, path: str = CHAT.path, *, is_borrowed: bool = False
+        self,
+        session: str,
+        body: bytes | None,
+        path: str = CHAT.path,
+        *,
+        is_borrowed: bool = False,
+        is_ours: bool = True,
     ) -> Exchange:
-        """With no body it is a GET. Any other returns once it is stored, so that no backlog builds up."""
+        """With no body it is a GET. Any other returns once it is stored, so that no backlog builds up.
+
+        A request that is not ours shows what an agent would get, so a refusal of its `max_tokens` stands.
+        """
         headers = [*_HEADERS, *(api_of("POST", path) or CHAT).required_headers]
         exchange = Exchange("GET" if body is None else "POST", path, self._backend.root, headers, body or b"")
         exchange.named_session, exchange.run, exchange.history_is_borrowed = session, self._context.run, is_borrowed
-        await self._pipeline.send(exchange, path, headers, Sink())
+        exchange = (await self._pipeline.send(exchange, path, headers, Sink(), is_ours=is_ours)).resent or exchange
         # A GET checks the server. Its deadline, and the time to readiness, must not include the store's time.
         if body is not None:
             await self._context.recorder.wait_until_stored(exchange.id)

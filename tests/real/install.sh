@@ -20,7 +20,7 @@ from_conda_forge() {
         echo "llama.cpp and Ollama come from conda-forge: install micromamba, then run this again" >&2
         exit 1
     }
-    "$conda" create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$2"
+    "$conda" create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
 helpers() {

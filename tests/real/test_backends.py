@@ -69,6 +69,13 @@ def test_ollamas_silent_cut_is_found_and_a_prompt_that_fits_is_not(ollama, serve
     assert ("context_truncated" in kinds(fitting), "context_truncated" in kinds(cut)) == (False, True)
 
 
+def test_the_limit_binds_on_ollama_which_ignores_the_newer_field(ollama, serve):
+    proxy = serve("--max-tokens", "3", url=ollama)
+    proxy.send(streamed("Tell a long story about a lighthouse.", max_completion_tokens=50, temperature=0))
+    (exchange,) = proxy.exchanges()
+    assert (exchange.completion_tokens, exchange.finish_reason) == (3, "length")
+
+
 def test_a_hermes_session_is_replayed_on_both(hermes, llama, ollama):
     hermes.configure({"default": "echo"})
     assert hermes.run(TASK, "--backend", llama, *STEADY).returncode == 0

@@ -66,3 +66,9 @@ def when(words, steps):
 
 def chats(backend):
     return [received for received in backend.received if received.path == CHAT and "Say OK" not in prompt_of(received)]
+
+
+def refusing_max_tokens(received):
+    """As OpenAI's reasoning models do."""
+    error = {"message": "Unsupported parameter: use max_completion_tokens.", "param": "max_tokens"}
+    return "max_tokens" in received.json and document({"error": error}, 400)

@@ -16,7 +16,8 @@ class Chat(ListApi):
     name, path, path_endings = "chat", "/v1/chat/completions", ("/chat/completions",)
     prompt_field = "messages"
     assembler = ChatAssembler
-    max_tokens_fields = ("max_tokens", "max_completion_tokens")
+    max_tokens_fields = ("max_tokens", "max_completion_tokens", "n_predict")
+    newer_limit_field = "max_completion_tokens"
     asks_for_usage = True
 
     def recognises(self, body: Json) -> bool:

@@ -134,7 +134,7 @@ class HermesEndpoint:
         if offered != sorted(tool.name for tool in self._tools) and (offered or not self.exchanges):
             self.problem = f"Hermes did not take the case's tools from its plugin; it offers {offered or 'none'}"
         elif offered and not self._has_enough():
-            self.exchanges.append(exchange := await self._client.send(self._session, body))
+            self.exchanges.append(exchange := await self._client.send(self._session, body, is_ours=False))
             self._is_over = exchange.stop is not None
             return _relayed(exchange)
         self._is_over = True

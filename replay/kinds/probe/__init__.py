@@ -122,7 +122,14 @@ class ProbeEngine(BenchEngine):
     async def attempt(self, attempt: Attempt) -> None:
         probe, result = self.plan.probes[attempt.unit.source], attempt.result
         result.facts = facts = ProbeFacts(essential=probe.essential, fix=None)
-        if decision := await CHECKS[probe.check](Subject(attempt, probe, self.plan.depth, facts)):
+        as_served = attempt.client
+        limit = next(target.overrides.max_tokens for target in self.plan.backends if target.name == attempt.backend)
+        if limit and probe.check != "agent_request":
+            # The limit only lowers a probe's own: some ask for one token, beside a prompt that fills the context.
+            probe = probe.model_copy(update={"max_tokens": min(limit, probe.max_tokens)})
+        if limit:
+            attempt.client = self.client_with(attempt.backend, max_tokens=None)
+        if decision := await CHECKS[probe.check](Subject(attempt, probe, self.plan.depth, facts, as_served)):
             result.decide(*decision)
         if result.passed is False:
             server = self.run.readiness[attempt.backend].identity.get("resembles")

@@ -1,6 +1,7 @@
 """How each kind of probe is run and decided. The prompts and the fixes are in probe.yaml."""
 
 import random
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import accumulate
@@ -9,16 +10,24 @@ from typing import Annotated, Any, TypedDict
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from captures import jsonio
+from captures.apis.reader import read_request
 from captures.output.sharing import Safe
 from captures.servers import remedies_for
 from captures.wire.reply import Usage
+from proxy.relay.limit_field import refuses_max_tokens
 from replay.cases.model import Expect, MockTools
 from replay.runs import filler
 from replay.runs.case_engine import Attempt, TurnResult, fault_of, user
 from replay.runs.plan import Strict
 from replay.runs.readiness import declared_context
+from replay.runs.sender import BackendClient
 
 _WITH_USAGE = {"include_usage": True}
+# Of Hermes' first request.
+_AGENT_TOOLS = 16
+# The limit that the fixes name.
+_SMALLER_LIMIT = 4096
+_TOO_LONG = re.compile(r"(?i)context|too (?:long|large)")
 # The mode of failure, which is None for a pass, and the detail.
 Decision = tuple[str | None, str | None]
 
@@ -71,6 +80,8 @@ class Subject:
     probe: Probe
     depth: int
     facts: ProbeFacts
+    # With all overrides, as the proxy would send an agent's request. The attempt's own leaves each limit as it is.
+    as_served: BackendClient
 
     async def ask(self, prompt: str | None = None, **fields: Any) -> TurnResult:
         fields.setdefault("max_tokens", self.probe.max_tokens)
@@ -105,6 +116,31 @@ async def _ask(subject: Subject) -> Decision:
     fields = {"stream": probe.stream, "max_tokens": probe.max_tokens}
     turns = await subject.attempt.converse([user(probe.prompt)], probe.tools, probe.steps, **fields)
     return fault_of(probe.expect, turns) or (None, None)
+
+
+async def _agent_request(subject: Subject) -> Decision:
+    """A request of the size and with the fields of Hermes' first. A smaller limit shows whether that is the cause."""
+    probe, attempt = subject.probe, subject.attempt
+    share = filler.Calibration().words_for(probe.tokens / _AGENT_TOOLS)
+    tools = [
+        tool.model_copy(update={"name": f"{tool.name}_{n}", "description": filler.words(share, n)}).definition()
+        for n in range(_AGENT_TOOLS)
+        for tool in probe.tools
+    ]
+    messages = [{"role": "system", "content": f"{filler.nonce()}You are an assistant with tools."}, user(probe.prompt)]
+    body = attempt.body(messages, tools=tools, max_tokens=probe.max_tokens)
+    turn = await attempt.take(await subject.as_served.send(attempt.session, body, is_ours=False))
+    if not turn.failure:
+        limit = read_request(turn.exchange).max_tokens
+        asked = f"a limit of {limit:,} tokens" if limit else "no limit"
+        return None, f"it took {len(tools)} tools, about {probe.tokens:,} tokens of prompt and {asked}"
+    mode, error = turn.failure
+    if mode != "backend_error" or not (turn.exchange.status in (400, 422) or "token" in (error or "")):
+        return turn.failure
+    if failure := (await attempt.ask_aside(messages, tools=tools, max_tokens=_SMALLER_LIMIT)).failure:
+        return ("context_too_small", failure[1]) if _TOO_LONG.search(failure[1] or "") else failure
+    is_of_the_field = refuses_max_tokens(turn.exchange, turn.exchange.response_body)
+    return "limit_field_refused" if is_of_the_field else "limit_refused", error
 
 
 async def _streaming(subject: Subject) -> Decision:
@@ -236,5 +272,5 @@ def _most_at_once(batch: list[TurnResult]) -> int | None:
 # One that returns None leaves the probe undecided.
 CHECKS: dict[str, Callable[[Subject], Awaitable[Decision | None]]] = {
     check.__name__.removeprefix("_"): check
-    for check in (_ask, _streaming, _usage, _tool_choice, _reasoning, _recall, _context, _concurrency)
+    for check in (_ask, _agent_request, _streaming, _usage, _tool_choice, _reasoning, _recall, _context, _concurrency)
 }

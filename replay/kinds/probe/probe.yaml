@@ -42,6 +42,23 @@
     token_limit: {remedy: thinking}
     any: Check that the chat template shows messages of the role `tool` to the model; if it does, choose a larger model.
 
+- id: hermes_request
+  check: agent_request
+  # As Hermes 0.19 sends its first request.
+  max_tokens: 65536
+  tokens: 12000
+  prompt: "Use no tool. Reply with exactly this word and nothing else: ready"
+  tools: [*add]
+  fixes:
+    limit_refused: >-
+      Give `tachograph run` or `serve` --max-tokens 4096, or set model.max_tokens to 4096 in Hermes' config.yaml.
+      The server refuses a higher limit, such as Hermes' own 65536, and took the same request with 4096.
+    limit_field_refused: >-
+      Give `tachograph run` or `serve` --max-tokens 4096. The server refuses the field max_tokens, which Hermes sends,
+      and the proxy then sends max_completion_tokens.
+    context_too_small: {remedy: context}
+    any: {remedy: tools}
+
 - id: streaming
   check: streaming
   prompt: Count from one to twenty in words, with commas between them.

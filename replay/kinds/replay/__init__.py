@@ -92,7 +92,7 @@ class Replayer(Engine):
 
 def _warm_up_for(step: Step, store: Store) -> WarmUp:
     recorded = load_recorded(store, step.seq)
-    model, api = recorded.request.model or "default", api_of("POST", recorded.path) or CHAT
+    model, api = recorded.request.model, api_of("POST", recorded.path) or CHAT
     # Ollama loads a model again for other `options`, which only its own API takes.
     if api.sampling_field and (options := _fields(recorded.body).get(api.sampling_field)):
         return WarmUp(model, api, {api.sampling_field: options})

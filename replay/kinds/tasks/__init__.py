@@ -112,7 +112,7 @@ class TasksEngine(BenchEngine):
         return client
 
     async def _verdict(self, judge: Target, client: BackendClient, messages: list[Json]) -> tuple[Verdict, bool]:
-        body = json.dumps({"model": "default", "messages": messages, "stream": True}).encode()
+        body = json.dumps({"messages": messages, "stream": True}).encode()
         exchange = await client.send(f"{self.run.id}.judge-{judge.name}.{new_id()[:8]}", body)
         reply = read_reply(exchange, Request())
         problem = (exchange.stop and exchange.stop.reason) or reply.error

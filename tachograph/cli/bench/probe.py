@@ -10,7 +10,7 @@ from tachograph.cli.values import COUNT, NAMES
 
 
 @click.command("probe", short_help="Find out whether an endpoint is fit for Hermes.")
-@target_options("model", "temperature", "seed", "extra_body")
+@target_options("model", "temperature", "seed", "max_tokens", "extra_body")
 @option("--depth", type=COUNT, help="Tokens over which the sentinel must be recalled. Default: 60000.")
 @option("--skip", type=NAMES, help="Probes to leave out, such as recall,context.")
 @run_options

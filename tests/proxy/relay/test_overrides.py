@@ -44,7 +44,7 @@ def test_overrides_are_sent_and_kept_beside_the_original(serve, backend):
     assert first.json == request(user("café \ud800"), serial=10**30) | changes | added
     assert "Content-Encoding" not in first.headers
     assert later.json["tool_choice"] == "auto"
-    assert plain.json == {"messages": [user("Hi")], "max_completion_tokens": 50} | changes
+    assert plain.json == {"messages": [user("Hi")], "max_completion_tokens": 50, "max_tokens": 50} | changes
     assert unreadable.body == b"not JSON"
     exchange = proxy.exchanges(4)[0]
     assert (exchange.request_body, exchange.sent_body, exchange.model) == (packed, first.body, "big")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.support.able_model import able_reply, calls, chats, count_tokens, prompt_of, says, when
+from tests.support.able_model import able_reply, calls, chats, count_tokens, prompt_of, refusing_max_tokens, says, when
 from tests.support.backend import document
 from tests.support.receipts import by_name, modes
 from tests.support.wire import ROLE, content, ending, event, usage
@@ -35,7 +35,7 @@ def result(receipt, backend, probe):
 def test_a_sound_endpoint_passes_every_probe_at_the_depth_asked_for(command, model):
     backend = model()
     receipt = command("bench", "probe", "--depth", "30000", "--fail-if", "unfit", a=backend)
-    assert modes(receipt, "a") == {} and len(receipt["results"]) == 10
+    assert modes(receipt, "a") == {} and len(receipt["results"]) == 11
     assert receipt["advice"] == ["a is fit for Hermes."]
     assert abs(result(receipt, "a", "recall")["prompt_tokens"] - 30_000) < 100
     assert 64_000 <= max(map(count_tokens, chats(backend))) < 64_500
@@ -126,3 +126,33 @@ def test_a_wrong_call_blames_the_model_and_a_choice_of_models_is_the_users(comma
     receipt = command("bench", "probe", "--depth", "500", weak=weak, two=model(models=("x", "y")))
     assert "larger model" in result(receipt, "weak", "tool_call")["fix"]
     assert "x, y; choose one with --model" in by_name(receipt)["two"]["reason"]
+
+
+@pytest.mark.sqlite_only
+def test_a_server_that_refuses_hermes_own_request_is_unfit_until_the_cure_is_given(command, model):
+    def refusing(is_refused, message):
+        return lambda received: is_refused(received) and document({"error": {"message": message}}, 400)
+
+    def total(received):
+        return len(received.body) // 5 + received.json["max_tokens"]
+
+    faults = {
+        "above": refusing(lambda received: received.json["max_tokens"] > 64_000, "max_tokens is above the length"),
+        "beside": refusing(lambda received: total(received) > 70_000, "the tokens pass the context"),
+        "field": refusing_max_tokens,
+        "small": refusing(lambda received: len(received.body) > 30_000, "the request exceeds the context size"),
+    }
+    backends = {name: model(fault, routes=LLAMA) for name, fault in faults.items()}
+    receipt = command("bench", "probe", "--depth", "500", **backends)
+    assert [modes(receipt, name) for name in backends] == [
+        {"hermes_request": mode}
+        for mode in ("limit_refused", "limit_refused", "limit_field_refused", "context_too_small")
+    ]
+    cures = ["--max-tokens 4096" in result(receipt, name, "hermes_request")["fix"] for name in backends]
+    assert cures == [True, True, True, False]
+    assert not any(backend["fit"] for backend in receipt["backends"])
+
+    backends["above"].received.clear()
+    cured = command("bench", "probe", "--depth", "500", "--max-tokens", "4096", **backends)
+    assert [backend["fit"] for backend in cured["backends"]] == cures
+    assert {sent.json["max_tokens"] for sent in chats(backends["above"])} == {1, 2048, 4096}
