@@ -1,7 +1,6 @@
 """Gives Hermes a routing for one run, as its managed settings: a folder whose values win over the user's files."""
 
 import logging
-import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import yaml
 from dotenv import set_key
 
 from captures.jsonio import as_dict
+from captures.store.disk import flush_to_disk
 from proxy.launcher.hermes import MANAGED_VARIABLE, Routing, Target
 from proxy.launcher.hermes_config import CONFIG, DOTENV, HermesFiles, Place, children, value_at, with_value
 
@@ -130,7 +130,7 @@ class _ConfigKeeper:
             with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".config-", delete=False) as file:
                 file.write(data)
                 file.flush()
-                os.fsync(file.fileno())
+                flush_to_disk(file.fileno())
             Path(file.name).replace(path)
         except OSError as error:
             log.warning("Hermes saved %s without its servers' URLs, and they cannot be put back: %s", path, error)
