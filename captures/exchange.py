@@ -74,7 +74,7 @@ class Exchange:
     request_body: bytes = b""
     id: str = field(default_factory=new_id)
     started_at: float = field(default_factory=time.time)
-    # Set when the wall clock had gone back: where the start belongs among the earlier ones.
+    # Set when the wall clock had gone back, or the request had to wait: where the start belongs among the earlier ones.
     steady_at: float | None = None
     # The proxy that stamped it, and the start by that proxy's own clock, which nobody can set.
     clock: str | None = None
@@ -101,7 +101,7 @@ class Exchange:
     response_size: int | None = None
     # The parts that damage took. Their fields hold nothing real.
     missing: list[Part] = field(default_factory=list)
-    # How long the proxy's guards kept the request waiting before it went on.
+    # How long the request waited in the proxy, for memory or for the guards, before it went on.
     held_ns: int = 0
     # The proxy had stood still for this long when it took the request, which may have come at any moment of that.
     unattended_ns: int = 0

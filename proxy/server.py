@@ -62,7 +62,7 @@ class Proxy:
         self.port = await self._listener.open(settings.host, settings.port)
         self._instruments = Instruments(settings, self._take_turn)
         self._metrics, self.recorder = self._instruments.metrics, self._instruments.recorder
-        self._relay = Relay(settings, self._instruments, self._take_ending)
+        self._relay = Relay(settings, self._instruments, self._take_ending, self._listener.room_for_backend)
         self._tracing = settings.tracing and TracingLink(settings.tracing, settings.captures, self._metrics)
         return self
 
@@ -107,10 +107,9 @@ class Proxy:
         check_not_websocket(request.headers)
         if settings.has_backend_key:
             await check_user(access, request, "spend the backend's key")
-        with self._listener.room_for_backend():
-            names = split_names(target, request.headers.get(SESSION_HEADER), has_backends=bool(settings.backend_name))
-            self.has_relayed = True
-            return await self._relay.handle(request, *names)
+        names = split_names(target, request.headers.get(SESSION_HEADER), has_backends=bool(settings.backend_name))
+        self.has_relayed = True
+        return await self._relay.handle(request, *names)
 
     def _count_refusal(self, refusal: Refusal) -> None:
         self._metrics.refusals.labels(refusal.reply.status).inc()

@@ -69,7 +69,7 @@ class Capacity:
 
     @property
     def max_in_flight(self) -> int:
-        """Bytes of all open requests together."""
+        """Bytes of all large open requests together. Past this, they take turns."""
         return max(3 * self.max_body, 64 << 20)
 
     @property
@@ -125,6 +125,8 @@ class Settings:
     # A pattern of model names, and the name of its backend. The first match wins.
     routes: tuple[tuple[str, str], ...] = ()
     tracing: Tracing | None = None
+    # What a command that a client is told to run needs, to find the store.
+    store_options: tuple[str, ...] = ()
 
     @property
     def has_backend_key(self) -> bool:

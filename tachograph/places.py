@@ -26,6 +26,11 @@ def options_for(location: Location) -> list[str]:
     return [] if location == captures_location() else ["--captures", str(location)]
 
 
+def options_for_clients(location: Location) -> tuple[str, ...]:
+    """As `options_for`, for a shell that may not have this one's variables. A location's text holds no password."""
+    return () if location == Location(_data_folder()) else ("--captures", str(location))
+
+
 def expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 

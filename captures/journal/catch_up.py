@@ -15,13 +15,14 @@ _BRIEF_WAIT_S = 2
 _REPORT_FROM = 200
 
 
-def catch_up(location: Location, *, running_too: bool = False, is_needed: bool = False) -> None:
-    """With `running_too`, also what running proxies have yet to store. Says so if something has to stay.
+def catch_up(location: Location, *, is_needed: bool = False) -> None:
+    """Says so if something has to stay.
 
-    With `is_needed` it waits for the lock as any write does, and raises StoreUnavailable if that does not come.
+    With `is_needed` it also takes what running proxies have yet to store, waits for the lock as any write does, and
+    raises StoreUnavailable if the store is locked or full.
     """
     home = location.folder
-    files = files_in(home) if running_too else left_behind(home)
+    files = files_in(home) if is_needed else left_behind(home)
     if not files:
         return
     from captures.journal.take_in import take_in
@@ -35,8 +36,7 @@ def catch_up(location: Location, *, running_too: bool = False, is_needed: bool =
                 kept = take_in(store, files, lambda writer: not holds_lock(home, writer))
             reason = "the store is damaged; `tachograph verify --repair` rebuilds it"
         except StoreError as error:
-            # Removing has to work on a full disk.
-            if is_needed and type(error) is StoreUnavailable:
+            if is_needed and isinstance(error, StoreUnavailable):
                 raise
             kept, reason = sum(file.path.exists() for file in files), str(error)
     if kept:

@@ -90,6 +90,11 @@ class JournalFile:
     def discard(self) -> None:
         _remove(self.path)
 
+    def empty(self) -> None:
+        """Discards what a running proxy has yet to store. Its recorder would take a missing file for a loss."""
+        with suppress(OSError):
+            os.truncate(self.path, 0)
+
     def set_aside(self) -> Path | None:
         """Keeps a file that the store will not take, where nothing tries it again."""
         with suppress(OSError):
@@ -174,8 +179,8 @@ def set_aside_of(home: Path, session: str) -> list[JournalFile]:
     return list(map(JournalFile, (home / FOLDER).glob(f"*-{session_key(session)}-{_SET_ASIDE}")))
 
 
-def discard_sessions(home: Path, sessions: list[str]) -> None:
-    """Removes what the journal still has of these named sessions, which could otherwise bring them back."""
+def discard_unreadable(home: Path, sessions: list[str]) -> None:
+    """Removes the files of these named sessions that could not be read, and are known only by their key."""
     keys = set(map(session_key, sessions))
     for file in [*left_behind(home), *(file for session in sessions for file in set_aside_of(home, session))]:
         if file.key in keys:

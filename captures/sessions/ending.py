@@ -30,6 +30,9 @@ def outcome_of(exchange: Exchange, reply: Reply) -> Outcome:
         return Outcome.STOPPED
     if exchange.ending is Ending.NOT_RECORDED:
         return Outcome.NO_REPLY
+    # The proxy refused it for a lack of its own, which is no fault of the backend.
+    if exchange.made_by_proxy and exchange.ending is Ending.INTERRUPTED:
+        return Outcome.INTERRUPTED
     if reply.error or (exchange.status or 0) >= 300:
         return Outcome.BACKEND_ERROR
     if exchange.response_size is not None and exchange.ending is Ending.COMPLETE:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from captures import jsonio
 from captures.errors import NotFound
@@ -53,6 +54,13 @@ class SessionHead:
     run: str | None = None
     # The id of the last exchange that its reset covers. A bundle of version 1 has only `reset_at`.
     reset_after: str | None = None
+
+
+class Reset(NamedTuple):
+    session: str
+    at: float
+    # The number of the last turn that it covers.
+    turn: int | None
 
 
 def _label_from(opening: str) -> str:
@@ -171,10 +179,12 @@ class Catalog:
             " reset_turn = (SELECT max(seq) FROM turns WHERE session = ?1 AND seq <= ?3) WHERE id = ?1",
             (session, at, last_turn),
         )
+        self._db.announce(jsonio.dumps([session, at, self.reset_turn(session) or None]).decode())
 
-    def resets(self) -> dict[str, float]:
-        """When each session that has been reset was last reset."""
-        return {row[0]: row[1] for row in self._db.all("SELECT id, reset_at FROM sessions WHERE reset_at IS NOT NULL")}
+    def resets(self) -> list[Reset]:
+        """The last reset of each session that has had one."""
+        query = "SELECT id, reset_at, reset_turn FROM sessions WHERE reset_at IS NOT NULL"
+        return [Reset(*row) for row in self._db.all(query)]
 
     def reset_turn(self, session: str) -> int:
         """Limits count the turns after this one: 0 if the session was never reset."""

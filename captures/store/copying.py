@@ -8,6 +8,7 @@ from typing import Any
 from captures import jsonio
 from captures.store import Location, Store
 from captures.store.bodies import Bodies
+from captures.store.catalog import Reset
 from captures.store.database import Database, Row, insert_into
 from captures.store.schema import MIGRATIONS
 from captures.store.sqlite import Empty
@@ -66,10 +67,11 @@ def copy_counts(source: Store, target: Store, session: str) -> None:
             _insert(target.db, table, [_without_text(table, row) for row in rows])
 
 
-def misses_a_reset(source: Store, copy: Store) -> bool:
-    """Whether a session has been reset since its counts were copied."""
-    resets = copy.db.all("SELECT id, reset_at FROM sessions")
-    return any((head := source.catalog.head(session)) and head.reset_at != at for session, at in resets)
+def copy_reset(target: Store, reset: Reset) -> bool:
+    """Brings a reset into a copy of counts. False if the copy had it already, or does not have the session."""
+    update = "UPDATE sessions SET reset_at = ?2, reset_turn = ?3 WHERE id = ?1 AND reset_at IS NOT ?2"
+    with target.db.writing():
+        return bool(target.db.run(update, reset))
 
 
 def forget_counts(store: Store, session: str, from_turn: int = 0) -> None:

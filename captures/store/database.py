@@ -126,6 +126,15 @@ class Database(ABC):
         """Raises StoreError unless the database answers."""
         self.all("SELECT 1")
 
+    def announce(self, message: str) -> None:  # noqa: B027
+        """Sends a message, at the commit, to the connections that `listen`. Only a server carries any."""
+
+    def listen(self, on_message: Callable[[str], None]) -> None:  # noqa: B027
+        """Messages are passed on during any statement, by `hear`, and at the close."""
+
+    def hear(self) -> None:  # noqa: B027
+        """Passes on the messages that have come, without waiting, even if the server has gone since."""
+
     def delete(self, table: str, condition: str, parameters: Parameters = ()) -> int:
         return self.run(f"DELETE FROM {table} WHERE {condition}", parameters)
 

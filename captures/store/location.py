@@ -14,7 +14,7 @@ _URL = re.compile(
     re.IGNORECASE,
 )
 _HOST = re.compile(r"(?:\[[^\]]*\]|[^:\[\]]*)(?::\d*)?")
-_SECRET_KEYS = ("password", "sslpassword", "oauth_client_secret")
+_SECRET_KEYS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 _EXAMPLE = "postgresql://USER:PASSWORD@HOST:5432/DATABASE"
 
 

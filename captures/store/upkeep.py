@@ -3,10 +3,11 @@
 Its SQL reads the same in every format, because a full disk may have no room to upgrade the store.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from captures.errors import StoreDamaged
 from captures.store import Store
@@ -21,14 +22,15 @@ Condition = Callable[[str], bool]
 _FOR_EVER = float("inf")
 # Roughly what deleting each of these writes, apart from bodies.
 _EXCHANGE_BYTES, _ROW_BYTES = 8192, 512
-_BY_LAST_USE = """
+_LAST_USES = """
 SELECT id, last_at, 0 AS is_run FROM sessions WHERE run IS NULL OR run NOT IN (SELECT id FROM runs)
-UNION ALL SELECT id, coalesce(ended_at, started_at), 1 FROM runs ORDER BY 2
+UNION ALL SELECT id, coalesce(ended_at, started_at), 1 FROM runs
 """
 _BODIES = """
 SELECT e.seq, b.id, b.parent, length(b.data) FROM exchanges e
 LEFT JOIN bodies b ON b.id IN (e.request, e.sent, e.response) WHERE {} ORDER BY e.seq
 """
+_IS_STORED = "SELECT 1 FROM sessions WHERE id = ?"
 _LOOSE = "session IS NULL AND ending IS NOT NULL AND started_at < ?"
 
 
@@ -43,11 +45,28 @@ class Removal:
     freed_bytes: int = 0
 
 
+@dataclass(slots=True)
+class Unstored:
+    """What the journal holds of a session, which would bring it back if it stayed."""
+
+    last_at: float = 0
+    is_streaming: bool = False
+    # Those of which the store has nothing.
+    exchanges: int = 0
+    # One for each file.
+    discards: list[Callable[[], None]] = field(default_factory=list)
+
+
 def remove(
-    store: Store, sessions: list[str], runs: list[Run], only_if: Condition | None = None, removal: Removal | None = None
+    store: Store,
+    sessions: list[str],
+    runs: list[Run],
+    only_if: Condition | None = None,
+    removal: Removal | None = None,
+    unstored: Mapping[str, Unstored] | None = None,
 ) -> Removal:
     """Removes these sessions and runs. With `removal`, it goes on from an attempt that failed."""
-    with _removing(store, removal) as remover:
+    with _removing(store, removal, unstored) as remover:
         for session in sessions:
             remover.session(session, only_if)
         for run in runs:
@@ -55,9 +74,16 @@ def remove(
     return remover.removal
 
 
-def prune(store: Store, *, before: float | None, max_bytes: int | None, removal: Removal | None = None) -> Removal:
+def prune(
+    store: Store,
+    *,
+    before: float | None,
+    max_bytes: int | None,
+    removal: Removal | None = None,
+    unstored: Mapping[str, Unstored] | None = None,
+) -> Removal:
     """Removes what is too old or does not fit: telemetry, then sessions and runs, least recently used first."""
-    with _removing(store, removal) as remover:
+    with _removing(store, removal, unstored) as remover:
 
         def fits() -> bool:
             return max_bytes is None or remover.used() <= max_bytes
@@ -65,15 +91,15 @@ def prune(store: Store, *, before: float | None, max_bytes: int | None, removal:
         if before is not None:
             remover.samples(store.samples.drop, before)
             remover.loose(before)
-            for row in store.db.all(_BY_LAST_USE):
-                if row["last_at"] < before:
-                    remover.session_or_run(row)
+            for use in remover.by_last_use():
+                if use.last_at < before:
+                    remover.session_or_run(use)
         for shed in (store.samples.drop_outside_turns, store.samples.thin, store.samples.drop):
             remover.samples(shed, _FOR_EVER, until=fits)
-        for row in () if fits() else store.db.all(_BY_LAST_USE):
-            remover.loose(row["last_at"])
+        for use in () if fits() else remover.by_last_use():
+            remover.loose(use.last_at)
             if not fits():
-                remover.session_or_run(row)
+                remover.session_or_run(use)
             if fits():
                 break
         if not fits():
@@ -92,8 +118,8 @@ def damage(store: Store) -> Iterator[str]:
 
 
 @contextmanager
-def _removing(store: Store, removal: Removal | None) -> Iterator["_Remover"]:
-    remover = _Remover(store, removal or Removal())
+def _removing(store: Store, removal: Removal | None, unstored: Mapping[str, Unstored] | None) -> Iterator["_Remover"]:
+    remover = _Remover(store, removal or Removal(), unstored or {})
     size = remover.used()
     try:
         store.db.after_batch()
@@ -103,29 +129,47 @@ def _removing(store: Store, removal: Removal | None) -> Iterator["_Remover"]:
         remover.removal.freed_bytes += max(0, size - remover.used_at_last_commit)
 
 
+class _Use(NamedTuple):
+    id: str
+    last_at: float
+    is_run: bool
+
+
 class _Remover:
-    def __init__(self, store: Store, removal: Removal) -> None:
+    def __init__(self, store: Store, removal: Removal, unstored: Mapping[str, Unstored]) -> None:
+        self._unstored = unstored
         self._store, self._db, self.removal, self._pacer = store, store.db, removal, Pacer()
         self.used = store.db.start_removing()
         self.used_at_last_commit = self.used()
 
-    def session_or_run(self, row: Row) -> None:
-        if row["is_run"]:
-            self.run(row["id"])
+    def by_last_use(self) -> list[_Use]:
+        """A turn that waits in the journal is a use too."""
+        uses = {(name, bool(is_run)): last_at for name, last_at, is_run in self._db.all(_LAST_USES)}
+        for session, unstored in self._unstored.items():
+            if (session, False) in uses or (unstored.last_at and not self._db.value(_IS_STORED, (session,))):
+                uses[session, False] = max(uses.get((session, False), 0), unstored.last_at)
+        return sorted((_Use(name, at, is_run) for (name, is_run), at in uses.items()), key=lambda use: use.last_at)
+
+    def session_or_run(self, use: _Use) -> None:
+        if use.is_run:
+            self.run(use.id)
         else:
-            self.session(row["id"], partial(self._is_unused_since, row["last_at"]))
+            self.session(use.id, partial(self._is_unused_since, use.last_at))
 
     def session(self, session: str, only_if: Condition | None = None) -> None:
         """From its last exchange back, so that an interruption leaves a shorter session and not a broken one."""
-        db = self._db
+        db, unstored = self._db, self._unstored.get(session, Unstored())
         starts, last = self._batches("session = ?", session)
         for first in starts:
             with self._writing(UNNAMED_PART, session_part(session)):
                 if only_if and not only_if(session):
                     return
-                if self._is_streaming(session) or self._last_of(session) != last:
+                if unstored.is_streaming or self._is_streaming(session) or self._last_of(session) != last:
                     self.removal.in_use += [] if session in self.removal.in_use else [session]
                     return
+                # Before any room is made, in which a recorder would store them.
+                while unstored.discards:
+                    unstored.discards.pop()()
                 self._store.derived.forget(session, first)
                 count, last = self._delete_exchanges("session = ?", session, first), self._last_of(session)
                 if not first:
@@ -134,7 +178,9 @@ class _Remover:
                     db.delete("launches", "session = ?", (session,))
                     was_there = db.delete("sessions", "id = ?", (session,))
             self.removal.exchanges += count
-        self.removal.sessions += [session] if was_there else []
+        if (was_there or unstored.exchanges) and session not in self.removal.sessions:
+            self.removal.sessions.append(session)
+            self.removal.exchanges += unstored.exchanges
 
     def run(self, run: str) -> None:
         db = self._db

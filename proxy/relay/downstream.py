@@ -1,9 +1,9 @@
 """The client's side of an exchange."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar
 
 from aiohttp import web
@@ -11,6 +11,7 @@ from aiohttp import web
 from captures.exchange import Exchange, Headers
 from proxy.http.headers import without
 from proxy.http.refusal import OwnReply, Refusal
+from proxy.relay.memory import FREE_BYTES, MemoryBudget
 from proxy.workers.recorder.capture import OTHER_BYTES, START_BYTES
 
 Result = TypeVar("Result")
@@ -58,14 +59,6 @@ class BufferedReply(Sink):
         sink.write(body)
 
 
-@dataclass(slots=True)
-class MemoryBudget:
-    """One cap on the bytes of all open requests together."""
-
-    limit: int
-    used: int = 0
-
-
 class Upload:
     """A request body that is too long to hold, on its way from the client to the backend."""
 
@@ -75,9 +68,8 @@ class Upload:
         # Why the client's bytes stopped coming.
         self.failure: Refusal | None = None
 
-    async def parts(self, exchange: Exchange) -> AsyncIterator[bytes]:
+    async def rest(self, exchange: Exchange) -> AsyncIterator[bytes]:
         size = len(exchange.request_body)
-        yield exchange.request_body
         try:
             while data := await self._read():
                 size += len(data)
@@ -90,26 +82,25 @@ class Upload:
 
 class Client(Sink):
     def __init__(self, request: web.BaseRequest, memory: MemoryBudget) -> None:
-        """What is read of the request counts against `memory` until `release`."""
+        """A large request has a share of `memory` until `release`."""
         self._request, self._transport, self._memory = request, request.transport, memory
-        self._held_bytes = 0
+        self._share = self.waited_ns = 0
         self.response: web.StreamResponse | None = None
         self._is_chunked = False
 
     async def read_body(self, limit: int) -> bytes:
         too_large = Refusal(413, "request_too_large", f"the request is larger than --max-body ({limit} bytes)")
-        if (self._request.content_length or 0) > limit:
+        length, size, parts = self._request.content_length, 0, []
+        if (length or 0) > limit:
             raise too_large
         self._invite_body()
-        parts = []
         while data := await self._read():
-            has_room = self._hold(data)
-            if self._held_bytes > limit:
+            if (size := size + len(data)) > limit:
                 raise too_large
-            if not has_room:
-                held = f"open requests hold more than {self._memory.limit >> 20} MB together"
-                raise Refusal(503, "overloaded", f"{held}; try again, or raise --max-body")
+            if size > FREE_BYTES and not self._share:
+                await self._take_share(length or limit)
             parts.append(data)
+        self.release(keep=size)
         return b"".join(parts)
 
     async def read_start(self) -> tuple[bytes, Upload | None]:
@@ -119,19 +110,25 @@ class Client(Sink):
         self._invite_body()
         while data := await self._read():
             body += data
-            has_room = self._hold(data)
-            if len(body) != length and (len(body) > most or not has_room):
+            if len(body) > FREE_BYTES and not self._share:
+                # With no share to be had, it goes on as a stream.
+                self._share = most = most if self._memory.take_if_free(most) else 0
+            if len(body) != length and len(body) > most:
                 return bytes(body), Upload(self._read, length)
         return bytes(body), None
 
-    def release(self) -> None:
-        self._memory.used -= self._held_bytes
+    def release(self, keep: int = 0) -> None:
+        if self._share > keep:
+            self._memory.give_back(self._share - keep)
+            self._share = keep
 
-    def _hold(self, data: bytes) -> bool:
-        """Counts these bytes. False if that has gone past the cap."""
-        self._held_bytes += len(data)
-        self._memory.used += len(data)
-        return self._memory.used <= self._memory.limit
+    async def _take_share(self, size: int) -> None:
+        """Meanwhile nothing is read, so the rest of the request stays with the client."""
+        if not self._memory.take_if_free(size):
+            began_ns = time.monotonic_ns()
+            await self._memory.take(size)
+            self.waited_ns = (time.monotonic_ns() - began_ns) // 1000 * 1000
+        self._share = size
 
     def _invite_body(self) -> None:
         request = self._request

@@ -14,8 +14,10 @@ from proxy.backend import key_variable
 from proxy.http.headers import for_backend, key_in, storable, storable_target, without, without_credentials
 from proxy.http.refusal import Refusal
 from proxy.listening.access import without_token
-from proxy.relay.downstream import BufferedReply, Client, ClientGone, MemoryBudget, respond
+from proxy.relay.downstream import BufferedReply, Client, ClientGone, respond
+from proxy.relay.memory import MemoryBudget
 from proxy.relay.pipeline import Addition, Instruments, Pipeline
+from proxy.relay.upstream import Room
 from proxy.routing.router import MODELS_PATH, Router
 from proxy.settings import Settings
 
@@ -33,10 +35,12 @@ class Note(NamedTuple):
 
 
 class Relay:
-    def __init__(self, settings: Settings, instruments: Instruments, on_end: Callable[[Exchange], None]) -> None:
+    def __init__(
+        self, settings: Settings, instruments: Instruments, on_end: Callable[[Exchange], None], room: Room
+    ) -> None:
         self._settings, self._backends = settings, settings.by_backend()
         self._default = next(iter(self._backends))
-        self._pipelines = {name: Pipeline(own, instruments, on_end) for name, own in self._backends.items()}
+        self._pipelines = {name: Pipeline(own, instruments, on_end, room) for name, own in self._backends.items()}
         by_name_only = {other.name for other in settings.others if other.is_agents_own}
         by_model = {name: own for name, own in self._backends.items() if name not in by_name_only}
         self._router = Router(by_model, settings.routes) if len(by_model) > 1 else None
@@ -70,6 +74,7 @@ class Relay:
             exchange = Exchange(request.method, storable_target(target), self._backends[name].backend.root)
             exchange.request_headers, exchange.request_body = storable(headers), body
             exchange.request_size = (upload.length or len(body)) if upload else None
+            exchange.held_ns = client.waited_ns
             exchange.named_session = session or self._settings.session
             exchange.label = self._settings.label if exchange.named_session == self._settings.session else None
             self._note(exchange, name, request)
@@ -133,6 +138,8 @@ class Relay:
         return addition
 
     async def _conclude(self, exchange: Exchange, client: Client, addition: Addition) -> web.StreamResponse:
+        if addition.refusal:
+            raise addition.refusal
         if addition.reply:
             return respond(addition.reply)
         assert client.response is not None

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from proxy.relay.downstream import ClientGone, Sink, Upload
 from proxy.relay.lag import RAN_LATE, UNSEEN_NS, LagMonitor
 from proxy.relay.limit_field import HeldRefusal, LimitChoice, refuses_max_tokens
 from proxy.relay.overrides import apply_overrides, without_a_field
-from proxy.relay.upstream import Transfer, Upstream
+from proxy.relay.upstream import Room, Transfer, Upstream
 from proxy.settings import Settings
 from proxy.telemetry.sampler import Sampler
 from proxy.workers.recorder.capture import Capture
@@ -38,6 +38,8 @@ class Addition(NamedTuple):
     last_event: bytes = b""
     # The exchange that was answered, if the request had to be sent again.
     resent: Exchange | None = None
+    # Why it sends that reply, if neither a guard nor the backend is the cause.
+    refusal: Refusal | None = None
 
 
 class Instruments:
@@ -64,13 +66,19 @@ class Instruments:
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, shared: Instruments, on_end: Callable[[Exchange], None] = lambda _: None):
+    def __init__(
+        self,
+        settings: Settings,
+        shared: Instruments,
+        on_end: Callable[[Exchange], None] = lambda _: None,
+        room: Room = nullcontext,
+    ) -> None:
         self._settings, self._on_end, self._limits = settings, on_end, settings.limits.to_json()
         self._recorder, self._metrics = shared.recorder, shared.metrics
         self._sampler, self._lag = shared.sampler, shared.lag
         self._watches_heat = settings.limits.max_gpu_temp is not None
         cut_by = self._sampler.listeners if self._watches_heat else None
-        self._upstream = Upstream(settings.backend, settings.cuts, self._lag.running_ns, cut_by)
+        self._upstream = Upstream(settings.backend, settings.cuts, self._lag.running_ns, cut_by, room)
         self._is_guarded = settings.cuts.any_set or settings.limits.any_set
         # While it is set, a cancelled exchange was interrupted. Otherwise its client left.
         self.is_closing = False
@@ -136,13 +144,13 @@ class Pipeline:
                 capture.end(Ending.STOPPED)
                 return self._answer(capture, session)
             if capture.api and self._is_guarded:
-                exchange.held_ns = (time.monotonic_ns() - capture.began_ns) // 1000 * 1000
+                exchange.held_ns += (time.monotonic_ns() - capture.began_ns) // 1000 * 1000
             transfer = Transfer(self._upstream, capture, sink, upload)
             await transfer.run(target, headers)
             if not sink.has_started:
                 return self._answer(capture, session, transfer.refusal)
             if exchange.stop and capture.api and transfer.watch and transfer.watch.can_inject:
-                stop = with_reset_advice(exchange.stop, session)
+                stop = with_reset_advice(exchange.stop, session, *self._settings.store_options)
                 return Addition(last_event=stop_event(stop, capture.api, bytes(capture.body)))
             return Addition()
         except asyncio.CancelledError:
@@ -184,14 +192,17 @@ class Pipeline:
     def _answer(self, capture: Capture, session: str | None, refusal: Refusal | None = None) -> Addition:
         exchange, api = capture.exchange, capture.api
         if exchange.stop:
-            stop = exchange.stop if exchange.run else with_reset_advice(exchange.stop, session)
+            stop = (
+                exchange.stop
+                if exchange.run
+                else with_reset_advice(exchange.stop, session, *self._settings.store_options)
+            )
             reply = stop_reply(stop, api)
             if self._settings.stop_as_text and api and api.can_be_a_turn:
                 with suppress(ValueError, RecursionError):
                     reply = stop_as_text(stop, read_request(exchange), api)
         else:
-            refusal = refusal or Refusal(502, "backend_unreachable", exchange.error or "the client left")
-            reply = refusal.reply_in(api)
+            reply = (refusal or Refusal(502, "backend_unreachable", exchange.error or "the client left")).reply_in(api)
         if exchange.ending is not Ending.CLIENT_LEFT:
             capture.answered_by_proxy(reply)
-        return Addition(reply)
+        return Addition(reply, refusal=refusal)

@@ -4,14 +4,15 @@ Awaiting each read would cost a future, a task switch and one more turn of the l
 """
 
 import asyncio
+import os
 import socket
 import struct
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 from proxy.workers.recorder.capture import Capture
 
@@ -42,6 +43,8 @@ class _Forwarding(asyncio.BaseProtocol):
 class Tap(_Forwarding, asyncio.Protocol):
     def __init__(self, transport: asyncio.Transport) -> None:
         self._inner = cast(asyncio.Protocol, transport.get_protocol())
+        # Under TLS the socket's bytes are not the reply's.
+        self._plain = None if transport.get_extra_info("sslcontext") else transport
         self._step: Callable[[], bool] | None = None
         self._ended: asyncio.Future[None]
         self.arrived_ns = 0
@@ -62,6 +65,9 @@ class Tap(_Forwarding, asyncio.Protocol):
         self._take_step()
 
     def connection_lost(self, error: Exception | None) -> None:
+        if error and self._plain:
+            for size in _last_reads(self._plain, lambda: _buffer):
+                self.data_received(bytes(_buffer[:size]))
         self._inner.connection_lost(error)
         self._take_step()
 
@@ -72,6 +78,43 @@ class Tap(_Forwarding, asyncio.Protocol):
                     self._ended.set_result(None)
             except Exception as error:
                 self._ended.set_exception(error)
+
+
+class UnderTls(_Forwarding, asyncio.BufferedProtocol):
+    """Gives TLS the last reads of a connection that failed. A tap hears of that only after the socket is closed."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._inner = transport, cast(asyncio.Protocol, transport.get_protocol())
+        self._tls = cast(asyncio.BufferedProtocol, self._inner)
+        _hand_over(transport, self)
+
+    def get_buffer(self, size_hint: int) -> Any:
+        return self._tls.get_buffer(size_hint)
+
+    def buffer_updated(self, size: int) -> None:
+        self._tls.buffer_updated(size)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        for size in _last_reads(self._transport, lambda: self.get_buffer(len(_buffer))) if error else ():
+            self.buffer_updated(size)
+        self._tls.connection_lost(error)
+
+
+def _last_reads(transport: asyncio.Transport, buffer: Callable[[], memoryview]) -> Iterator[int]:
+    """The loop stops reading when a write fails, though the backend's answer may be waiting in the socket."""
+    if connection := transport.get_extra_info("socket"):
+        with suppress(OSError):
+            while size := os.readv(connection.fileno(), [buffer()]):
+                yield size
+
+
+def _hand_over(transport: asyncio.Transport, protocol: asyncio.BaseProtocol) -> None:
+    # uvloop settles how it reads at the moment when reading starts.
+    was_reading = transport.is_reading()
+    transport.pause_reading()
+    transport.set_protocol(protocol)
+    if was_reading:
+        transport.resume_reading()
 
 
 def stamp_first_reads(transport: asyncio.Transport, tap: Tap, capture: Capture) -> None:
@@ -121,7 +164,7 @@ class _FirstReads(_Forwarding, asyncio.BufferedProtocol):
         self._error: OSError | None = None
         with suppress(OSError), self._borrowed() as connection:
             connection.setsockopt(socket.SOL_SOCKET, _TIMESTAMP, 1)
-            self._hand_to(self)
+            _hand_over(transport, self)
 
     def get_buffer(self, _size_hint: int) -> memoryview:
         self._arrived_ns, size = None, 0
@@ -142,7 +185,7 @@ class _FirstReads(_Forwarding, asyncio.BufferedProtocol):
     def buffer_updated(self, size: int) -> None:
         self._reads_left -= 1
         if not self._reads_left:
-            self._hand_to(self._tap)
+            _hand_over(self._transport, self._tap)
         self._tap.data_received(bytes(_buffer[:size]), self._arrived_ns)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -156,11 +199,3 @@ class _FirstReads(_Forwarding, asyncio.BufferedProtocol):
 
     def _borrowed(self) -> closing[_Borrowed]:
         return closing(_Borrowed(socket.AF_INET, socket.SOCK_STREAM, 0, self._descriptor))
-
-    def _hand_to(self, protocol: asyncio.BaseProtocol) -> None:
-        # uvloop settles how it reads at the moment when reading starts.
-        was_reading = self._transport.is_reading()
-        self._transport.pause_reading()
-        self._transport.set_protocol(protocol)
-        if was_reading:
-            self._transport.resume_reading()

@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from errno import EMFILE, ENFILE
 from functools import partial
 
@@ -30,14 +31,18 @@ SLOW_DISK = "the reply came faster than the journal took it, so later reads were
 _HEADER_BYTES = 1 << 16
 
 Listeners = set[Callable[[Stop], None]]
+# Holds a place for a connection to a backend, or raises Refusal.
+Room = Callable[[], AbstractContextManager[None]]
 
 
 class Upstream:
-    def __init__(self, backend: Backend, cuts: Cuts, clock: Callable[[], int], cut_by: Listeners | None = None) -> None:
+    def __init__(
+        self, backend: Backend, cuts: Cuts, clock: Callable[[], int], cut_by: Listeners | None, room: Room
+    ) -> None:
         """Deadlines go by `clock`. Whoever owns `cut_by` can cut every reply in flight, by calling what is in it."""
         self.may_cut = cuts.any_set or cut_by is not None
         self.cut_by = set() if cut_by is None else cut_by
-        self.backend, self.cuts, self.clock = backend, cuts, clock
+        self.backend, self.cuts, self.clock, self.room = backend, cuts, clock, room
         self.client = aiohttp.ClientSession(
             # No queue, which would read as TTFT, and no reuse, since a POST on a stale connection fails.
             connector=Connector(limit=0, force_close=True),
@@ -88,17 +93,20 @@ class Transfer:
         capture = self._capture
         capture.began_ns = capture.zero_ns = time.monotonic_ns()
         try:
-            with on_connect(self._connected):
+            with self._upstream.room(), on_connect(self._connected):
                 await self._guarded(target, headers)
             if capture.exchange.ending in (Ending.COMPLETE, Ending.BROKEN) and self.watch:
                 await self._send_head()
                 if held := self.watch.release():
                     self._sink.write(held)
+        except Refusal as refusal:
+            self.refusal = refusal
+            capture.end(Ending.INTERRUPTED, refusal.message)
         except ClientGone as error:
             capture.end(Ending.CLIENT_LEFT, str(error) or None)
         finally:
             # Closing would first try to send the rest of a request that the backend is not reading.
-            if self._transport and capture.exchange.ending is not Ending.COMPLETE:
+            if self._transport:
                 self._transport.abort()
 
     async def _guarded(self, target: str, headers: Headers) -> None:
@@ -122,8 +130,7 @@ class Transfer:
                 capture.end(Ending.CLIENT_LEFT, self.refusal.message)
             elif isinstance(error, OSError) and error.errno in (EMFILE, ENFILE):
                 cause = "the proxy has run out of file descriptors; raise its limit (ulimit -n)"
-                self.refusal = Refusal(503, "overloaded", cause)
-                capture.end(Ending.INTERRUPTED, cause)
+                raise Refusal(503, "overloaded", cause) from error
             elif exchange.status is None:
                 problem = "cannot reach" if exchange.connect_ns is None else "got no reply from"
                 capture.end(Ending.UNREACHABLE, f"{problem} the backend at {exchange.backend}: {_cause(error)}")
@@ -132,12 +139,11 @@ class Transfer:
 
     async def _exchange(self, target: str, headers: Headers) -> None:
         upstream, exchange, watch = self._upstream, self._capture.exchange, self.watch
-        body: object = None
+        body = None
         if self._upload:
-            body, length = self._upload.parts(exchange), self._upload.length
-            headers = [*headers, ("Content-Length", str(length))] if length else headers
+            body = Body(exchange.request_body, self._sending, self._upload.length, self._upload.rest(exchange))
         elif whole := exchange.sent_body or exchange.request_body:
-            body = Body(whole, self._sending)
+            body = Body(whole, self._sending, len(whole))
         async with upstream.client.request(
             exchange.method,
             URL(upstream.backend.url(target), encoded=True),

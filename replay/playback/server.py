@@ -14,7 +14,8 @@ from captures.output.sharing import REDACTED
 from proxy.http.headers import split_names, storable_target, without
 from proxy.http.refusal import STOP_STATUS, Refusal, stop_event, stop_reply
 from proxy.listening.access import check_browser, check_not_websocket, check_token, check_user
-from proxy.relay.downstream import Client, ClientGone, MemoryBudget, respond
+from proxy.relay.downstream import Client, ClientGone, respond
+from proxy.relay.memory import MemoryBudget
 from proxy.settings import Access, Capacity
 from replay.playback.library import Library, Miss
 

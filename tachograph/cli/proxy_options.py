@@ -9,6 +9,7 @@ from tachograph.cli.backends import settings_for
 from tachograph.cli.options import choice, count, option, secret, switch, together
 from tachograph.cli.tracing import tracing_from, tracing_options
 from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, POSITIVE, SIZE, TEMPERATURE
+from tachograph.places import options_for_clients
 
 Group = TypeVar("Group", Capacity, Cuts, Limits, Overrides)
 
@@ -64,5 +65,6 @@ def settings_from(options: dict[str, Any], **others: Any) -> Settings:
         stop_as_text=options["stop_as_text"],
         capacity=group_from(Capacity, options),
         tracing=tracing_from(options),
+        store_options=options_for_clients(options["captures"]),
         **others,
     )

@@ -1,8 +1,10 @@
 import time
+from dataclasses import replace
 
 import click
 
-from captures.journal.files import discard_sessions
+from captures.journal.files import discard_unreadable
+from captures.journal.unstored import JournalSessions
 from captures.output.text import one_line
 from captures.store import Location, Store
 from captures.store.elsewhere import with_room
@@ -25,17 +27,18 @@ def command(older_than: float | None, max_size: int | None, dry_run: bool, as_js
     removal, before = Removal(), older_than and time.time() - older_than
 
     def work(store: Store) -> None:
-        prune(store, before=before, max_bytes=max_size, removal=removal)
+        prune(store, before=before, max_bytes=max_size, removal=removal, unstored=unstored)
 
     with Store(captures, upgrade=False) as store:
-        exists = store.db.exists
+        exists, unstored = store.db.exists, JournalSessions(store).by_session
         if exists and dry_run:
             labels = {session: store.catalog.label_of(session) for session in store.catalog.every()}
+            unstored = {session: replace(waiting, discards=[]) for session, waiting in unstored.items()}
             store.db.work_on_a_copy()
             work(store)
             for name in () if as_json else (*removal.runs, *removal.sessions):
                 print(one_line(f"{name}  {labels.get(name) or ''}".strip()))
     if exists and not dry_run:
         with_room(captures, work)
-        discard_sessions(captures.folder, removal.sessions)
+        discard_unreadable(captures.folder, removal.sessions)
     print_removal(removal, as_json, dry_run=dry_run)

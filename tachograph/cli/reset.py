@@ -5,7 +5,7 @@ import click
 from captures.journal.catch_up import catch_up
 from captures.output.text import one_line
 from captures.store import Location, Store
-from captures.store.database import session_part
+from captures.store.database import UNNAMED_PART, session_part
 from tachograph.cli.options import json_option, session_argument, store_options_without_catch_up
 from tachograph.cli.output import print_json
 
@@ -17,10 +17,13 @@ from tachograph.cli.output import print_json
 def command(session: str, as_json: bool, captures: Location) -> None:
     """Reset SESSION's error counts and budgets to zero, at once even in a running proxy. Its record is kept."""
     # The reset covers the turns that are on their way to the store too.
-    catch_up(captures, running_too=True, is_needed=True)
+    catch_up(captures, is_needed=True)
     with Store(captures) as store:
+        exists = store.db.exists
+    # Looked up only once the store can be written: on a full disk a proxy may have the session in memory alone.
+    with Store(captures, write=exists) as store, store.db.writing(UNNAMED_PART):
         session = store.catalog.resolve(session)
-    with Store(captures, write=True) as store, store.db.writing(session_part(session)):
+        store.db.claim(session_part(session))
         store.catalog.reset(session, time.time())
         name = store.catalog.label_of(session) or session
     if as_json:

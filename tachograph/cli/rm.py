@@ -1,8 +1,8 @@
 import click
 
 from captures.errors import StoreDamaged
-from captures.journal.catch_up import catch_up
-from captures.journal.files import discard_sessions
+from captures.journal.files import discard_unreadable
+from captures.journal.unstored import JournalSessions
 from captures.output.serialise import to_json
 from captures.output.text import plural, size
 from captures.recovery import open_readable
@@ -10,26 +10,28 @@ from captures.store.elsewhere import with_room
 from captures.store.location import Location
 from captures.store.upkeep import Removal, remove
 from tachograph.cli.damage import name_losses
-from tachograph.cli.options import json_option, session_argument, store_options_without_catch_up
+from tachograph.cli.options import json_option, session_argument, store_options
 from tachograph.cli.output import print_json, remark
 
 
 @click.command("rm")
 @session_argument("references", metavar="SESSION_OR_RUN...", nargs=-1, required=True)
 @json_option
-@store_options_without_catch_up
+@store_options
 def command(references: tuple[str, ...], as_json: bool, captures: Location) -> int:
     """Remove sessions or runs, and free their disk space. If one name is wrong, none is removed."""
-    catch_up(captures, is_needed=True)
     with open_readable(captures) as store:
         runs = {run.id: run for run in map(store.runs.resolve, filter(store.names_a_run, references))}
-        sessions = [store.catalog.resolve(reference) for reference in references if not store.names_a_run(reference)]
+        journal = JournalSessions(store)
+        sessions = {journal.resolve(reference): None for reference in references if not store.names_a_run(reference)}
         name_losses(store)
     if store.db.losses:
         raise StoreDamaged("nothing is removed, because the store is damaged")
     removal = Removal()
-    with_room(captures, lambda store: remove(store, list(dict.fromkeys(sessions)), list(runs.values()), None, removal))
-    discard_sessions(captures.folder, removal.sessions)
+    with_room(
+        captures, lambda store: remove(store, list(sessions), list(runs.values()), None, removal, journal.by_session)
+    )
+    discard_unreadable(captures.folder, removal.sessions)
     print_removal(removal, as_json)
     return int(bool(removal.in_use))
 

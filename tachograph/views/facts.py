@@ -25,7 +25,7 @@ class TimeSplit:
     side_calls_s: float = 0
     # The person, the agent's own work, and pauses before a retry.
     between_turns_s: float = 0
-    # Requests that waited for the guards' verdict.
+    # Requests that waited for the guards' verdict, or for memory.
     proxy_s: float = 0
     # Turns with suspect timing, and the time before a turn in which the proxy stood still.
     suspect_s: float = 0

@@ -35,7 +35,7 @@ _SPANS = {
     "tools_s": ("tools", 2),
     "side_calls_s": ("side calls (compression, titles)", 5),
     "suspect_s": ("suspect timing, not split", 6),
-    "proxy_s": ("the proxy's wait for its guards", None),
+    "proxy_s": ("waiting in the proxy", None),
     "between_turns_s": ("between turns (the person, the agent)", None),
 }
 _ALWAYS_SHOWN = ("waiting_s", "reasoning_s", "output_s", "tools_s")

@@ -88,7 +88,7 @@ def _details(turn: Turn, exchange: Exchange) -> dict[str, object]:
         "HTTP status": exchange.status,
         "finish_reason": turn.report.finish_reason,
         "reply": exchange.made_by_proxy and "made by the proxy",
-        "waited for the guards": exchange.held_ns and text.seconds(exchange.held_ns / 1e9),
+        "waited in the proxy": exchange.held_ns and text.seconds(exchange.held_ns / 1e9),
         "the server's own timings": turn.report.server_timings,
     }
 

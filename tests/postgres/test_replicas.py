@@ -200,13 +200,14 @@ def test_in_an_outage_a_replica_enforces_what_it_knows_even_after_a_restart(post
     caught_up(one)
 
 
-def test_a_reset_still_stands_in_an_outage(postgres, replica, captures, tmp_path):
-    proxy, agent = replica("one", "--max-errors", "3"), Agent("s", failing=range(4))
+@pytest.mark.parametrize("outage", ["killed", "frozen"])
+def test_a_reset_stands_in_an_outage_that_follows_at_once(postgres, replica, captures, outage):
+    proxy, agent = replica("one", "--max-errors", "3"), Agent("s", failing=range(9))
     assert agent.statuses(*[proxy] * 5) == [200] * 4 + [422]
     caught_up(proxy)
+    # It cannot ask the database between the reset and the outage.
+    (recorder := proxy.recorder).suspend()
     assert cli("reset", "s", "--captures", captures).returncode == 0
-    (known,) = tmp_path.rglob("counts")
-    with Store(known) as counts:
-        eventually(counts.catalog.resets, 40)
-    with postgres.killed():
-        assert agent.ask(proxy).status == 200
+    with getattr(postgres, outage)():
+        recorder.resume()
+        assert agent.statuses(*[proxy] * 5) == [200] * 4 + [422]

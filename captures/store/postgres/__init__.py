@@ -70,6 +70,15 @@ class Postgres(Database):
         self._deleted_bytes += size or 0
         return int(count)
 
+    def announce(self, message: str) -> None:
+        self.run("SELECT pg_notify(?, ?)", (self._channel, message))
+
+    def listen(self, on_message: Callable[[str], None]) -> None:
+        self._connection.listen(self._channel, on_message)
+
+    def hear(self) -> None:
+        self._connection.hear()
+
     def writing(self, *parts: str) -> AbstractContextManager[None]:
         if self._is_within:
             for part in parts:
@@ -201,6 +210,10 @@ class Postgres(Database):
         self._connection.close()
         self._connection = fresh
         return send()
+
+    @property
+    def _channel(self) -> str:
+        return f"tachograph_{self._key('messages')}"
 
     def _key(self, *names: str) -> int:
         """Advisory locks belong to the database, in which each schema may hold a store."""

@@ -67,6 +67,7 @@ class Connection:
         """With `on_answer`, a statement that takes a little longer than `wait_s` fails, and each other calls it."""
         self._name, self._wait_s, self._on_answer = str(location), wait_s, on_answer
         self._watchdog: Watchdog | None = None
+        self._on_message: Callable[[str], None] | None = None
         try:
             options: dict[str, Any] = _DEFAULTS | {"connect_timeout": max(2, ceil(wait_s))}
             options |= conninfo_to_dict(self._name) | location.secrets | {"client_encoding": "UTF8"}
@@ -114,7 +115,22 @@ class Connection:
         finally:
             self._watchdog = watchdog
 
+    def listen(self, channel: str, on_message: Callable[[str], None]) -> None:
+        self._on_message = on_message
+        self._connection.add_notify_handler(lambda notice: on_message(notice.payload))
+        self.script(f"LISTEN {channel}")
+
+    def hear(self) -> None:
+        if self._on_message:
+            # The next statement reports a connection that is lost.
+            with suppress(psycopg.Error):
+                self._connection.pgconn.consume_input()
+            with suppress(psycopg.Error):
+                while notice := self._connection.pgconn.notifies():
+                    self._on_message(notice.extra.decode())
+
     def close(self) -> None:
+        self.hear()
         if self._watchdog:
             self._watchdog.close()
         self._connection.close()

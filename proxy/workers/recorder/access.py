@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from captures.errors import StoreDamaged, StoreError
 from captures.store import Location, Store
+from captures.store.catalog import Reset
+from captures.store.resets import ResetWatch
 from proxy.workers.process import spawn
 
 # In a shared database a lock is longer in coming, since its holder has a network to cross.
@@ -22,6 +24,7 @@ class StoreAccess:
         self._location, self._writer, self._on_answer = location, writer, on_answer
         self._wait_s = SHARED_LOCK_WAIT_S if location.is_shared else LOCK_WAIT_S
         self._store: Store | None = None
+        self._resets = ResetWatch()
         self._waiter: threading.Thread | None = None
         self._error: StoreError | None = None
         self._failed_at = 0.0
@@ -44,7 +47,11 @@ class StoreAccess:
         if self._store is None:
             self._store = Store(self._location, write=True, wait_s=self._wait_s, on_answer=self._on_answer)
             self._store.db.mark_alive(self._writer)
+            self._resets.follow(self._store)
         return self._store
+
+    def new_resets(self) -> list[Reset]:
+        return self._resets.news(self._store)
 
     def to_read(self) -> Store | None:
         """Returns a store to read, which often works when writing does not. None if its server does not answer."""

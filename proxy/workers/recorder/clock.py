@@ -32,5 +32,7 @@ class SteadyClock:
         else:
             steady = uptime + self._offset_s
         self._last = max(steady, self._last + _TICK_S)
-        exchange.started_at, exchange.clock, exchange.uptime_s = now, self._proxy, round(uptime, 6)
-        exchange.steady_at = None if self._last == now else self._last
+        # A request that has waited for memory began before that wait, and takes its place in the order after it.
+        held_s = exchange.held_ns / 1e9
+        exchange.started_at, exchange.clock, exchange.uptime_s = now - held_s, self._proxy, round(uptime - held_s, 6)
+        exchange.steady_at = None if self._last == exchange.started_at else self._last

@@ -1,24 +1,18 @@
-"""Gives verdicts while the store cannot be written.
-
-A session's rows are copied into memory, and what waits in the journal is recorded there, by the code that records it
-in the store. So the count is the one that the store will have.
-"""
+"""Gives verdicts while the store cannot be written, by the count that it will have once the journal is stored."""
 
 import shutil
 from contextlib import suppress
 
 from captures.admission import admit
-from captures.apis import api_of
-from captures.apis.reader import read_request
 from captures.errors import StoreDamaged, StoreError
 from captures.exchange import Exchange
 from captures.journal.frames import Unreadable
-from captures.recording import POISON, record
+from captures.journal.projection import project
 from captures.sessions.limits import Limits
-from captures.sessions.placement import place
 from captures.sessions.records import Turn
 from captures.store import Location, Store
-from captures.store.copying import Scratch, copy_counts, forget_counts, misses_a_reset
+from captures.store.catalog import Reset
+from captures.store.copying import Scratch, copy_counts, copy_reset, forget_counts
 from proxy.workers.recorder.access import StoreAccess
 from proxy.workers.recorder.messages import Verdict
 from proxy.workers.recorder.queue import Queue, Reader, Waiting
@@ -35,16 +29,6 @@ class Projection:
         self.store = Scratch()
         # By the name of its file: the exchange's `progress` when it was counted.
         self.counted: dict[str, int] = {}
-
-    def count(self, source: Store, exchange: Exchange, *, is_poison: bool) -> Turn | None:
-        if not api_of(exchange.method, exchange.path):
-            return None
-        session = exchange.named_session or _session_in(source, exchange, is_poison=is_poison)
-        if session and self.store.catalog.head(session) is None:
-            copy_counts(source, self.store, session)
-        if (entry := self.store.raw.find(exchange.id)) and entry.ending:
-            return self.store.derived.turn(entry.seq)
-        return record(self.store, exchange, raw_because=POISON if is_poison else None)
 
 
 class CountCache:
@@ -70,13 +54,12 @@ class CountCache:
         except StoreError:
             self._close()
 
-    def learn_resets(self, source: Store) -> None:
-        """Copies again the sessions that have been reset since they were copied."""
-        with suppress(StoreError):
-            known = self.store.catalog.resets()
-            for session, at in source.catalog.resets().items():
-                if at != known.get(session) and self.store.catalog.head(session):
-                    self.refresh(source, session)
+    def take(self, reset: Reset) -> None:
+        if self._folder.exists():
+            try:
+                copy_reset(self.store, reset)
+            except StoreError:
+                self._close()
 
     def discard(self) -> None:
         self._close()
@@ -86,14 +69,6 @@ class CountCache:
         if self._store:
             self._store.close()
         self._store = None
-
-
-def _session_in(source: Store, exchange: Exchange, *, is_poison: bool) -> str | None:
-    if entry := source.raw.find(exchange.id):
-        return entry.session
-    with suppress(ValueError, RecursionError, MemoryError):
-        return None if is_poison else place(source.derived, read_request(exchange), None, exchange.started_at).session
-    return None
 
 
 class JournalVerdicts:
@@ -116,17 +91,24 @@ class JournalVerdicts:
         if projection and not (projection.counted.pop(waiting.name, None) == waiting.progress and projection.counted):
             self._drop(waiting.key)
 
+    def learn_resets(self) -> None:
+        for reset in self._access.new_resets():
+            self._cache.take(reset)
+            # A projection numbers the journal's turns its own way, so it is counted again.
+            for key in [key for key, each in self._projections.items() if copy_reset(each.store, reset)]:
+                self._drop(key)
+
     def drop_all(self) -> None:
         for key in list(self._projections):
             self._drop(key)
 
     def _judge(self, asking: Waiting, limits: Limits) -> Verdict:
         store = self._access.to_read()
+        self.learn_resets()
         source, key = store or self._cache.store, asking.key
         waits = self._queue.with_other_proxies(key)
         # Another proxy has stored what was counted of its turns, and perhaps more.
-        is_stale = key in self._projections and self._projections[key].counted.keys() - {each.name for each in waits}
-        if is_stale or (store and key in self._projections and misses_a_reset(store, self._projections[key].store)):
+        if key in self._projections and self._projections[key].counted.keys() - {each.name for each in waits}:
             self._drop(key)
         projection = self._projections.pop(key) if key in self._projections else Projection()
         self._projections[key] = projection
@@ -161,7 +143,7 @@ class JournalVerdicts:
         if exchange is None:
             raise Unreadable("its request is not whole in the journal")
         with self._reader.attempt(waiting):
-            return exchange, projection.count(source, exchange, is_poison=is_poison)
+            return exchange, project(source, projection.store, exchange, is_poison=is_poison)
 
     def _drop(self, key: str) -> None:
         self._projections.pop(key).store.close()

@@ -64,14 +64,21 @@ class Recorder:
                 else:
                     self._limits = message
             has_worked = self._work()
+            if self._keeps_counts:
+                self._verdicts.learn_resets()
             queue = self._queue
             trouble = self._access.trouble or (self._damage if queue.stuck else None)
             self._channel.report(Status(trouble, bool(queue.stuck) or self._access.is_damaged, queue.adopted))
             if is_waiting := bool(queue.due or queue.stuck or self._access.is_out):
                 self._channel.pulse()
-            idle_s = CHECKPOINT_IDLE_S if self._unsynced_since or is_waiting else SWEEP_S
+            idle_s = CHECKPOINT_IDLE_S if self._unsynced_since or is_waiting or self._keeps_counts else SWEEP_S
             wait_s = 0 if has_worked else _POLL_S if queue.asking or self._access.is_out else idle_s
         self._leave()
+
+    @property
+    def _keeps_counts(self) -> bool:
+        """On its own disk, where they outlive this process."""
+        return self._location.is_shared and self._limits.any_set
 
     def _work(self) -> bool:
         """Takes one step. False if there was none to take."""
@@ -163,7 +170,7 @@ class Recorder:
                     self._describe(store, waiting, exchange, turn, answer)
             answers += self._finish(waiting, answer)
         self._channel.send(*answers)
-        if self._location.is_shared and self._limits.any_set:
+        if self._keeps_counts:
             for session in {turn.session for turn, _ in results if turn}:
                 self._cache.refresh(store, session)
         return True
@@ -295,8 +302,6 @@ class Recorder:
             self._retry_stuck(store)
             with suppress(StoreDamaged):
                 self._sweep(store)
-            if self._location.is_shared and self._limits.any_set:
-                self._cache.learn_resets(store)
 
     def _retry_stuck(self, store: Store) -> None:
         """Tries the oldest stuck exchange, and then the rest if the store has been repaired."""

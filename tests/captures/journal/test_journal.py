@@ -1,7 +1,9 @@
 """The journal's files, and what a command makes of those that a proxy left."""
 
+import json
 import os
 import shutil
+import time
 from dataclasses import replace
 from itertools import count
 
@@ -9,19 +11,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captures.errors import StoreUnavailable
+from captures.errors import StoreFull, StoreUnavailable
 from captures.exchange import Ending, Stop
 from captures.journal.catch_up import catch_up
 from captures.journal.files import JournalFile, files_in, left_behind, next_birth_ns, session_key
 from captures.journal.frames import Unreadable, head_frame, reply_frame, request_frames
-from captures.recording import POISON
+from captures.recording import POISON, record
 from captures.store.writers import WriterLock
 from tachograph.views.session import stored_turns
 from tests.support.bench import exchange_of
 from tests.support.cases import DATA
 from tests.support.command import cli, patched
 from tests.support.processes import stored
-from tests.support.wire import request, said, user
+from tests.support.wire import request, said, text_reply, user
 
 ANY_TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=20).map(lambda text: text + "\0\udc80")
 NUMBERS = count()
@@ -97,17 +99,54 @@ def test_a_journal_file_of_format_2_is_taken_in_by_the_library(bench, captures):
     assert (exchange.outcome, len(exchange.reads), file.path.exists()) == ("ok", 3, False)
 
 
-def do_nothing(*_, **__):
-    pass
+def on_a_full_disk(*_):
+    raise StoreFull("the disk is full")
 
 
-def test_rm_takes_what_still_waits_of_a_session(bench, captures):
-    bench.put(session="gone")
-    _, other = (written(bench.store.folder, exchange_of(named_session=name)) for name in ("gone", "other"))
-    # As on a full disk, where nothing can be taken in first.
-    no_catch_up = patched({"tachograph.cli.rm.catch_up": do_nothing})
-    cli("rm", "gone", "--captures", captures, "--spool", bench.store.folder, status=0, under=no_catch_up)
-    assert files_in(bench.store.folder) == [other]
+def with_no_room(bench, *arguments, status=0):
+    no_room = patched({"captures.journal.take_in.take_in": on_a_full_disk})
+    store = ("--captures", bench.store.location, "--spool", bench.store.folder)
+    return cli(*arguments, "--json", *store, status=status, under=no_room)
+
+
+def three_turns(opening, session, started_at):
+    history = [user(opening), said("Fine."), user("Two"), said("Fine."), user("Three")]
+    bodies = [request(*history[:size]) for size in (1, 3, 5)]
+    return [exchange_of(body, text_reply("Fine."), named_session=session, started_at=started_at) for body in bodies]
+
+
+@pytest.mark.parametrize("command", [("rm", "gone"), ("prune", "--older-than", "1d")], ids=["rm", "prune"])
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("in_store", [0, 1])
+def test_a_removal_takes_what_cannot_be_stored_first(bench, captures, command, is_named, in_store):
+    gone = three_turns("Gone", "gone" if is_named else None, 1000)
+    kept = three_turns("Kept", "kept" if is_named else None, time.time())
+    # Its only recent use is in the journal.
+    kept[0].started_at = 1000
+    for exchange in (*gone[:in_store], kept[0]):
+        record(bench.store, exchange)
+    for exchange in (*gone[in_store:], *kept[1:]):
+        written(bench.store.folder, exchange)
+    if command[0] == "prune":
+        assert json.loads(with_no_room(bench, *command, "--dry-run").stdout)["exchanges"] == 3
+        assert len(files_in(bench.store.folder)) == 5 - in_store
+    removal = json.loads(with_no_room(bench, *command).stdout)
+    assert (len(removal["sessions"]), removal["exchanges"]) == (1, 3)
+    assert [exchange.id for exchange in stored(captures)] == [exchange.id for exchange in kept]
+
+
+def test_rm_takes_what_a_running_proxy_has_yet_to_store(bench, captures):
+    bench.put(session="kept")
+    (live := WriterLock(bench.store.folder)).hold()
+    file = written(bench.store.folder, exchange_of(request(user("Gone"))), live.id)
+    written(bench.store.folder, exchange_of(named_session="open", ending=None), live.id)
+    removal = json.loads(with_no_room(bench, "rm", "gone", "open", status=1).stdout)
+    assert (removal["exchanges"], removal["in_use"], file.load()) == (1, ["open"], (None, False, False))
+
+
+def test_reset_names_the_full_disk_that_keeps_its_session_out(bench):
+    written(bench.store.folder, exchange_of(named_session="s"))
+    assert "the disk is full" in with_no_room(bench, "reset", "s", status=1).stderr.splitlines()[-1]
 
 
 def test_a_turn_that_damage_took_from_the_journal_fails_check_and_goes_with_rm(bench, captures):
@@ -124,11 +163,10 @@ def behind_a_lock(*_):
 
 
 @pytest.mark.sqlite_only
-@pytest.mark.parametrize("command", ["reset", "rm"])
-def test_a_change_that_must_cover_the_journal_fails_if_that_cannot_be_taken_in(bench, captures, command):
+def test_a_reset_fails_if_the_journal_cannot_be_taken_in(bench, captures):
     bench.put(session="s")
     written(bench.store.folder, exchange_of(named_session="s"))
-    done = cli(command, "s", "--captures", captures, under=patched({"captures.journal.take_in.take_in": behind_a_lock}))
+    done = cli("reset", "s", "--captures", captures, under=patched({"captures.journal.take_in.take_in": behind_a_lock}))
     assert (done.returncode, "locked" in done.stderr, bench.session("s").reset_at) == (1, True, None)
 
 

@@ -11,7 +11,9 @@ from contextlib import closing, suppress
 import pytest
 
 from captures.errors import StoreFull
-from tests.support.bench import Bench
+from captures.journal.files import files_in
+from tests.captures.journal.test_journal import written
+from tests.support.bench import Bench, exchange_of
 from tests.support.cases import DATA
 from tests.support.command import cli, cli_json, patched
 from tests.support.processes import eventually, stored
@@ -95,6 +97,22 @@ def test_a_proxy_goes_on_recording_once_there_is_room(captures, serve):
     eventually(lambda: "late" in {exchange.session for exchange in stored(captures)})
     assert proxy.stop() == 0
     assert_sound_and_in_place(captures)
+
+
+def test_what_waits_in_the_journal_goes_with_its_session(captures):
+    record_until_full(captures)
+    written(captures, exchange_of(request(user(f"Gone {random.Random(0).randbytes(100_000).hex()}"))))
+    written(captures, exchange_of(noise("kept"), named_session="kept"))
+    take_the_rest(captures)
+    for session in ("kept", "only-in-a-proxys-memory"):
+        assert "disk is full" in cli("reset", session, "--captures", captures, status=1).stderr
+    label = "gone-" + random.Random(0).randbytes(100_000).hex()[:35]
+    assert cli_json("rm", label, "s0", "s1", "s2", "--captures", captures)["exchanges"] == 4
+    (captures.parent / "filler").unlink()
+    assert ([e.session for e in stored(captures) if not e.session.startswith("s")], files_in(captures)) == (
+        ["kept"],
+        [],
+    )
 
 
 def ctrl_c(*_):

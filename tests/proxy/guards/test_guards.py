@@ -1,4 +1,5 @@
 import json
+import shlex
 import socket
 import time
 from contextlib import ExitStack
@@ -165,5 +166,6 @@ def test_a_stop_as_text_is_marked_as_the_proxys_own(serve, stream):
         reply = client.chat.completions.create(**failing_history(1) | {"stream": stream})
         text = "".join(c.choices[0].delta.content or "" for c in reply) if stream else reply.choices[0].message.content
     (exchange,) = proxy.exchanges()
-    assert text == f"{exchange.stop.message}. To go on, run: tachograph reset {exchange.session}"
+    command = shlex.join(["tachograph", "reset", exchange.session, "--captures", str(proxy.captures)])
+    assert text == f"{exchange.stop.message}. To go on, run: {command}"
     assert (exchange.outcome, exchange.made_by_proxy, exchange.ttft_s, exchange.content) == ("stopped", True, None, "")

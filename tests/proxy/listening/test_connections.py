@@ -125,7 +125,7 @@ def with_few_descriptors(proxy):
 
 
 @on_linux
-def test_clients_past_the_limit_of_descriptors_get_a_503_and_the_others_are_recorded(serve, backend):
+def test_clients_past_the_limit_of_descriptors_get_a_503_and_all_are_recorded(serve, backend):
     backend.reply, proxy = [content("begun"), HANG], with_few_descriptors(serve())
     with ExitStack() as stack:
         connections = [stack.enter_context(closing(proxy.open())) for _ in range(100)]
@@ -138,7 +138,10 @@ def test_clients_past_the_limit_of_descriptors_get_a_503_and_the_others_are_reco
         assert proxy.metric("refusals_total", status="503") == len(refused)
         # The reserve is enough to start a process.
         assert proxy.get("/_tachograph/").status == 200
-    assert len(proxy.exchanges(relayed)) == relayed
+    own = [
+        (each.status, each.outcome, "ulimit -n" in each.error) for each in proxy.exchanges(100) if each.made_by_proxy
+    ]
+    assert own == [(503, "interrupted", True)] * len(refused)
     backend.reply = text_reply()
     assert proxy.send().body == WHOLE
     eventually(lambda: "limit of 64 open files" in proxy.log)

@@ -4,7 +4,7 @@ import json
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import openai
 import pytest
@@ -115,7 +115,7 @@ def test_leaving_after_the_last_event_is_no_fault(serve, backend):
 
 def test_the_client_library_has_no_timeout_of_its_own():
     async def timeouts():
-        upstream = Upstream(Backend.parse("http://127.0.0.1:9"), Cuts(), 1)
+        upstream = Upstream(Backend.parse("http://127.0.0.1:9"), Cuts(), 1, None, nullcontext)
         await upstream.close()
         timeout = upstream.client.timeout
         return timeout.total, timeout.connect, timeout.sock_connect, timeout.sock_read

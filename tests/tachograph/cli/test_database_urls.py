@@ -1,5 +1,6 @@
 """What can be said of a postgresql:// store with no server. The rest is in tests/postgres."""
 
+import shlex
 import sys
 
 import psutil
@@ -7,7 +8,8 @@ import pytest
 
 import tachograph
 from captures.errors import MissingExtra, StoreRefused
-from tachograph.places import captures_location
+from tachograph.places import captures_location, options_for_clients
+from tests.support.agent import failing_history
 from tests.support.command import cli
 from tests.support.ports import reserved_port
 from tests.support.processes import eventually, stored
@@ -97,3 +99,20 @@ def test_a_proxy_starts_without_its_database_and_its_journal_outlives_kill_9(ser
 def test_a_spool_that_cannot_be_made_is_a_mistake_at_the_start(backend, dead_url):
     done = cli("serve", "--backend", backend.url, "--port", 0, "--captures", dead_url, "--spool", f"{__file__}/spool")
     assert (done.returncode, "--spool" in done.stderr) == (1, True)
+
+
+def test_a_client_is_told_the_store_to_reset_in_and_not_its_password(serve, dead_url):
+    message = serve("--max-errors", 0, folder=dead_url).send(failing_history(1), "s").error["message"]
+    assert shlex.split(message.partition("To go on, run: ")[2])[2:] == [
+        "s",
+        "--captures",
+        str(captures_location(dead_url)),
+    ]
+    assert "SECRET" in dead_url and "SECRET" not in message
+
+
+def test_a_client_is_told_of_a_store_that_only_the_proxys_variable_names(monkeypatch, tmp_path):
+    monkeypatch.delenv("TACHOGRAPH_CAPTURES", raising=False)
+    assert options_for_clients(captures_location()) == ()
+    monkeypatch.setenv("TACHOGRAPH_CAPTURES", str(tmp_path))
+    assert options_for_clients(captures_location()) == ("--captures", str(tmp_path))

@@ -10,14 +10,14 @@ import pytest
 from captures import reanalysis
 from captures.admission import admit
 from captures.exchange import Ending
+from captures.journal.projection import project
 from captures.recording import record
 from captures.sessions.limits import Limits
 from captures.store import Store
-from captures.store.copying import copy_counts
+from captures.store.copying import Scratch, copy_counts
 from captures.store.usage import tally
 from captures.store.writers import WriterLock
 from proxy.workers.recorder.headroom import Headroom, standing_after
-from proxy.workers.recorder.verdicts import Projection
 from tests.support.bench import exchange_of
 from tests.support.wire import call, call_reply, called, request, result, said, text_reply, usage, user
 
@@ -62,10 +62,10 @@ def test_a_projection_counts_what_the_store_will(bench, tmp_path, is_named, from
             # Another replica stores some of them.
             if chooser.random() < 0.6 or number == outage - 1:
                 copy_counts(store, copy, session)
-        projection, projected = Projection(), []
+        ahead, projected = Scratch(), []
         for half in halves[outage:]:
-            turn = projection.count(copy if from_a_copy else store, half, is_poison=False)
-            projected.append((turn.session, tally(projection.store, turn.session, EVERY_LIMIT, turn)))
+            turn = project(copy if from_a_copy else store, ahead, half, is_poison=False)
+            projected.append((turn.session, tally(ahead, turn.session, EVERY_LIMIT, turn)))
         turns = (record(store, half) for half in halves[outage:])
         assert projected == [(turn.session, tally(store, turn.session, EVERY_LIMIT, turn)) for turn in turns]
     assert b"title" not in b"".join(path.read_bytes() for path in copy.folder.glob("*.db*"))

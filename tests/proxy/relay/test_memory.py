@@ -1,0 +1,52 @@
+"""Large requests take turns, and all get through."""
+
+import asyncio
+import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from captures.store import Store
+from proxy.relay.memory import MemoryBudget
+from tests.support.processes import eventually
+from tests.support.wire import request, text_reply, user
+
+
+def test_shares_go_out_in_order_and_a_request_that_leaves_takes_none_with_it():
+    async def main():
+        memory = MemoryBudget(10)
+        await memory.take(6)
+        large, small, last = (asyncio.create_task(memory.take(size)) for size in (9, 2, 8))
+        await asyncio.sleep(0)
+        assert (small.done(), memory.take_if_free(1)) == (False, False)
+        large.cancel()
+        await small
+        memory.give_back(6)
+        last.cancel()
+        await asyncio.wait([last])
+        assert (memory.take_if_free(8), memory.take_if_free(1)) == (True, False)
+
+    asyncio.run(main())
+
+
+def test_requests_past_the_memory_for_all_wait_and_the_wait_is_the_proxys(serve, backend):
+    may_end = threading.Event()
+    backend.reply = lambda got: (len(got.body) < 1000 or may_end.wait(60)) and text_reply()
+    proxy, body = serve("--max-body", "21MB"), json.dumps(request(user("Go"))).encode().ljust(20 << 20)
+    with ThreadPoolExecutor(5) as pool:
+        try:
+            answers = [pool.submit(proxy.send, body, "early") for _ in range(3)]
+            eventually(lambda: len(backend.received) == 3)
+            answers += [pool.submit(proxy.send, each, "late") for each in (body, iter([body]))]
+            assert [proxy.send(session="small").status for _ in range(3)] == [200] * 3
+            proxy.exchanges(3)
+            assert len(backend.received) == 6
+        finally:
+            freed_at = time.time()
+            may_end.set()
+        assert [answer.result().status for answer in answers] == [200] * 5
+    assert [got.body == body for got in backend.received].count(True) == 5
+    proxy.exchanges(8)
+    with Store(proxy.captures) as store:
+        late = [store.raw.load(entry.seq, request=False) for entry in store.raw.turn_entries("late")]
+    assert [each.started_at < freed_at <= each.started_at + each.held_ns / 1e9 for each in late] == [True] * 2
