@@ -102,7 +102,7 @@ class Sampler:
         await asyncio.to_thread(self._gpus.close)
 
     def _work(self) -> None:
-        host = Host(self._settings.captures.folder)
+        host = self._wait_for_host()
         while not self._is_closed:
             self._wake.clear()
             # The GPUs first, so that a driver's slow start does not put a counter's reading after its time.
@@ -115,6 +115,13 @@ class Sampler:
             self._wake.wait(INTERVAL_S - _SHORTEST_INTERVAL_S)
         # A source may have been found while `close` ran.
         self._gpus.close()
+
+    def _wait_for_host(self) -> Host:
+        """Its import fails while no descriptor is free, which must not end the samples and the thermal guard."""
+        while True:
+            with suppress(OSError):
+                return Host(self._settings.captures.folder)
+            time.sleep(_SHORTEST_INTERVAL_S)
 
     def _take(self, sample: Sample) -> None:
         if self._is_closed:

@@ -1,14 +1,20 @@
+import asyncio
+import errno
 import os
 import shutil
 import subprocess
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
-from captures.store import Store
-from proxy.telemetry.host import is_on_this_machine
+from captures.store import Location, Store
+from proxy.backend import Backend
+from proxy.settings import Settings
+from proxy.telemetry.host import Host, is_on_this_machine
 from proxy.telemetry.nvidia import Nvidia
+from proxy.telemetry.sampler import Sampler
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.gpu import StandIn
@@ -22,6 +28,20 @@ has_gpu = Nvidia.find() is not None
 @pytest.fixture
 def gpu(tmp_path):
     return StandIn(tmp_path)
+
+
+def test_sampling_begins_once_a_descriptor_is_free(monkeypatch, tmp_path):
+    no_descriptor = OSError(errno.EMFILE, "Too many open files")
+    monkeypatch.setattr("proxy.telemetry.sampler.Host", Mock(side_effect=[no_descriptor, Host(tmp_path)]))
+
+    async def first_sample():
+        recorder = Mock()
+        sampler = Sampler(Settings(Backend(""), Location(tmp_path)), recorder, Mock())
+        await asyncio.to_thread(eventually, lambda: recorder.add_sample.called)
+        await sampler.close()
+        return recorder.add_sample.call_args.args[0]
+
+    assert asyncio.run(first_sample()).memory_total_bytes
 
 
 def test_readings_are_exported_stored_and_reported(serve, backend, gpu, captures):
