@@ -19,7 +19,7 @@ from captures.sessions.records import Turn, TurnRecord
 from captures.store import Store
 from captures.store.database import Loss, decoding
 from captures.store.raw import LOST_PREFIX, Entry
-from captures.store.usage import session_totals
+from captures.store.usage import ErrorCount, session_totals
 from tachograph.places import captures_location
 from tachograph.records import Exchange, Session, ToolCall
 
@@ -98,13 +98,13 @@ def load_sessions(store: Store, limit: int | None = None, run: str | None = None
         yield from page
 
 
-def load_session(store: Store, session: str) -> Session:
+def load_session(store: Store, session: str, counted: ErrorCount | None = None) -> Session:
     with store.db.reading():
-        return despite_damage(store, partial(_session, store, session))
+        return despite_damage(store, partial(_session, store, session, counted))
 
 
-def _session(store: Store, session: str) -> Session:
-    totals = session_totals(store, session)
+def _session(store: Store, session: str, counted: ErrorCount | None) -> Session:
+    totals = session_totals(store, session, counted)
     last = store.derived.last_main_turn(session) if totals.outcome is None else None
     if last and (read := read_turn(store, store.raw.entry(last.seq))):
         return replace(totals, outcome=read[0].outcome and read[0].outcome.value, stop=read[0].stop)

@@ -1,6 +1,6 @@
 """Exchanges as they went over the wire."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from typing import NamedTuple, TypeVar
 
@@ -52,6 +52,11 @@ ORDER BY e.started_at
 """
 
 
+def numbered_turns(entries: Iterable[Entry]) -> dict[Entry, int]:
+    """The one numbering of a session's turns: from 1, in the order of their requests, side calls included."""
+    return {entry: number for number, entry in enumerate((entry for entry in entries if entry.api), 1)}
+
+
 class Raw:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -78,8 +83,7 @@ class Raw:
         return [entry for entry in self.entries(session) if entry.api]
 
     def turn_numbers(self, session: str) -> dict[Entry, int]:
-        """The one numbering of a session's turns: from 1, in the order of their requests, side calls included."""
-        return {entry: number for number, entry in enumerate(self.turn_entries(session), 1)}
+        return numbered_turns(self.entries(session))
 
     def has_later_turn(self, session: str, steady_at: float) -> bool:
         query = "SELECT 1 FROM exchanges WHERE session = ? AND steady_at > ? AND api IS NOT NULL LIMIT 1"

@@ -1,6 +1,7 @@
 """What a session has used: in all, and of each limit that is set."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from captures import jsonio
 from captures.errors import NotFound
@@ -58,12 +59,22 @@ class Session:
     reset_at: float | None = field(default=None, metadata=IF_SET)
 
 
-def session_totals(store: Store, session: str) -> Session:
+class ErrorCount(NamedTuple):
+    errors: list[Error]
+    cap: int | None
+
+    @property
+    def numbers(self) -> dict[Error, int]:
+        return {error: number for number, error in enumerate(self.errors, 1)}
+
+
+def session_totals(store: Store, session: str, counted: ErrorCount | None = None) -> Session:
+    """`counted` is for a caller that has counted the errors already."""
     db = store.db
     if (row := db.one(_TOTALS, (session,))) is None:
         raise NotFound(f"session {session} is not in the store")
     last, outcome, code, reason = db.one(_LAST_ENDING, (session,)) or (None, None, None, "")
-    errors, cap = error_count(store, session, last)
+    errors, cap = counted or _error_count(store, session, last)
     return Session(
         **dict(row),
         models=db.column(_MODELS, (session,)),
@@ -96,12 +107,16 @@ def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = No
     return used
 
 
-def error_count(store: Store, session: str, last_main_turn: int | None) -> tuple[list[Error], int | None]:
+def error_count(store: Store, session: str) -> ErrorCount:
+    return _error_count(store, session, store.db.value(_LAST_ENDING, (session,)))
+
+
+def _error_count(store: Store, session: str, last_main_turn: int | None) -> ErrorCount:
     """What stands against the cap of that turn, and the cap. An invalid call counts until the agent repairs it."""
     limits = store.raw.load_what_is_left(last_main_turn, request=False, response=False).limits if last_main_turn else {}
     counter = _Counter(store, session, store.catalog.reset_turn(session))
     errors, _ = counter.errors(frozenset(limits.get("error_kinds", DEFAULT_ERROR_KINDS)), settled_only=False)
-    return errors, limits.get("max_errors")
+    return ErrorCount(errors, limits.get("max_errors"))
 
 
 def thermal_stop(store: Store, session: str) -> Stop | None:

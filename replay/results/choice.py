@@ -1,13 +1,14 @@
 """Which backend to recommend: the one that beats each of the others, whatever their order.
 
-One beats another by better results, or else by speed while its results are no worse. Since it must beat them all, more
-backends give chance no more openings. The tests of one pair share an error rate of 5%, so each is stricter than that.
+One beats another by better results, or else by speed while its results are not seen to be worse. The tests of results
+and of speed share an error rate of 5%, so each is stricter than that.
 """
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from itertools import combinations, permutations
 from statistics import NormalDist
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from replay.results.statistics import Distribution
 from replay.results.summary import METRICS, Metric, Summary
 
 # Two-sided p-values. Time per turn gets most of the 5% when the results are the same, as they then need none of it.
-_ALONE, _BESIDE_RESULTS = 0.04, 0.015
+_ALONE, _BESIDE_RESULTS = 0.035, 0.015
 # For TTFT or the decode rate, when whole turns do not show the lead.
 _ONE_PART = 0.002
 # For the rivals that are further behind than the runner-up: 5% on one side.
@@ -29,11 +30,13 @@ class Lead(IntEnum):
 
     IDENTICAL = 0
     NONE = 1
+    # Chance often gives as much, so it never counts against a faster backend.
+    HINT = 2
     # Enough to keep the other from winning by speed.
-    POSSIBLE = 2
+    POSSIBLE = 3
     # Enough to be preferred to a faster backend.
-    LIKELY = 3
-    SHOWN = 4
+    LIKELY = 4
+    SHOWN = 5
 
 
 class Gap(NamedTuple):
@@ -99,26 +102,30 @@ class Choice:
     contenders: list[str]
 
 
-def leads_among(names: Sequence[str], lead: Callable[[str, str], Lead]) -> dict[tuple[str, str], Lead]:
+def leads_among(
+    names: Sequence[str], lead: Callable[[str, str], Lead], is_faster: Callable[[str, str], bool] = lambda *_: False
+) -> dict[tuple[str, str], Lead]:
     """Less evidence will do against one that is no better than a backend which is shown to be worse."""
     direct = {pair: lead(*pair) for pair in permutations(names, 2)}
 
     def follows(a: str, b: str) -> bool:
+        if direct[a, b] < (Lead.POSSIBLE if is_faster(b, a) else Lead.HINT):
+            return False
         return any(direct[a, c] is Lead.SHOWN and direct[b, c] <= Lead.NONE for c in names if c not in (a, b))
 
-    return {pair: Lead.SHOWN if own >= Lead.POSSIBLE and follows(*pair) else own for pair, own in direct.items()}
+    return {pair: Lead.SHOWN if follows(*pair) else own for pair, own in direct.items()}
 
 
 def choose(names: Sequence[str], lead: Callable[[str, str], Lead], speeds: Speeds) -> Choice:
     """`lead(a, b)` is that of a's results over b's."""
-    leads = leads_among(names, lead)
+    leads = leads_among(names, lead, partial(speeds.is_faster, level=_FURTHER_BEHIND))
 
     def by_results(a: str, b: str) -> bool:
         return leads[a, b] is Lead.SHOWN or (leads[a, b] is Lead.LIKELY and speeds.is_faster(b, a))
 
     def beats(a: str, b: str, level: float | None = None) -> bool:
-        level = level or (_BESIDE_RESULTS if leads[a, b] is Lead.NONE else _ALONE)
-        return leads[b, a] <= Lead.NONE and (by_results(a, b) or speeds.is_faster(a, b, level))
+        level = level or (_BESIDE_RESULTS if leads[a, b] in (Lead.NONE, Lead.HINT) else _ALONE)
+        return leads[b, a] <= Lead.HINT and (by_results(a, b) or speeds.is_faster(a, b, level))
 
     def beats_all(a: str, rivals: Collection[str]) -> bool:
         level_with = [b for b in sorted(rivals) if not by_results(a, b)]

@@ -6,6 +6,8 @@ from proxy.settings import Cuts
 CUTS = Cuts(connect_timeout=10, first_token_timeout=300, stall_timeout=300, total_timeout=900)
 # Fewer sessions than this are repeated, so that there is a spread to judge by.
 LEAST_UNITS = 3
+# Short sessions are repeated until each backend has had this many turns, since a rate of faults needs them.
+LEAST_TURNS, MOST_REPEATS = 48, 6
 MARGIN_PERCENT = 5.0
 BACKEND_NAME = r"[A-Za-z0-9][\w.-]{0,39}"
 # The values that score 0 and 100 in a ranking with fixed anchors: seconds, tok/s and °C.

@@ -45,7 +45,8 @@ def command(session: str, as_json: bool, captures: Location, **options: Any) -> 
 def _check(store: Store, session: str, limits: Limits, cuts: Cuts, as_json: bool) -> int:
     look_for_damage(store, [session])
     with store.db.reading():
-        turns, unread = stored_turns(store, session), sum(entry.is_lost for entry in store.raw.entries(session))
+        entries = list(store.raw.entries(session))
+        turns, unread = stored_turns(store, entries), sum(entry.is_lost for entry in entries)
         unread += len(set_aside_of(store.folder, session))
         if not (turns or unread):
             if store.db.losses:

@@ -18,7 +18,7 @@ from tachograph.cli.values import POSITIVE, REPEATS
 @target_options()
 @switch("--follow", "Feed each backend its own replies for as long as its calls match the recording.")
 @switch("--side-calls", "Also replay title, compression and subagent requests.")
-@option("--repeats", type=REPEATS, metavar="N", help="Passes over each session. Default: enough for 3 in all.")
+@option("--repeats", type=REPEATS, metavar="N", help="Passes over each session. Default: 1 to 6, by their length.")
 @choice("--cache", "session-warm", "cold", "verbatim", help="Default: session-warm.")
 @choice("--pace", "back-to-back", "recorded", help="Whether to keep the agent's think time.")
 @option("--speed", type=POSITIVE, help="With the recorded pace, go this many times as fast.")
@@ -51,10 +51,11 @@ def _plan(options: dict[str, Any], store: Store) -> dict[str, Any]:
         raise NotFound(f"{place} has no {'answered ' if options['follow'] else ''}turn to replay; record one first")
     is_compared = len(named_urls(options["backend"])) > 1 or len(options["model"]) > 1
     units = (defaults.LEAST_UNITS if is_compared else 1) * (options["concurrency"] or 1)
+    for_turns = math.ceil(defaults.LEAST_TURNS / sum(source.turns for source in sources)) if is_compared else 1
     return {
         **{name: options[name] for name in ("follow", "side_calls", "cache", "speed", "concurrency")},
         "pace": options["pace"] or (options["speed"] and "recorded"),
-        "repeats": math.ceil(units / len(sources)),
+        "repeats": max(math.ceil(units / len(sources)), min(for_turns, defaults.MOST_REPEATS)),
         "sources": sources,
         "left_out": left_out,
     }

@@ -112,7 +112,8 @@ class Verdict:
 
 @dataclass(slots=True, kw_only=True)
 class SessionFacts:
-    verdict: Verdict | None = field(default=None, metadata=IN_FULL)
+    # Blank until `add_conclusions`, as the strengths and weaknesses are.
+    verdict: Verdict = field(default_factory=lambda: Verdict("neutral", "", ""), metadata=IN_FULL)
     kind: Literal["session"] = field(default="session", metadata=IN_FULL)
     session: Session
     conversations: int

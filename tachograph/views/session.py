@@ -2,14 +2,16 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
 from captures.checks.finding import Finding
 from captures.errors import NotFound
 from captures.output.serialise import fields_of
-from captures.reading import read_turn
+from captures.reading import despite_damage, read_turn
 from captures.sessions.limits import Error
 from captures.sessions.records import (
     Call,
@@ -23,7 +25,7 @@ from captures.sessions.records import (
 )
 from captures.store import Store
 from captures.store.database import decoding
-from captures.store.raw import LOST_PREFIX, Entry
+from captures.store.raw import LOST_PREFIX, Entry, numbered_turns
 from captures.store.usage import error_count
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
@@ -47,9 +49,9 @@ class StoredTurn(NamedTuple):
     findings: list[Finding]
 
 
-def stored_turns(store: Store, session: str) -> list[StoredTurn]:
-    """Those that can be read."""
-    numbers = store.raw.turn_numbers(session)
+def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
+    """Those that can be read, of all the entries of a session."""
+    numbers = numbered_turns(entries)
     return [StoredTurn(numbers[entry], entry, *found) for entry in numbers if (found := read_turn(store, entry))]
 
 
@@ -59,12 +61,6 @@ def session_facts(store: Store, session: str, privacy: Privacy | None = None) ->
     facts = _session_facts(store, session, privacy)
     # If it met damage, what came before may not match what came after.
     return facts if len(store.db.losses) == losses else _session_facts(store, session, privacy)
-
-
-def error_numbers(store: Store, session: str) -> dict[Error, int]:
-    last = store.derived.last_main_turn(session)
-    errors, _ = error_count(store, session, last.seq if last else None)
-    return {error: number for number, error in enumerate(errors, 1)}
 
 
 def turn_facts(stored: StoredTurn, conversation: str, calls: list[Call], errors: dict[Error, int]) -> TurnFacts:
@@ -87,8 +83,9 @@ def call_facts(call: Call, turn: int, errors: dict[Error, int]) -> CallFacts:
 
 def _session_facts(store: Store, session: str, privacy: Privacy | None) -> SessionFacts:
     with store.db.reading():
-        stored = stored_turns(store, session)
-        facts, offered = _in_brief(store, session, stored), set[str]()
+        entries = list(store.raw.entries(session))
+        stored = stored_turns(store, entries)
+        facts, offered = _in_brief(store, session, entries, stored), set[str]()
         if privacy:
             offered = _add_details(store, facts, [row.turn for row in stored], privacy)
     if privacy:
@@ -99,15 +96,16 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None) -> Sessi
     return facts
 
 
-def _in_brief(store: Store, session: str, stored: list[StoredTurn]) -> SessionFacts:
-    totals, launches = load_session(store, session), store.catalog.launches(session)
+def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[StoredTurn]) -> SessionFacts:
+    counted = despite_damage(store, partial(error_count, store, session))
+    totals, launches = load_session(store, session, counted), store.catalog.launches(session)
     numbers, reset_turn = {row.turn.seq: row.number for row in stored}, store.catalog.reset_turn(session)
     with decoding(f"the calls of session {session}"):
-        calls, errors = store.derived.calls_in(session), error_numbers(store, session)
+        calls, errors = store.derived.calls_in(session), counted.numbers
     calls_at = defaultdict(list)
     for call in calls:
         calls_at[call.turn].append(call)
-    entries, turns = list(store.raw.entries(session)), [row.turn for row in stored]
+    turns = [row.turn for row in stored]
     ids = {entry.seq: entry.id.removeprefix(LOST_PREFIX) for entry in entries}
     shown = [turn_facts(s, ids.get(s.turn.conversation, s.entry.id), calls_at[s.turn.seq], errors) for s in stored]
     spans, total = split_time(turns, {call.settled_by for call in calls if call.has_result})

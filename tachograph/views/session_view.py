@@ -15,7 +15,7 @@ from tachograph.records import Session
 from tachograph.views.damage import damage_section
 from tachograph.views.facts import SessionFacts, TimeSplit, TurnFacts
 from tachograph.views.hardware import machine_section
-from tachograph.views.story import unread_note, verdict_of
+from tachograph.views.story import unread_note
 from tachograph.views.turn_view import (
     calls_section,
     findings_section,
@@ -134,7 +134,7 @@ def _left_out(turns: int) -> str:
 
 
 def _verdict(facts: SessionFacts) -> ui.Section:
-    session, verdict, typical = facts.session, facts.verdict or verdict_of(facts), facts.figures
+    session, verdict, typical = facts.session, facts.verdict, facts.figures
     values = {
         "Duration": text.seconds(facts.wall_s),
         "Turns": text.count(session.turns),

@@ -22,7 +22,7 @@ _ENDINGS = {
 
 
 def add_conclusions(facts: SessionFacts) -> None:
-    facts.verdict, facts.strengths, facts.weaknesses = verdict_of(facts), [*_strengths(facts)], [*_weaknesses(facts)]
+    facts.verdict, facts.strengths, facts.weaknesses = _verdict(facts), [*_strengths(facts)], [*_weaknesses(facts)]
     timed = [(turn, turn.duration_s) for turn in facts.main_turns if turn.duration_s is not None and not turn.suspect]
     times = sorted(took for turn, took in timed if turn.ttft_s or turn.outcome != "stopped") or [0]
     least = min(max(_SLOW_FACTOR * percentile(times, 0.25), _SLOW_AT_LEAST_S), max(times[-1], _LONGEST_SLOW_S))
@@ -31,7 +31,7 @@ def add_conclusions(facts: SessionFacts) -> None:
         turn.slow_because, before = " ".join(_causes(turn, took, before)) if took >= least else None, turn
 
 
-def verdict_of(facts: SessionFacts) -> Verdict:
+def _verdict(facts: SessionFacts) -> Verdict:
     """It says how the run ended. Whether the task was done well is not on the wire."""
     if not facts.main_turns:
         return Verdict("neutral", "No turns", "No main turn reached the proxy.")

@@ -13,12 +13,13 @@ from captures.reading import read_turn
 from captures.sessions.records import Turn
 from captures.store import Store
 from captures.store.database import decoding
+from captures.store.usage import error_count
 from captures.timing import FIGURES
 from tachograph.library import opening_of
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.facts import CallFacts, TurnFacts
-from tachograph.views.session import StoredTurn, call_facts, error_numbers, turn_facts
+from tachograph.views.session import StoredTurn, call_facts, turn_facts
 
 
 def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, int]:
@@ -37,7 +38,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
     with store.db.reading():
         (stored, turns), label = stored_turn(store, session, number), store.catalog.label_of(session) or session
         with decoding(f"the calls of turn {number}"):
-            made, errors = store.derived.calls_shown_at(stored.turn.seq), error_numbers(store, session)
+            made, errors = store.derived.calls_shown_at(stored.turn.seq), error_count(store, session).numbers
         turn = turn_facts(stored, opening_of(store, stored.turn), made, errors)
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)

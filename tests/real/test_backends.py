@@ -79,7 +79,7 @@ def test_the_limit_binds_on_ollama_which_ignores_the_newer_field(ollama, serve):
 def test_a_hermes_session_is_replayed_on_both(hermes, llama, ollama):
     hermes.configure({"default": "echo"})
     assert hermes.run(TASK, "--backend", llama, *STEADY).returncode == 0
-    backends = ("--backend", f"ollama={ollama}", "--backend", f"llama={llama}")
+    backends = ("--backend", f"ollama={ollama}", "--backend", f"llama={llama}", "--repeats", "3")
 
     receipt = cli_json(
         "replay", "last", *backends, "--max-tokens", "64", "--temperature", "0", "--captures", hermes.captures

@@ -201,6 +201,8 @@ def _action(names: list[str], quality: Mapping[str, Quality], speeds: Speeds, mo
         others = sorted(set(names) - {best})
         if faster := [name for name in others if speeds.is_faster(name, best)]:
             return best, f"Use {best}; `tachograph diff` shows where the faster {' or '.join(faster)} does worse"
+        if close := [name for name in others if lead(name, best) is Lead.HINT]:
+            return best, f"Use {best}; the turns of {' and '.join(close)} look better, but chance could explain that"
         is_by_speed = not others or any(speeds.is_faster(best, name) for name in others)
         return best, f"Use {best}" if is_by_speed else f"Use {best}, for its better turns"
     ahead = [(a, b) for a, b in permutations(choice.contenders, 2) if lead(a, b) > Lead.NONE]

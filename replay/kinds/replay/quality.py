@@ -4,25 +4,35 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import NormalDist, fmean
+from typing import NamedTuple
 
 from captures.checks.finding import NO_STEP
 from replay.results.choice import Lead
-from replay.results.statistics import Share, p_of_mean, share
+from replay.results.statistics import Share, share
 from replay.runs.rows import PROMPT_CUT, Row
 
-_SPOILT = NO_STEP | {PROMPT_CUT, "token_limit", "loop", "stray_token", "repeated_reply"}
-# Rates that differ by less count as equal. Two good models often word an argument differently.
-_FAULT_TOLERANCE, _AGREEMENT_TOLERANCE = 0.02, 0.1
-# A gap that no reader would pass over, however few the turns, and one that luck makes among several backends.
-_WIDE_GAP, _CHANCE_GAP = 0.3, 0.125
-# Six turns to none reach it.
-_CLEAR_Z = 2.44
-# For `_moderated_z`. Faults matter more than agreement, so they get more of the 5%: five to none will do.
-_FAULT_Z, _AGREEMENT_Z = 2.23, 2.75
-# Until the sessions show their own spread, a backend's misses are taken to vary between them by this share.
-# That guess weighs as much as this many sessions.
-_USUAL_SPREAD, _GUESS_WEIGHT = 0.45, 4
+_SPOILT = NO_STEP | {PROMPT_CUT, "token_limit", "loop", "stray_token"}
+# Until the sessions show their own spread, a backend's rate of misses is taken to vary between them by this share of
+# itself, up to a limit. That guess weighs as much as this many sessions.
+_USUAL_SPREAD, _WIDEST_SPREAD, _GUESS_WEIGHT = 0.52, 0.18, 2
+_HINT_P = 0.07
+# Against a backend that never misses, this share of misses in every session is no accident.
+_EVERYWHERE = 0.2
+
+
+class _Measure(NamedTuple):
+    # Rates that differ by less count as equal.
+    tolerance: float
+    # A gap that no reader would pass over, however few the turns.
+    wide_gap: float
+    # One-sided chances of error, shared among a backend's rivals: to win on this measure, and to stop a faster backend.
+    to_win: float
+    to_stop: float
+
+
+# Faults matter more, so they get more of the 5%. Two good models often word an argument differently.
+_FAULTS, _AGREEMENT = _Measure(0.02, 0.3, 0.01, 0.025), _Measure(0.1, 0.6, 0.004, 0.008)
 
 # From 0 to 1, by session, repeat and turn.
 Marks = Mapping[tuple[str, int, int], float]
@@ -42,43 +52,45 @@ def quality_of(rows: list[Row], passes: Marks | None = None) -> Quality:
 
 
 def _is_sound(row: Row) -> bool:
-    return not row.has_failed and row.valid_calls == row.calls and _SPOILT.isdisjoint(row.findings)
+    # The same words may introduce different calls.
+    is_stuck = "repeated_reply" in row.findings and not row.calls
+    return not (row.has_failed or is_stuck) and row.valid_calls == row.calls and _SPOILT.isdisjoint(row.findings)
 
 
 def lead_in_quality(field: Mapping[str, Quality], a: str, b: str) -> Lead:
     return max(
-        _lead({name: one.sound for name, one in field.items()}, a, b, _FAULT_TOLERANCE, _FAULT_Z),
-        _lead({name: one.agreeing for name, one in field.items()}, a, b, _AGREEMENT_TOLERANCE, _AGREEMENT_Z),
+        _lead(field[a].sound, field[b].sound, _FAULTS, len(field) - 1),
+        _lead(field[a].agreeing, field[b].agreeing, _AGREEMENT, len(field) - 1),
     )
 
 
-def _lead(marks: Mapping[str, Marks], a: str, b: str, tolerance: float, least_z: float) -> Lead:
-    gaps = {turn: mark - marks[b][turn] for turn, mark in marks[a].items() if turn in marks[b]}
+def _lead(own: Marks, other: Marks, measure: _Measure, rivals: int) -> Lead:
+    gaps = {turn: mark - other[turn] for turn, mark in own.items() if turn in other}
     if not any(gaps.values()):
         return Lead.IDENTICAL
-    if (gap := fmean(gaps.values())) <= tolerance:
+    if (gap := fmean(gaps.values())) <= measure.tolerance:
         return Lead.NONE
-    # The sign test takes turns as independent, and the t-test has few units to go by, so a lead needs both.
-    z = sum(gaps.values()) / math.sqrt(sum(one**2 for one in gaps.values()))
-    units, ahead = _by_unit(gaps), sum(one > 0 for one in gaps.values())
-    p_value = p_of_mean(units) if len(units) > 2 else 1
-    flawless = [name for name, own in marks.items() if own and min(own.values()) == 1]
-    is_steady = p_value == 0 and len(set(_by_unit(marks[a]))) == 1
-    is_everywhere = min(units) > 0 and (len(units) < 3 or gap >= _WIDE_GAP)
-    # Sessions cannot differ much on a backend that hardly ever misses, so less evidence from them will do.
-    is_reliable = fmean(marks[a].values()) >= 0.95
-    if is_steady or (z >= _CLEAR_Z and (p_value <= 0.007 or (is_reliable and (is_everywhere or p_value <= 0.03)))):
+    # The tests against several rivals share one backend's turns, so chance has fewer openings than there are rivals.
+    to_win, to_stop = (level / math.sqrt(rivals) for level in (measure.to_win, measure.to_stop))
+    p_value = NormalDist().cdf(-_moderated_z(own, other, gaps))
+    if p_value <= to_win or _is_steady(own, gaps):
         return Lead.SHOWN
-    is_one_session = len({source for source, _, _ in gaps}) == 1
-    is_widespread = min(units) > 0 or p_value <= 0.02 or (is_one_session and min(units) == 0 and len(units) > 2)
-    if is_widespread and _moderated_z(marks[a], marks[b], gaps) >= least_z:
-        return Lead.SHOWN
-    # Where several backends miss now and then, one that never did may just have been lucky.
-    stands_out = a in flawless and (len(flawless) == len(marks) - 1 or gap > _CHANCE_GAP)
-    # Among equals, all the misses would fall on b at most one time in eight.
-    if (stands_out and (len(flawless) + 1) ** ahead >= 8) or (z >= _CLEAR_Z and (p_value <= 0.1 or len(units) < 3)):
-        return Lead.LIKELY
-    return Lead.POSSIBLE if stands_out or z >= _CLEAR_Z or gap >= _WIDE_GAP else Lead.NONE
+    # Sessions cannot differ on a backend that never misses, so each miss of the other counts as a toss of a coin.
+    p_of_tosses = NormalDist().cdf(-math.sqrt(sum(map(bool, gaps.values())))) if min(own.values()) == 1 else 1
+    if p_of_tosses <= to_win:
+        return Lead.SHOWN if min(_by_unit(gaps)) >= _EVERYWHERE else Lead.LIKELY
+    if min(p_value, p_of_tosses) <= to_stop or gap >= measure.wide_gap:
+        return Lead.POSSIBLE
+    return Lead.HINT if p_value <= _HINT_P else Lead.NONE
+
+
+def _is_steady(own: Marks, gaps: Marks) -> bool:
+    """Three passes or more all went the same way, turn for turn, as they do at temperature 0."""
+    passes: dict[tuple[str, int], set[tuple[int, float, float]]] = {}
+    for (source, repeat, turn), gap in gaps.items():
+        passes.setdefault((source, repeat), set()).add((turn, own[source, repeat, turn], gap))
+    first, *others = passes.values()
+    return len(others) >= 2 and all(other == first for other in others)
 
 
 def _moderated_z(own: Marks, other: Marks, gaps: Marks) -> float:
@@ -90,7 +102,7 @@ def _moderated_z(own: Marks, other: Marks, gaps: Marks) -> float:
     expected = sum(len(marks) * _variance(marks) for marks in by_turn.values()) / len(gaps) ** 2
     rate, units = fmean(mark for marks in by_turn.values() for mark in marks), _by_unit(gaps)
     if (sessions := len({source for source, _ in by_turn})) > 1:
-        expected += 2 * (_USUAL_SPREAD * min(rate, 1 - rate)) ** 2 / sessions
+        expected += 2 * min(_USUAL_SPREAD * min(rate, 1 - rate), _WIDEST_SPREAD) ** 2 / (sessions - 1)
     degrees = len(units) - 1
     seen = _variance(units) / len(units) if degrees else 0
     blended = (_GUESS_WEIGHT * expected + degrees * seen) / (_GUESS_WEIGHT + degrees)
@@ -104,11 +116,11 @@ def _variance(values: list[float]) -> float:
 
 
 def _by_unit(marks: Marks) -> list[float]:
-    """The mean of each session, or of each pass when there are too few sessions to show a spread."""
-    by_session = len({source for source, _, _ in marks}) > 2
+    """The mean of each session, or of each pass over the only one."""
+    by_session = len({source for source, _, _ in marks}) > 1
     groups: dict[object, list[float]] = {}
     for (source, repeat, _), mark in marks.items():
-        groups.setdefault(source if by_session else (source, repeat), []).append(mark)
+        groups.setdefault(source if by_session else repeat, []).append(mark)
     return list(map(fmean, groups.values()))
 
 

@@ -32,7 +32,7 @@ def test_a_backend_that_never_calls_is_not_recommended(replay, server):
     receipt = replay("one", fast=server(lambda _: text_reply("No.")), erratic=erratic)
     assert receipt["advice"][-1] == "Use erratic (fast made no call where the recording did)."
     floors = [one["self_agreement"] for one in receipt["backends"]]
-    assert [(floor["count"], floor["of"]) for floor in floors] == [(9, 9), (0, 9)]
+    assert [(floor["count"], floor["of"]) for floor in floors] == [(45, 45), (0, 45)]
 
 
 def test_a_cold_run_marks_the_tools_and_does_not_time_a_cache_hit(replay, server):

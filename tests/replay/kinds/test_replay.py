@@ -65,7 +65,7 @@ def test_a_backend_against_itself_gets_no_winner_and_no_cache_from_its_twin(repl
     assert {comparison["verdict"] for comparison in receipt["comparisons"]} <= {"equivalent", "inconclusive"}
     assert (verdicts(receipt)["ttft_s"]["verdict"], verdicts(receipt)["ttft_s"]["ratio"]) == ("equivalent", 1)
     assert (verdicts(receipt)["ttft_s"]["unit"], verdicts(receipt)["ttft_s"]["units"]) == ("session", 3)
-    assert len({got.json["messages"][0]["content"] for got in turns_sent(only)}) == 6
+    assert len({got.json["messages"][0]["content"] for got in turns_sent(only)}) == 36
 
 
 def test_turns_are_ordinary_exchanges_and_the_recording_stays_last(replay, server, captures):
@@ -269,7 +269,7 @@ def test_a_backend_does_not_win_by_cutting_the_prompt(replay, server, bench):
     whole = server(lambda _: text_reply(usage=usage(2100, 5)), delay=0.1)
     receipt = replay("long", cutting=server(lambda _: text_reply(usage=usage(512, 5))), whole=whole)
     assert "a_better" not in {comparison["verdict"] for comparison in receipt["comparisons"]}
-    assert "silently cut the prompt in 3 of 3 turns" in receipt["advice"][1]
+    assert "silently cut the prompt in 6 of 6 turns" in receipt["advice"][1]
     assert receipt["advice"][-1].startswith("Use whole")
 
 

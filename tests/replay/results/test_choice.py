@@ -11,7 +11,7 @@ import pytest
 from replay.kinds.replay.quality import Quality, lead_in_quality, quality_of
 from replay.ranking.scores import Scores
 from replay.results.choice import Speeds, choose
-from replay.results.comparison import compare
+from replay.results.comparison import Comparison, compare
 from replay.results.summary import METRICS
 from replay.runs.rows import Result, Row
 
@@ -72,22 +72,23 @@ def test_equals_get_a_winner_at_most_one_time_in_twenty(backends, trials, truth)
     ids=["fastest", "fastest of the sound", "the only sound one"],
 )
 def test_the_clearly_best_is_recommended_nineteen_times_in_twenty(backends, best, others):
-    assert list(winners([best, *others[: backends - 1]], 60, 3, 8)).count("0") >= 0.95 * 60
+    assert list(winners([best, *others[: backends - 1]], 60, 3, 16)).count("0") >= 0.95 * 60
 
 
 @pytest.mark.parametrize("backends", [2, 3, 4, 5])
 def test_every_order_gives_the_same_winner(backends):
     chooser, truths = random.Random(0), [Truth(0.5), Truth(0.25, invalid=0.6), Truth(), Truth(2), Truth(0.8)]
-    field = [(str(n), simulated(chooser, str(n), truth, 3, 5)) for n, truth in enumerate(truths[:backends])]
+    field = [(str(n), simulated(chooser, str(n), truth, 3, 16)) for n, truth in enumerate(truths[:backends])]
     assert {recommended(dict(order)) for order in permutations(field)} == {"0"}
 
 
-def test_one_fault_neither_loses_nor_wins_a_comparison():
+@pytest.mark.parametrize(("faults", "winner"), [(0, "quick"), (2, "quick"), (5, None), (9, "slow")])
+def test_only_more_faults_than_chance_gives_stop_a_faster_backend(faults, winner):
     chooser = random.Random(0)
-    field = {name: simulated(chooser, name, Truth(time), 3, 3, 0) for name, time in (("quick", 1), ("slow", 2))}
-    assert recommended(field) == "quick"
-    field["quick"][0].valid_calls = 0
-    assert recommended(field) is None
+    field = {name: simulated(chooser, name, Truth(time), 3, 16, 0) for name, time in (("quick", 1), ("slow", 2))}
+    for row in chooser.sample(field["quick"], faults):
+        row.valid_calls = 0
+    assert recommended(field) == winner
 
 
 def test_equal_models_get_a_winner_in_a_ranking_at_most_one_time_in_twenty():
@@ -104,29 +105,60 @@ def test_equal_models_get_a_winner_in_a_ranking_at_most_one_time_in_twenty():
     assert sum(bool(winner()) for _ in range(trials)) <= 0.05 * trials
 
 
-def share_with_a_winner(faults, sessions, turns, repeats, trials):
-    """By quality alone. Returns the share of trials that each of the two won."""
-    chooser = random.Random(0)
+def wins(faults, shape, trials, *, first_is_faster=False, is_extreme=False):
+    """The shares of trials won by the first backend and by the others. `faults` has each one's two rates of misses."""
+    chooser, names, (sessions, turns, repeats) = random.Random(0), list("abcde"[: len(faults)]), shape
+    twice = partial(Comparison, metric="duration_s", a="a", ratio=2, p_value=0.001, unit="session", units=3, pairs=3)
+    speeds = Speeds(5).add_comparisons(twice(b=name) for name in names[1:] if first_is_faster)
 
-    def quality(rate):
-        lucks = [chooser.uniform(0.5, 1.5) if sessions > 1 else 1 for _ in range(sessions)]
-        keys = product(range(sessions), range(repeats), range(turns))
-        marks = {(str(s), r, t): chooser.random() >= rate * lucks[s] for s, r, t in keys}
-        return Quality(marks, marks)
+    def in_a_session(rate):
+        if is_extreme and rate:
+            # Its turns are correlated by 0.3, on each backend apart.
+            return chooser.betavariate(2.33 * rate, 2.33 * (1 - rate))
+        return rate * (chooser.uniform(0.5, 1.5) if sessions > 1 else 1)
 
-    fields = (dict(zip("ab", map(quality, faults), strict=True)) for _ in range(trials))
-    won = [choose("ab", partial(lead_in_quality, field), Speeds(5)).winner for field in fields]
-    return won.count("a") / trials, won.count("b") / trials
+    def quality(rates):
+        sound, agreeing = {}, {}
+        for session in map(str, range(sessions)):
+            invalid, differing = map(in_a_session, rates)
+            for key in product([session], range(repeats), range(turns)):
+                sound[key] = chooser.random() >= invalid
+                agreeing[key] = sound[key] and chooser.random() >= differing
+        return Quality(sound, agreeing)
+
+    fields = (dict(zip(names, map(quality, faults), strict=True)) for _ in range(trials))
+    won = [choose(names, partial(lead_in_quality, field), speeds).winner for field in fields]
+    return won.count("a") / trials, (trials - won.count("a") - won.count(None)) / trials
 
 
+# Sessions, turns of each, and the default repeats for them.
+TINY, SHORT, TWO, THREE, LONG, MANY = (1, 4, 6), (1, 8, 6), (2, 8, 3), (3, 8, 2), (3, 20, 1), (8, 8, 1)
+
+
+@pytest.mark.parametrize("backends", [2, 5])
 @pytest.mark.parametrize(
-    ("faults", "shape"), [((0, 0.5), (1, 8, 3)), ((0.1, 0.7), (1, 8, 3)), ((0, 0.3), (3, 25, 1))], ids=str
+    ("best", "others", "shape"),
+    [(0, 0.3, SHORT), (0, 0.3, MANY), (0, 0.5, THREE), (0.1, 0.7, TINY), (0.1, 0.7, MANY)],
+    ids=str,
 )
-def test_clearly_fewer_faults_win_at_the_same_speed(faults, shape):
-    assert share_with_a_winner(faults, *shape, trials=200)[0] >= 0.95
+def test_clearly_fewer_faults_win_at_the_same_speed(best, others, shape, backends):
+    assert wins([(best, 0), *[(others, 0)] * (backends - 1)], shape, 60)[0] >= 0.95
 
 
-@pytest.mark.parametrize("shape", [(1, 4, 3), (1, 8, 3), (2, 6, 2), (3, 25, 1)], ids=str)
+@pytest.mark.parametrize(("backends", "trials"), [(2, 400), (5, 100)])
+@pytest.mark.parametrize("shape", [SHORT, THREE, MANY], ids=str)
+def test_equal_faults_neither_stop_nor_outvote_a_faster_backend(shape, backends, trials):
+    faster, slower = wins([(0.05, 0.2)] * backends, shape, trials, first_is_faster=True)
+    assert faster >= 0.95 and slower <= 0.025
+
+
+@pytest.mark.parametrize("shape", [TINY, SHORT, TWO, THREE], ids=str)
 @pytest.mark.parametrize("rate", [0.15, 0.4])
 def test_equal_faults_leave_room_for_the_errors_of_speed(rate, shape):
-    assert sum(share_with_a_winner((rate, rate), *shape, trials=600)) <= 0.035
+    assert sum(wins([(rate, 0)] * 2, shape, 400)) <= 0.035
+
+
+@pytest.mark.parametrize("shape", [TWO, THREE, LONG], ids=str)
+@pytest.mark.parametrize("rates", [(0, 0.3), (0.1, 0.3)], ids=str)
+def test_sessions_that_differ_widely_make_no_winner(rates, shape):
+    assert sum(wins([rates] * 2, shape, 400, is_extreme=True)) <= 0.05

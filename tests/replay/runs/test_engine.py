@@ -19,7 +19,7 @@ from tests.support.recordings import agreeing, record_session, turn_of, turns_se
 def test_the_order_changes_by_session_and_never_by_turn(replay, server, bench, order, expected):
     record_session(bench, "two")
     backends = {"a": server(), "b": server()}
-    replay("--all", "--order", order, **backends)
+    replay("--all", "--order", order, "--repeats", 2, **backends)
     sent = sorted((got.at, name) for name, backend in backends.items() for got in turns_sent(backend))
     assert "".join(name for _, name in sent) == "".join(name * 3 for name in expected)
     # On a shared GPU each change of backend loads a model, and a warm-up takes that time.
