@@ -108,7 +108,7 @@ class Pipeline:
             with suppress(ClientGone):
                 await held.release()
             return addition
-        again.id, again.started_at, choice.was_refused = new_id(), time.time(), True
+        again.id, again.started_at, again.held_ns, choice.was_refused = new_id(), time.time(), 0, True
         addition = await self._send_once(again, target, headers, sink, choice=choice)
         if again.status == 200 and not again.made_by_proxy and choice.tried_on not in self._refusing:
             self._refusing.add(choice.tried_on)
