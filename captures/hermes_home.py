@@ -1,5 +1,6 @@
 """Where Hermes keeps its files: a root folder, and under it a home for each profile."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +17,15 @@ def active_home(environment: Mapping[str, str], profile: str = "") -> Path:
 
 def every_home(environment: Mapping[str, str]) -> list[Path]:
     root = _root(environment)
-    return [root, *sorted(root.glob("profiles/*"))]
+    with suppress(OSError):
+        return [root, *sorted((root / "profiles").iterdir())]
+    return [root]
 
 
 def _named_home(environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("HERMES_HOME") or Path(environment.get("HOME") or "~") / ".hermes").expanduser()
+    home = environment.get("HERMES_HOME") or f"{environment.get('HOME') or '~'}/.hermes"
+    # Path's own method raises for a user who has no home, as in some containers.
+    return Path(os.path.expanduser(home))  # noqa: PTH111
 
 
 def _root(environment: Mapping[str, str]) -> Path:

@@ -15,11 +15,15 @@ from captures.store.runs import LAST_RUN
 _LABEL_WORDS = 5
 _LABEL_CHARS = 40
 _OPENING_CHARS = 120
+_TITLE_CHARS = 100
 # A stray side call has a session of its own, which is not what anybody means by the last one.
 _LAST = """
 SELECT id FROM sessions s WHERE run IS NULL
     AND (is_named OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role = 'main'))
 ORDER BY steady_at DESC LIMIT 1
+"""
+_BY_OTHER_NAME = """
+SELECT id FROM sessions WHERE first_label = ? OR agent_ids LIKE ? ESCAPE '!' ORDER BY steady_at DESC LIMIT 1
 """
 _HEAD = """
 SELECT id, is_named, started_at, last_at, label, reset_at, run, (SELECT id FROM exchanges WHERE seq = reset_turn)
@@ -35,7 +39,7 @@ FILTERS = {
 }
 # SQLite lowers only ASCII, and so does PostgreSQL in an id, so the search comes lowered in both ways.
 _HOLDS = "(lower({0}) LIKE :lowered ESCAPE '!' OR lower({0}) LIKE :ascii_lowered ESCAPE '!')".format
-_MATCHES = f"""({_HOLDS("s.id || ' ' || coalesce(label, '') || ' ' || opening")}
+_MATCHES = f"""({_HOLDS("s.id || ' ' || coalesce(label, '') || ' ' || coalesce(agent_ids, '') || opening")}
     OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND {_HOLDS("model")})
     OR {_HOLDS("(SELECT backend FROM exchanges WHERE session = s.id LIMIT 1)")}
     OR EXISTS (SELECT 1 FROM calls WHERE session = s.id AND {_HOLDS("name")}))"""
@@ -54,6 +58,35 @@ class SessionHead:
     run: str | None = None
     # The id of the last exchange that its reset covers. A bundle of version 1 has only `reset_at`.
     reset_after: str | None = None
+    agent_ids: tuple[str, ...] = ()
+    title: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AgentNames:
+    """What the agent calls a session in its own records."""
+
+    ids: tuple[str, ...] = ()
+    title: str | None = None
+
+
+def as_opening(first_user_text: str) -> str:
+    return jsonio.shorten(first_user_text, _OPENING_CHARS)
+
+
+def label_from_title(title: str | None) -> str:
+    printable = "".join(letter if letter.isprintable() else " " for letter in mask_keys(title or ""))
+    # One that starts with a dash would be taken for an option.
+    return " ".join(printable.split()).lstrip("- ")[:_TITLE_CHARS].rstrip()
+
+
+def _forms_of(wanted: str, session: str) -> tuple[str, ...]:
+    """A label is unique, so one that is taken gets the start of the id added."""
+    return wanted, f"{wanted}-{session[:4]}", f"{wanted}-{session}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub("([!%_])", r"!\1", text[:1000])
 
 
 class Reset(NamedTuple):
@@ -85,7 +118,10 @@ class Catalog:
 
     def head(self, session: str) -> SessionHead | None:
         row = self._db.one(_HEAD, (session,))
-        return replace(SessionHead(*row), is_named=bool(row["is_named"])) if row else None
+        if row is None:
+            return None
+        names = self.agent_names(session)
+        return replace(SessionHead(*row), is_named=bool(row["is_named"]), agent_ids=names.ids, title=names.title)
 
     def steady_at(self, session: str) -> float:
         """Where its latest turn stands in the order of exchanges."""
@@ -99,10 +135,9 @@ class Catalog:
         return label
 
     def set_label(self, session: str, wanted: str) -> None:
-        """Labels a session. A label is unique, so one that is taken gets the start of the id added."""
         self._db.claim(LABELS_PART)
-        taken = "SELECT 1 FROM sessions WHERE (label = ?1 OR id = ?1) AND id != ?2"
-        for label in (wanted, f"{wanted}-{session[:4]}", f"{wanted}-{session}"):
+        taken = "SELECT 1 FROM sessions WHERE (label = ?1 OR id = ?1 OR first_label = ?1) AND id != ?2"
+        for label in _forms_of(wanted, session):
             if label not in ("last", LAST_RUN) and not self._db.value(taken, (label, session)):
                 self._db.run("UPDATE sessions SET label = ? WHERE id = ?", (label, session))
                 return
@@ -112,28 +147,65 @@ class Catalog:
         row = self._db.one("SELECT label, opening FROM sessions WHERE id = ?", (session,))
         if row is None or row["opening"]:
             return
-        opening = jsonio.shorten(first_user_text, _OPENING_CHARS)
+        opening = as_opening(first_user_text)
         self._db.run("UPDATE sessions SET opening = ? WHERE id = ?", (opening, session))
         if row["label"] is None and (label := _label_from(opening)):
             self.set_label(session, label)
 
     def given_name(self, session: str) -> str | None:
         """The label or the name that the user gave a session. One that was made up for it does not count."""
-        if (row := self._db.one("SELECT label, opening, is_named FROM sessions WHERE id = ?", (session,))) is None:
-            return None
-        made_up = _label_from(row["opening"] or "")
-        if row["label"] not in (None, made_up, f"{made_up}-{session[:4]}", f"{made_up}-{session}"):
-            return str(row["label"])
-        return session if row["is_named"] and not re.fullmatch("[0-9a-f-]{16,}", session) else None
+        is_named = self._db.value("SELECT is_named FROM sessions WHERE id = ?", (session,))
+        is_chosen = is_named and not re.fullmatch("[0-9a-f-]{16,}", session)
+        return self._given_label(session) or (session if is_chosen else None)
+
+    def _given_label(self, session: str) -> str | None:
+        row = self._db.one("SELECT label, opening, title FROM sessions WHERE id = ?", (session,))
+        label, opening, title = row or (None, None, None)
+        made_up = (*_forms_of(_label_from(opening or ""), session), *_forms_of(label_from_title(title), session))
+        return None if label in made_up else label
+
+    def agent_names(self, session: str) -> AgentNames:
+        ids, title = self._db.one("SELECT agent_ids, title FROM sessions WHERE id = ?", (session,)) or (None, None)
+        return AgentNames(tuple((ids or "").split()), title)
+
+    def set_agent_names(self, session: str, names: AgentNames) -> None:
+        """The title becomes the label unless the user gave one. The label that it replaces still finds the session."""
+        if (label := label_from_title(names.title)) and not self._given_label(session):
+            self._db.run("UPDATE sessions SET first_label = coalesce(first_label, label) WHERE id = ?", (session,))
+            self.set_label(session, label)
+        # With a space on each side of every id, so that one is found whole.
+        ids = jsonio.clean(f" {' '.join(names.ids)} ")
+        update = "UPDATE sessions SET agent_ids = ?, title = ? WHERE id = ?"
+        self._db.run(update, (ids, label or None, session))
+
+    def span(self, session: str) -> tuple[float, float]:
+        """From its first request to the end of its last reply."""
+        last_end = "SELECT ended_at FROM turns WHERE session = s.id ORDER BY seq DESC LIMIT 1"
+        row = self._db.one(f"SELECT started_at, last_at, ({last_end}) FROM sessions s WHERE id = ?", (session,))
+        started_at, last_at, ended_at = row or (0, 0, 0)
+        return started_at, max(last_at, ended_at or 0)
+
+    def during(self, start: float, end: float) -> list[str]:
+        query = "SELECT id FROM sessions WHERE run IS NULL AND last_at >= ? AND started_at <= ?"
+        return self._db.column(query, (start, end))
+
+    def call_ids(self, session: str) -> set[str]:
+        return set(self._db.column("SELECT id FROM calls WHERE session = ? AND id IS NOT NULL", (session,)))
 
     def opening_of(self, session: str) -> str:
         return str(self._db.value("SELECT opening FROM sessions WHERE id = ?", (session,)) or "")
 
     def exact(self, reference: str) -> str | None:
-        """The session with this id or label; `last` is the recording with the latest inference request."""
+        """The session with this id, label or agent's id. `last` is the recording with the latest inference request."""
         query = "SELECT id FROM sessions WHERE id = ?1 OR label = ?1 ORDER BY id != ?1"
         session: str | None = self._db.value(query, (jsonio.clean(reference),))
-        return self._db.value(_LAST) if session is None and reference == "last" else session
+        return session or (self._db.value(_LAST) if reference == "last" else self._by_other_name(reference))
+
+    def _by_other_name(self, reference: str) -> str | None:
+        """A conversation that the agent resumed may be in several sessions, of which this is the latest."""
+        reference = jsonio.clean(reference)
+        session: str | None = self._db.value(_BY_OTHER_NAME, (reference, f"% {_escaped(reference)} %"))
+        return session if reference else None
 
     def with_prefix(self, prefix: str) -> list[str]:
         query = "SELECT id FROM sessions WHERE id >= ? AND id < ? ORDER BY id LIMIT 4"
@@ -161,7 +233,7 @@ class Catalog:
 
     def find(self, text: str, filter_name: str, limit: int | None = None) -> list[str]:
         """The recordings that match, the most recently used first."""
-        pattern = "%" + re.sub("([!%_])", r"!\1", text[:1000]) + "%"
+        pattern = f"%{_escaped(text)}%"
         ascii_lowered = re.sub("[A-Z]+", lambda capitals: capitals[0].lower(), pattern)
         return self._db.column(
             f"SELECT id FROM sessions s WHERE run IS NULL AND {FILTERS[filter_name]} AND {_MATCHES}"

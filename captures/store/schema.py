@@ -183,6 +183,10 @@ UPDATE sessions SET steady_at = last_at, reset_turn = (
 );
 DROP INDEX sessions_by_time;
 CREATE INDEX sessions_in_order ON sessions (run, steady_at);
+ALTER TABLE sessions ADD COLUMN agent_ids TEXT;
+ALTER TABLE sessions ADD COLUMN title TEXT;
+ALTER TABLE sessions ADD COLUMN first_label TEXT;
+CREATE INDEX sessions_by_first_label ON sessions (first_label) WHERE first_label IS NOT NULL;
 
 ALTER TABLE exchanges ADD COLUMN steady_at {real} NOT NULL DEFAULT 0;
 DROP INDEX exchanges_by_session;

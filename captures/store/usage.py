@@ -57,6 +57,8 @@ class Session:
     stop: Stop | None
     max_errors: int | None = field(default=None, metadata=IF_SET)
     reset_at: float | None = field(default=None, metadata=IF_SET)
+    # Hermes' own ids for it: its conversations, and then their subagents.
+    agent_ids: list[str] | None = field(default=None, metadata=IF_SET)
 
 
 class ErrorCount(NamedTuple):
@@ -80,6 +82,7 @@ def session_totals(store: Store, session: str, counted: ErrorCount | None = None
         models=db.column(_MODELS, (session,)),
         errors=len(errors),
         max_errors=cap,
+        agent_ids=list(store.catalog.agent_names(session).ids) or None,
         findings={kind: count for kind, count in db.all(_FINDINGS, (session,))},  # noqa: C416
         outcome=outcome,
         stop=Stop(code, reason) if code else None,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from captures.agent_names import learn_names
 from captures.errors import TachographError
 from captures.journal.catch_up import catch_up
 from captures.store import Location, Store
@@ -79,6 +80,8 @@ def _caught_up_location(context: click.Context, parameter: click.Parameter, valu
     location = _location(context, parameter, value)
     if not context.resilient_parsing:
         catch_up(location)
+        # The arguments are not parsed yet, and any of them may name a session.
+        learn_names(location, command_line()[2:])
     return location
 
 

@@ -2,6 +2,7 @@ import time
 
 import click
 
+from captures.agent_names import learn_names
 from captures.journal.catch_up import catch_up
 from captures.output.text import one_line
 from captures.store import Location, Store
@@ -18,6 +19,7 @@ def command(session: str, as_json: bool, captures: Location) -> None:
     """Reset SESSION's error counts and budgets to zero, at once even in a running proxy. Its record is kept."""
     # The reset covers the turns that are on their way to the store too.
     catch_up(captures, is_needed=True)
+    learn_names(captures, [session])
     with Store(captures) as store:
         exists = store.db.exists
     # Looked up only once the store can be written: on a full disk a proxy may have the session in memory alone.

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import click
 
+from captures.agent_names import learn_names
 from captures.errors import StoreError, TachographError
 from captures.exchange import new_id
 from captures.journal.catch_up import catch_up
@@ -83,6 +84,7 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     # The program's name alone, since arguments may hold keys.
     launch = Launch(started_at, time.time(), status, files, program=Path(words[0]).name)
     if proxy.inference_requests:
+        learn_names(settings.captures, [session], [routing.setup.own.folder] if routing else None)
         _sum_up(settings, session, launch, proxy)
     else:
         remark(f"NOTHING WAS RECORDED: {why_nothing_came(routing, own_status, has_reached_proxy=proxy.has_relayed)}")
@@ -101,6 +103,7 @@ def _session(captures: Location, wanted: str | None) -> str:
     if wanted is None:
         return new_id()
     catch_up(captures)
+    learn_names(captures, [wanted])
     with Store(captures) as store:
         is_prefix = len(wanted) >= _SHORTEST_PREFIX and set(wanted) <= set("0123456789abcdef")
         if store.catalog.exact(wanted) or wanted == "last" or (is_prefix and store.catalog.with_prefix(wanted)):

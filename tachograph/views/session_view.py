@@ -149,6 +149,7 @@ def _verdict(facts: SessionFacts) -> ui.Section:
     }
     names = [
         f"{session.label} ({session.id})" if session.label else session.id,
+        *([f"Hermes session {', '.join(ids)}"] if (ids := [*filter(None, session.agent_ids or ())]) else []),
         text.moment(session.started_at),
         text.listed([", ".join(session.models) or "unknown model", ", ".join(facts.backends)], " on "),
     ]

@@ -1,13 +1,17 @@
 """The real Hermes is recorded as people set it up, with no flag and no change to its files."""
 
 import json
+import os
+import re
 import shlex
+import shutil
+import subprocess
 
 import pytest
 import yaml
 
 from tests.support.backend import document
-from tests.support.command import cli
+from tests.support.command import cli, cli_json
 from tests.support.hermes import PROGRAM, USAGE, main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import CHAT, call, call_reply, text_reply
@@ -127,3 +131,24 @@ def test_a_hermes_that_reaches_the_proxy_and_refuses_the_model_is_said_to(hermes
 
     assert "Hermes reached the proxy, and then ended with status 1" in done.stderr
     assert "--provider" not in done.stderr
+
+
+@pytest.mark.parametrize("recorder", ["run", "serve"])
+def test_hermes_own_id_finds_the_session_after_its_home_is_gone(hermes, backend, serve, recorder, monkeypatch):
+    backend.reply = scripted(HELLO)
+    hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1"})
+    if recorder == "run":
+        done = hermes.run("Say hello")
+    else:
+        monkeypatch.setenv("HERMES_HOME", str(hermes.home))
+        proxy = serve()
+        env = os.environ | hermes.env | {"CUSTOM_BASE_URL": f"{proxy.url}/v1"}
+        done = subprocess.run(
+            hermes.chat("Say hello"), env=env, cwd=hermes.work, input="", text=True, capture_output=True, check=True
+        )
+        assert proxy.stop() == 0
+    shutil.rmtree(hermes.home)
+
+    (own_id,) = set(re.findall(r"\d{8}_\d{6}_[0-9a-f]+", done.stdout + done.stderr))
+    session = cli_json("show", own_id, "--captures", hermes.captures)["session"]
+    assert (session["agent_ids"], session["turns"]) == ([own_id], 1)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
+from captures.agent_names import keep_names, new_names
 from captures.errors import StoreDamaged, StoreError, StoreRefused, StoreUnavailable
 from captures.exchange import Exchange, Piece
 from captures.journal.files import Loaded, files_in, left_behind
@@ -34,6 +35,8 @@ CHECKPOINT_IDLE_S, CHECKPOINT_BUSY_S = 0.8, 10
 # Another machine's proxy looks dead while its recorder connects again, so it has to look so at two rounds running.
 SWEEP_S = 10
 _POLL_S = 0.02
+# Hermes writes a title down some time after the turn that it describes.
+_TITLE_WAIT_S = 60
 
 
 class Recorder:
@@ -50,7 +53,7 @@ class Recorder:
         # The locks that the write in hand wants.
         self._parts: list[str] = []
         self._unsynced_since: float | None = None
-        self._wrote_at = self._adopt_at = self._sweep_at = 0.0
+        self._wrote_at = self._adopt_at = self._sweep_at = self._learn_names_until = 0.0
         self._dead_at_last_sweep: set[str | None] = set()
 
     def serve(self) -> None:
@@ -162,6 +165,7 @@ class Recorder:
                     self._save(store, [waiting])
             return True
         self._note_write()
+        self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
         answers = []
         for waiting, (exchange, _, _), (turn, answer) in zip(batch, loaded, results, strict=True):
             # Another proxy's turn is no part of this one's log, metrics or exit status.
@@ -302,6 +306,8 @@ class Recorder:
             self._retry_stuck(store)
             with suppress(StoreDamaged):
                 self._sweep(store)
+                if now < self._learn_names_until:
+                    keep_names(store, new_names(store))
 
     def _retry_stuck(self, store: Store) -> None:
         """Tries the oldest stuck exchange, and then the rest if the store has been repaired."""
@@ -330,4 +336,5 @@ class Recorder:
                 settle_interrupted(store, lambda writer: writer == self._writer)
                 store.db.checkpoint(wait=False)
                 self._cache.discard()
+                keep_names(store, new_names(store))
         self._access.close()

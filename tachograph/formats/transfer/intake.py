@@ -15,7 +15,7 @@ from captures.reanalysis import reanalyse
 from captures.recording import POISON, part_of, record
 from captures.sample import Sample
 from captures.store import Store
-from captures.store.catalog import SessionHead, launch_of
+from captures.store.catalog import AgentNames, SessionHead, launch_of
 from captures.store.pacing import Pacer
 from captures.store.runs import KINDS_THAT_SET_LENGTHS, Run
 from captures.store.upkeep import remove
@@ -141,6 +141,8 @@ class Intake:
                 catalog.ensure(session, head.started_at, is_named=head.is_named, run=head.run)
             if head.label and catalog.label_of(session) is None:
                 catalog.set_label(session, head.label)
+            if head.agent_ids and not catalog.agent_names(session).ids:
+                catalog.set_agent_names(session, AgentNames(head.agent_ids, head.title))
             known = {launch.started_at for launch in catalog.launches(session)}
             for launch in leading:
                 if isinstance(launch, Launch) and launch.started_at not in known:
