@@ -94,7 +94,7 @@ class Masker:
     def _copy(self, value: Any, name: str, *, is_ours: bool) -> Any:
         if isinstance(value, str):
             return value if isinstance(value, Enum) else self.text(value, name)
-        if type(value) is int and not is_ours and value >= 1000 and meaning_of(name) is Meaning.PASSWORD:
+        if type(value) is int and not is_ours and value >= 1000 and meaning_of(name) in (Meaning.PASSWORD, Meaning.PIN):
             return MASK
         if value is None or isinstance(value, int | float):
             return value

@@ -16,7 +16,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.masking.held_out import FORMS
+from benchmarks.masking import forms, later_output, tool_output
+from benchmarks.masking.repetitive import SHAPES
 from captures.masking import MASK, mask_keys
 
 _DRAWS = 10
@@ -27,9 +28,10 @@ _ALPHABETS = {
     "alpha": string.ascii_letters,
     "upper": string.ascii_uppercase + "234567",
     "base": _MIXED + "+/",
+    "digits": string.digits,
 }
 _WORDS = "amber falcon meadow copper willow harbor lantern pebble thistle walnut".split()
-_MARK = re.compile(r"<(pw|word|phrase|uuid|(?:hex|mixed|alpha|upper|base)\d+)>")
+_MARK = re.compile(r"<(pw|word|phrase|lower|snake|uuid|(?:hex|mixed|alpha|upper|base|digits)\d+)>")
 
 
 def made_up(kind: str, chooser: random.Random) -> str:
@@ -39,6 +41,8 @@ def made_up(kind: str, chooser: random.Random) -> str:
     return {
         "pw": f"{first.title()}{chooser.choice('!#$%&*@^')}{chooser.randrange(100)}{chooser.choice('!?+-_(')}{second}",
         "word": f"{first.title()}{second}{chooser.randrange(10, 10_000)}",
+        "lower": first + second,
+        "snake": f"{first}_{second}",
         "phrase": " ".join([first, second, *others]),
         "uuid": str(uuid.UUID(int=chooser.getrandbits(128))),
     }[kind]
@@ -57,15 +61,16 @@ def is_missed(form: str, chooser: random.Random, *, as_json: bool) -> bool:
     return any(value[at : at + 6] in masked for value in values for at in range(len(value) - 5))
 
 
-def count_misses(show: bool) -> None:
+def count_misses(name: str, corpus: list[str], show: bool) -> None:
     for as_json in (False, True):
         chooser = random.Random(0)
-        missed = {form: sum(is_missed(form, chooser, as_json=as_json) for _ in range(_DRAWS)) for form in FORMS}
+        missed = {form: sum(is_missed(form, chooser, as_json=as_json) for _ in range(_DRAWS)) for form in corpus}
         print(
-            f"{'In a JSON string' if as_json else 'As plain text'}: {sum(missed.values())} of {_DRAWS * len(FORMS)}"
-            f" missed, in {sum(map(bool, missed.values()))} of {len(FORMS)} forms"
+            f"{name}, {'in a JSON string' if as_json else 'as plain text'}:"
+            f" {sum(missed.values())} of {_DRAWS * len(corpus)}"
+            f" missed, in {sum(map(bool, missed.values()))} of {len(corpus)} forms"
         )
-        for form in (form for form in FORMS if missed[form] and show):
+        for form in (form for form in corpus if missed[form] and show):
             print(f"  {missed[form]:2} {form!r}")
 
 
@@ -93,6 +98,19 @@ def count_false_masks(name: str, corpus: Iterator[str], show: bool) -> None:
     print(f"{name}: {changed} of {lines:,} lines masked; {size / 1e6 / max(seconds, 1e-9):.1f} MB/s")
 
 
+def measure_growth() -> None:
+    ratios = {}
+    for name, shape in SHAPES.items():
+        seconds = []
+        for text in (shape(4000), shape(16_000)):
+            start = time.process_time()
+            mask_keys(text)
+            seconds.append(time.process_time() - start)
+        ratios[name] = seconds[1] / seconds[0]
+    worst = max(ratios, key=lambda name: ratios[name])
+    print(f"4 times the text takes at most {ratios[worst]:.1f} times as long, of {len(ratios)} shapes ({worst})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repositories", nargs="*", default=["."], help="whose git logs are read")
@@ -105,7 +123,11 @@ def main() -> None:
     if not options.tuning:
         logs = (subprocess.check_output(["git", "-C", one, "log", "--stat"], text=True) for one in options.repositories)
         count_false_masks("Git logs", logs, options.show)
-        count_misses(options.show)
+        count_misses("Common forms", forms.FORMS, options.show)
+        for name, corpus in {"Tool output": tool_output, "Later output": later_output}.items():
+            count_misses(name, corpus.FORMS, options.show)
+            count_false_masks(name, (f"{line}\n" for line in corpus.ORDINARY), options.show)
+        measure_growth()
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
-"""Finds credentials in a text: by the name that they are given, by the place where they stand, and by their look.
+"""Finds credentials in a text: by the name that they are given, by where they stand, and by their look.
 
 Every pattern is bounded or possessive, so the cost is linear in the text.
 """
 
 import re
+from bisect import bisect_right
+from collections.abc import Callable
 
-from captures.credentials import assignments, columns, looks, places
+from captures.credentials import assignments, columns, looks, nearby, places
+from captures.credentials.languages import FOREIGN, has_foreign_words, in_english
 from captures.credentials.values import Span
 
 # An escape ends in a letter, which would join the word after it.
-_ESCAPE = re.compile(r"\\{1,7}[nrt]|(?:\x1b|\\{1,4}u001b)\[[\d;]{0,20}[A-Za-z]")
+_ESCAPE = re.compile(r"\\{1,7}[nrt]|\x1b\[[\d;]{0,20}[A-Za-z]")
+_CODE_POINT = re.compile(r"\\{1,4}u([\da-fA-F]{4})")
 _ATTACHMENT = re.compile(r"(?:data:[\w/+.-]{1,80};base64,)?(?!eyJ)[A-Za-z0-9+/]{2000,}+=*+")
 _SHORTEST_TEXT = 6
 
@@ -18,11 +22,41 @@ def find(text: str) -> list[Span]:
     """Returns where each credential starts and ends, in order. They may overlap."""
     if len(text) < _SHORTEST_TEXT or _ATTACHMENT.fullmatch(text):
         return []
+    # JSON may write any character as its number.
+    if "\\u" in text:
+        return _find_rewritten(text, _CODE_POINT, lambda escape: chr(int(escape[1], 16)), _find_in_any_language)
+    return _find_in_any_language(text)
+
+
+def _find_in_any_language(text: str) -> list[Span]:
+    return _find_rewritten(text, FOREIGN, in_english, _find) if has_foreign_words(text) else _find(text)
+
+
+def _find_rewritten(
+    text: str, pattern: re.Pattern[str], rewrite: Callable[[re.Match[str]], str], search: Callable[[str], list[Span]]
+) -> list[Span]:
+    """Searches a rewritten copy, and returns the places in the text itself."""
+    # Where each new piece ends in the copy, and how far the text is ahead of the copy from there on.
+    ends, ahead = [0], [0]
+
+    def noted(old: re.Match[str]) -> str:
+        new = rewrite(old)
+        ahead.append(ahead[-1] + len(old[0]) - len(new))
+        ends.append(old.end() - ahead[-1])
+        return new
+
+    def in_text(at: int) -> int:
+        return min(len(text), at + ahead[bisect_right(ends, at) - 1])
+
+    return [(in_text(start), in_text(end)) for start, end in search(pattern.sub(noted, text))]
+
+
+def _find(text: str) -> list[Span]:
     # Both copies keep the length, so that a place in one is the same place in the text.
     plain = _ESCAPE.sub(_blank, text) if "\\" in text or "\x1b" in text else text
     lower = plain.encode("ascii", "replace").decode().lower()
     placed = (*places.find(plain, lower), *columns.find(plain, lower))
-    return sorted({*assignments.find(text, plain, lower), *placed, *looks.find(plain)})
+    return sorted({*assignments.find(text, plain, lower), *placed, *nearby.find(plain, lower), *looks.find(plain)})
 
 
 def _blank(escape: re.Match[str]) -> str:

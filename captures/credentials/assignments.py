@@ -4,8 +4,9 @@ import re
 import string
 from collections.abc import Iterator
 
-from captures.credentials.names import HINTS, Meaning, meaning_of, word_set, words_of
-from captures.credentials.values import Span, is_credential, is_mixed, looks_random
+from captures.credentials.names import HINTS, Meaning, meaning_of, words_of
+from captures.credentials.values import Span, is_credential, is_mixed, is_noise, looks_random
+from captures.credentials.words import PROSE, is_a_variable, is_another_setting, is_said_of_a_password
 
 _QUOTE = r"""\\{0,7}["'`]"""
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
@@ -20,14 +21,15 @@ _BETWEEN = re.compile(
           (?:{_QUOTE})?(?:value|default|(?:Parameter)?Value)(?:{_QUOTE})?[ ]?[:=][ ]?)
     |(?P<below>(?:[ ]is)?:[ ]?\n{_GAP}(?=[^\s:=]{{6,200}}+(?:\n|$|")))
     |(?P<sign>(?:{_QUOTE})?\]?\*{{0,2}}(?:{_TYPE})?(?:[ ]\d(?=:))?[ \t]{{0,40}}
-          (?::=|=>|\?=|=(?!=)|:-(?=\w)|:(?!:|//)|\uff1a|\\{{1,4}}uff1a)(?:\*\*[ ])?[ \t]{{0,40}})
+          (?::=|=>|\?=|(?:<-|[=!]==?)(?=[ ]?{_QUOTE})|=(?!=)|:-(?=\w)|:(?!:|//)|\uff1a)(?:\*\*[ ])?[ \t]{{0,40}})
     |(?P<fallback>(?:{_QUOTE}[)\]])?[ ](?:\|\||\?\?|or)[ ](?={_QUOTE}))
-    |(?P<tag>>)
+    |(?P<tag>(?:[ ][\w:]{{1,20}}={_QUOTE}[^\s"'\\]{{0,200}}+{_QUOTE})?>(?:<!\[CDATA\[)?)
     |(?P<element>(?:{_QUOTE}>|</key>{_GAP}<string>)(?=[^<\s]{{1,200}}+</))
     |(?P<setter>\((?={_QUOTE}))
     |(?P<cell>[`*]{{0,2}}[ ]{{1,40}}[|│][ ]{{1,40}}(?=\S{{1,200}}+[ ]{{0,80}}(?:[|│\n"]|$)))
     |(?P<list>{_QUOTE},\s{{0,40}}(?={_QUOTE}))
-    |(?P<sentence>[ ](?:(?:(?:is[ ])?generated[ ])?(?:for|of|to|on)(?:[ ][^\s:]{{1,40}}){{1,4}}?(?::|[ ]is|[ ]to)
+    |(?P<sentence>[ ](?:(?:(?:is[ ])?(?:generated|provided|created|set)[ ])?
+          (?:for|of|to|on)(?:[ ][^\s:,]{{1,40}}){{1,4}}?(?::|[ ]is|[ ]to)
           |is[ ]now|is:?|are:?|was|to|\w{{1,12}}:|--(?:body|value))[ ])
     |(?P<space>[ \t]{{1,40}})""",
     re.VERBOSE,
@@ -35,30 +37,29 @@ _BETWEEN = re.compile(
 _SCHEME = re.compile(
     r"(?i:bearer|basic|token|bot|apikey|api-key|key|negotiate|ntlm|oauth|ssws|splunk|client-id) +(?=[^\s=])"
 )
-_OPENING = re.compile(rf"""(?:\[\s{{0,40}}|Secret\w{{0,8}}\()?[bru]?(?:(?:{_QUOTE}){{2}}(?={_QUOTE}\w))?({_QUOTE})""")
+_OPENING = re.compile(
+    rf"(?:\[\]byte\(|[\[(]{_GAP}|(?:Secret\w{{0,8}}|String::from|Buffer\.from|new String)\()?"
+    rf"[bru@]?(?:(?:{_QUOTE}){{2}}(?={_QUOTE}\w))?({_QUOTE})"
+)
 _NEXT_IN_LIST = re.compile(rf"{_QUOTE},\s{{0,40}}(?={_QUOTE})")
 _BLOCK = re.compile(r"[|>][-+]?\n{1,8}[ ]{1,40}")
 # A quote or a semicolon is inside a value only if the value plainly goes on after it.
-_BARE = re.compile(r"""(?:[^\s"'`\\;<]|\\++(?!["'])|["'`](?=\w)|;(?![\w ]{1,30}=|\s|$)|<(?!/))++""")
+_BARE = re.compile(r"""(?:[^\s"'`\\;<\u3001\u3002\uff0c]|\\++(?!["'])|["'`](?=\w)|;(?![\w ]{1,30}=|\s|$)|<(?!/))++""")
 _REST_OF_LINE = re.compile(r"""(?:[ ]{1,3}[^\s"'\\#=(){}|/&-][^\s"'\\=(){}/]{0,40}+){1,24}+(?=[ ]*+(?:\n|$|#|\\*"))""")
-_CALL_OR_MEMBER = re.compile(
-    r"[*&!(\[{-]{0,3}[A-Za-z_][\w.:>-]*+[(\[].*|[a-z_]\w*(?:\.[A-Za-z_]+)+|[(\[{](?!\w*[)\]}]\w).*"
-)
+_CALL_OR_MEMBER = re.compile(r"[*&!(\[{-]{0,3}[A-Za-z_][\w.:>-]*+[(\[](?!\w*[)\]]\w).*|[(\[{](?!\w*[)\]}]\w).*")
 _FLAG = re.compile("--[A-Za-z][A-Za-z\\d_.-]*|-[a-z_-]+")
 # The start of a JSON string, a shell's `export`, or the line number that grep prints.
 _OPENS_A_LINE = re.compile(r'(?:"|export |:\d+:)$')
 # Calls whose arguments are a setting's name and its value.
 _SETS_BY_NAME = re.compile(
-    r"(?i)(?:define|[gs]etenv|env|environ\.get|setdefault|setProperty|header\.(?:set|add)|header)\( ?\\*.$"
+    r"(?i)(?:define|[gs]etenv|env|environ\.get|setdefault|setProperty|\.put|\.set|header\.(?:set|add)|header)\( ?\\*.$"
 )
 # Commands whose next two words are a variable and its value.
 _SETS_A_VARIABLE = re.compile(r"\b(?:ENV|setenv|setx|set(?: -\w+)?) $")
 _LAST_WORD = re.compile(r"""[^\s"'=(]{6,200}+(?=\n|$|")""")
-_IDENTIFIER = re.compile("[A-Za-z_]+")
-_PROSE = word_set(
-    """a an the is are was be to of for if in on or and not with that this it as by from when used use must should
-    can will your you see no none optional required str string bytes bool int lambda await new return"""
-)
+_IDENTIFIER = re.compile(r"[A-Za-z_]+(?:\.[A-Za-z_]+)*")
+_CLAUSE_END = re.compile(r"""[.,;!)]?(?:[ ]*+(?:\n|$)|\\*["'])|[.,;!] | (?:and|but|so|if|for|on|now|please)\b| [-(]""")
+_LETTERS = re.compile(rf"(?:{_QUOTE})?[A-Za-z]{{8,200}}+(?![\w.(\[-])")
 _LONGEST_QUOTED = 8000
 
 
@@ -98,7 +99,12 @@ def _values(
     is_directive = is_netrc or (form == "space" and _is_a_directive(plain, between, name, before, meaning))
     is_argument = form == "setter" or (form == "list" and _SETS_BY_NAME.search(before))
     is_stated = form in ("sign", "pair", "tag", "fallback") or is_flag or is_directive or is_argument
+    is_in_environment = name.isupper() and name.endswith("_KEY") and between[0] in ("=", ": ")
+    if is_in_environment and meaning is Meaning.LIKELY and _LETTERS.match(plain, start):
+        meaning = Meaning.KEY
     if opening := _OPENING.match(plain, start):
+        if form == "sign" and (name in ("pw", "pwd") or (name == "pass" and _LETTERS.match(plain, start))):
+            meaning = Meaning.PASSWORD
         is_stated = is_stated or (meaning is Meaning.PASSWORD and form != "list" and _is_one_word(plain, opening))
         if not is_stated and form == "list" and not name.isupper():
             return [], 0
@@ -117,37 +123,54 @@ def _values(
     is_whole_line = starts_line and form == "sign" and plain[bare.end() : bare.end() + 1] in ("", "\n", '"')
     if meaning is Meaning.LIKELY and (is_flag or is_tight or (is_whole_line and name == "token" and ":" in between[0])):
         meaning = Meaning.KEY if len(value) >= 6 and name.lower().endswith(("token", "pass", "pwd")) else meaning
+    is_foreign_word = value.isalpha() and not any(map(str.isascii, value)) and not is_tight
+    if is_foreign_word or is_another_setting(name, value):
+        return nothing
     if not is_stated:
-        is_telling = meaning is Meaning.PASSWORD and len(value) >= 6 and is_mixed(value) and not _is_code(value)
-        if not (is_telling or (meaning >= Meaning.LIKELY and looks_random(value, 12) and not _is_code(value))):
+        is_told = form == "sentence" and _is_told(plain, between, name, value, meaning)
+        is_telling = (
+            meaning >= (Meaning.KEY if form == "cell" else Meaning.PASSWORD) and len(value) >= 6 and is_mixed(value)
+        )
+        if not (is_told or is_telling or (meaning >= Meaning.LIKELY and looks_random(value, 12))) or _is_code(value):
             return nothing
     elif is_flag:
-        if value.startswith("-") or (form == "space" and (value in _PROSE or _is_metavariable(value, name))):
+        if value.startswith("-") or (form == "space" and (value in PROSE or _is_metavariable(value, name))):
             return nothing
     elif form != "tag" and not is_directive and not (is_tight and name.isupper() and not _is_call(value)):
         after = plain[start + len(value) : start + len(value) + 1]
         is_yaml = is_whole_line and ":" in between[0] and value == bare[0]
         if _is_code(value) or words_of(name)[-1:] == [value.lower()] or name.startswith(("self.", "this.")):
             return nothing
-        if _IDENTIFIER.fullmatch(value) and not (is_yaml or _is_word_value(value, after, starts_line or is_tight)):
+        is_a_setting = starts_line or is_tight or (between[0] == "=" and before.endswith(" "))
+        if _IDENTIFIER.fullmatch(value) and not (is_yaml or _is_word_value(value, after, is_a_setting)):
             return nothing
     if not is_credential(value, meaning):
         return nothing
     spans = [(start, start + len(value))]
     rest = _REST_OF_LINE.match(plain, bare.end()) if meaning is Meaning.PASSWORD and form == "sign" else None
     if rest and starts_line and not is_flag:
-        if _PROSE.isdisjoint(rest[0].lower().split()):
+        if PROSE.isdisjoint(rest[0].lower().split()):
             spans.append((start, rest.end()))
         elif value.isalpha() and not is_tight:
             return nothing
     return spans, spans[0][1]
 
 
+def _is_told(plain: str, between: re.Match[str], name: str, value: str, meaning: Meaning) -> bool:
+    """Letters alone or digits alone, as in "my password is sunshine" and "the PIN is 4839"."""
+    if value.isdigit():
+        is_one = meaning in (Meaning.PASSWORD, Meaning.PIN) and len(value) >= 4
+    else:
+        is_one = meaning is Meaning.PASSWORD and "pass" in name.lower() and not is_said_of_a_password(value)
+    is_linked = between[0].endswith((" is ", " is: ", " now ", " was ", " to ", ": "))
+    return is_one and is_linked and bool(_CLAUSE_END.match(plain, between.end() + len(value)))
+
+
 def _names_something_else(plain: str, between: re.Match[str], name: str, before: str) -> bool:
     """A file, a test's outcome, the working folder, or a function that takes no credential."""
     form, following = between.lastgroup, plain[between.end() : between.end() + 20]
     if form == "tag":
-        return not before.endswith("<")
+        return not re.search(r"<(?:\w{1,20}:)?$", before)
     if form == "element":
         return not (between[0].endswith("<string>") or re.search(r"\b(?:name|key)=\\*.$", before))
     if form == "setter":
@@ -161,11 +184,12 @@ def _names_something_else(plain: str, between: re.Match[str], name: str, before:
 
 def _is_a_directive(plain: str, between: re.Match[str], name: str, before: str, meaning: Meaning) -> bool:
     """A name, a space and a value with nothing after it, as in a Dockerfile, redis.conf or a listing in columns."""
-    if meaning < Meaning.KEY or not (value := _LAST_WORD.match(plain, between.end())) or value[0].lower() in _PROSE:
+    if meaning < Meaning.KEY or not (value := _LAST_WORD.match(plain, between.end())) or value[0].lower() in PROSE:
         return False
     if _SETS_A_VARIABLE.search(before):
         return name.isupper()
     is_listed = name.isupper() and "_" in name and (len(between[0]) > 1 or is_mixed(value[0]))
+    is_listed = is_listed or (name == "password" and not is_said_of_a_password(value[0]))
     return (is_listed or name.lower() in ("requirepass", "masterauth", "rootpw", "bindpw")) and _starts_a_line(before)
 
 
@@ -175,7 +199,7 @@ def _starts_a_line(before: str) -> bool:
 
 def _quoted(text: str, plain: str, opening: re.Match[str], meaning: Meaning) -> list[Span]:
     """The value up to the same quote, at the same depth of escaping, and the others of its list."""
-    spans, is_list = [], opening[0].startswith("[")
+    spans, is_list = [], opening[0].startswith("[") and "byte" not in opening[0]
     while True:
         start = opening.end()
         if scheme := _SCHEME.match(plain, start):
@@ -184,9 +208,10 @@ def _quoted(text: str, plain: str, opening: re.Match[str], meaning: Meaning) -> 
         value = text[start:end]
         # After "Password: " in a prompt, the quote closes a string.
         is_outside = value[:1] in (" ", ")", ",", "}", "]") and not looks_random(value.split(" ")[0])
-        is_sentence = value[:1].isupper() and len(_PROSE.intersection(value.lower().split())) > 1
-        is_caption = value[:1].isupper() and " password" in value.lower() and not is_mixed(value)
-        if not (is_outside or is_sentence or is_caption) and is_credential(value, meaning):
+        is_sentence = value[:1].isupper() and len(PROSE.intersection(value.lower().split())) > 1
+        is_caption = value[:1].isupper() and " password" in value.lower()
+        is_prose = (is_sentence or is_caption) and not any(map(is_mixed, value.split()))
+        if is_noise(value) or (not (is_outside or is_prose) and is_credential(value, meaning)):
             spans.append((start, end))
         following = _NEXT_IN_LIST.match(plain, end) if is_list and spans else None
         if not (another := following and _OPENING.match(plain, following.end())):
@@ -219,6 +244,10 @@ def _is_call(value: str) -> bool:
 
 
 def _is_code(value: str) -> bool:
+    if re.fullmatch(r"[A-Z][A-Za-z]+<[A-Za-z&][\w<>]*>", value[:200]):
+        return True
+    if re.fullmatch(r"[a-z_]\w*(?:\.[A-Za-z_]+)+", value[:200]):
+        return is_a_variable(value[:200])
     head = re.split(r"[(\[]", value[:200])[0]
     return bool(_CALL_OR_MEMBER.fullmatch(value[:200])) and not (
         is_mixed(head) and looks_random(head, 6) and "." not in head
@@ -234,5 +263,8 @@ def _is_word_value(value: str, after: str, is_a_setting: bool) -> bool:
     """Letters alone are a credential in a file of settings, and a variable or a word elsewhere."""
     if looks_random(value, 12):
         return True
-    is_a_variable = "_" in value or after in (",", ")", ":") or value.lower() in _PROSE
-    return not is_a_variable and (is_a_setting or len(value) >= 10)
+    if after in (",", ")", ":") or value.lower() in PROSE:
+        return False
+    if not value.isalpha():
+        return is_a_setting and after != ";" and not is_a_variable(value[:200])
+    return is_a_setting or len(value) >= 10

@@ -26,7 +26,8 @@ _ISSUED = re.compile(
 _BOT = re.compile(r":AA[\w-]{20,}+")
 _PASSWORD_HASH = re.compile(r"\$(?:[156y]|2[aby]|apr1|argon2i?d?)\$[\w./$=,+]{20,}+")
 _PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,9}-----(?:[^-\"]|-(?!----END))*+(?:-----END[A-Z ]{1,40}-{1,5})?"
+    r"-----BEGIN (?:[A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,9}|OpenVPN [\w -]{1,24}key(?: V1)?)-----"
+    r"(?:[^-\"]|-(?!----END))*+(?:-----END[\w ]{1,40}-{1,5})?"
 )
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 # Long enough to hold a key of any of the kinds here, or cut.
@@ -56,13 +57,18 @@ def find(plain: str) -> Iterator[Span]:
         yield from (line.span() for line in _KEY_LINE.finditer(plain, *match.span()))
 
 
+def is_an_id(plain: str, word: re.Match[str]) -> bool:
+    """By its prefix, or by the name before it."""
+    return bool(_AN_ID.match(word[0]) or _NAMES_NO_SECRET.search(plain[max(0, word.start() - 30) : word.start()]))
+
+
 def _is_a_random_word(plain: str, word: re.Match[str]) -> bool:
     """Hex digits are of one case, so a commit hash or a UUID is never taken."""
     value, (start, end) = word[0].rstrip("."), word.span()
     upper, lower = sum(map(str.isupper, value)), sum(map(str.islower, value))
-    if min(upper, lower) < len(value) // 5 or "." in value or "%" in value or _AN_ID.match(value):
+    if min(upper, lower) < len(value) // 5 or "." in value or "%" in value:
         return False
-    if not (is_mixed(value) and looks_random(value)) or _NAMES_NO_SECRET.search(plain[max(0, start - 30) : start]):
+    if not (is_mixed(value) and looks_random(value)) or is_an_id(plain, word):
         return False
     if is_snake_case(value) or is_a_compound_name(value):
         return False

@@ -4,6 +4,8 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+from captures.credentials.languages import FOREIGN, in_english
+
 
 class Meaning(IntEnum):
     """The higher, the less a value has to look like a credential to be taken for one."""
@@ -11,11 +13,13 @@ class Meaning(IntEnum):
     NONE = 0
     # `key`: only a long random value.
     VAGUE = 1
+    # `pin`: that, or four digits and more.
+    PIN = 2
     # `token`: letters with digits, or a long value.
-    LIKELY = 2
+    LIKELY = 3
     # `api_key`: any value that is not very short.
-    KEY = 3
-    PASSWORD = 4
+    KEY = 4
+    PASSWORD = 5
 
 
 def word_set(words: str) -> frozenset[str]:
@@ -23,7 +27,7 @@ def word_set(words: str) -> frozenset[str]:
 
 
 # Every name with a meaning holds one of these.
-HINTS = "pass|pw|psk|_sk|secret|key|token|auth|cred|salt|pepper|sessi|cookie|webhook|pat|pin|jwt|bearer|mnemonic"
+HINTS = "pass|pw|psk|_sk|secret|key|token|auth|cred|salt|pepper|sessi|cookie|webhook|pat|pin|jwt|bearer|mnemonic|seed"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD = re.compile(
@@ -55,14 +59,14 @@ _ABOUT = word_set(
     min max env var variable header field fields prompt label hint policy method mode scheme format prefix suffix
     pattern regex re expiry expires expiration ttl timeout at time enabled required provider class error index
     command cmd helper store manager mgr callback user username host server domain version rate usage budget s ms ref
-    arn algorithm alg fingerprint reset changed input text message msg help sock socket
+    arn encryption algorithm alg fingerprint reset changed input text message msg help sock socket
     py js ts tsx go rs rb java php"""
 )
 
 
 @lru_cache(4096)
 def meaning_of(name: str) -> Meaning:
-    words = words_of(name)
+    words = words_of(FOREIGN.sub(in_english, name))
     for place in reversed(range(len(words))):
         if meaning := _of_word(words[place], words[place - 1] if place else "", name.isupper()):
             after = words[place + 1 :]
@@ -78,20 +82,27 @@ def words_of(name: str) -> list[str]:
 
 
 def _of_word(word: str, before: str, is_upper: bool) -> Meaning:
+    if word == "secret" and before in ("existing", "pull", "tls"):
+        # In Kubernetes, these name the object that holds one.
+        return Meaning.VAGUE
+    if word in ("pin", "pincode"):
+        return Meaning.PASSWORD if before in _GRANTS else Meaning.PIN
     if _PASSWORD.fullmatch(word):
         return Meaning.PASSWORD
     if _KEY.fullmatch(word):
         return Meaning.KEY
     if word in ("pass", "pwd", "pw"):
         return Meaning.NONE if before in _NOT_GRANTS else Meaning.PASSWORD if before else Meaning.LIKELY
-    if word in ("key", "keys", "token", "tokens", "pin"):
+    if word in ("key", "keys", "token", "tokens"):
         if before in _GRANTS:
             return Meaning.KEY
-        if before in _NOT_GRANTS or word in ("tokens", "pin"):
+        if before in _NOT_GRANTS or word == "tokens":
             return Meaning.NONE
         if word == "token":
             return Meaning.KEY if is_upper else Meaning.LIKELY
         return Meaning.LIKELY if is_upper and before else Meaning.VAGUE
+    if (before, word) in (("wallet", "seed"), ("seed", "phrase"), ("erlang", "cookie")):
+        return Meaning.PASSWORD
     if word == "auth" and before == "basic":
         return Meaning.KEY
     if is_upper and word.endswith(("key", "token")):

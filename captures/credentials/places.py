@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from captures.credentials.names import word_set
 from captures.credentials.values import Span, is_mixed, is_stand_in, looks_random
 
 _Q = r"""\\{0,7}["']"""
 # One word of a shell command.
 _WORD = r"""(?:\\{0,7}"([^"\\\n]{1,200})|'([^'\n]{1,200})|([^\s"'\\-][^\s"'\\]{0,200}))"""
 # Up to the command's end. A backslash carries it over to the next line.
-_ARGUMENTS = r"\b(?:[^\n|;&]|&(?!&)|(?<=\\)\n|(?<= )\n{4,8}+){0,200}?"
+_ARGUMENTS = r"\b(?:[^\n|;&]|&(?!&)|(?<=\\)\n(?: {0,8}\d{1,6}\|)?|(?<= )\n{4,8}+){0,200}?"
 # Between two words of a command, which may be written as a list.
 _NEXT = rf"(?: |{_Q}, ?{_Q})"
 _STRING = r"""[^"'\\\n]{1,200}"""
@@ -19,21 +20,47 @@ _PLACES = [
     (tuple(words.split(",")), re.compile(pattern))
     for words, pattern in {
         "mysql,mariadb": rf"(?:mysql|mariadb)[\w-]{{0,12}}{_ARGUMENTS}{_NEXT}-p{_WORD}",
-        "sshpass,mongo,login": rf"(?:sshpass|mongo[a-z]{{0,8}}|(?:docker|podman|registry|az|oc) login)"
+        "sshpass,mongo,login,cqlsh,7z,rar ": r"(?:sshpass|cqlsh|\b7z[az]?|\b(?:un)?rar|mongo[a-z]{0,8}"
+        r"|(?:docker|podman|registry|az|oc) login)"
         rf"{_ARGUMENTS}{_NEXT}-p{_NEXT}?{_WORD}",
         "redis-cli,valkey-cli": rf"(?:redis|valkey)-cli{_ARGUMENTS}{_NEXT}-a{_NEXT}{_WORD}",
         "sqlcmd,ipmitool,mosquitto,zip": rf"\b(?:sqlcmd|ipmitool|mosquitto_[ps]ub|zip|unzip){_ARGUMENTS} -P ?{_WORD}",
+        # Whatever the program, this pair of flags is a login, unless a database's name, a port or a path follows.
+        " -u ": rf" -u [A-Za-z][\w.@-]{{0,80}} -p (?![a-z_]{{1,20}}(?![^\s\"\\])|[\d:.]{{1,40}}(?!\w)|[/~]){_WORD}",
+        "useradd,usermod": rf"user(?:add|mod){_ARGUMENTS} -p {_WORD}",
+        # PostgreSQL's older hash, and a line of chap-secrets.
+        "md5": r"\bmd5([\da-f]{32})\b",
+        " * ": r"(?m)(?:^|[|\"])[\w.@-]{1,80} \* ([^\s*]{6,200}) \*(?=$|\")",
+        "mysqladmin": rf"mysqladmin{_ARGUMENTS} password {_WORD}",
+        "lftp": rf"lftp{_ARGUMENTS} -u [^\s,]{{1,80}},{_WORD}",
+        "mc alias": rf"mc alias set (?:\S{{1,200}} ){{3}}{_WORD}",
+        "net use": rf"net (?:user \S{{1,80}}|use{_ARGUMENTS} /user:\S{{1,80}}) (?![/*]){_WORD}",
+        "freerdp": rf"freerdp\d?{_ARGUMENTS} /p:{_WORD}",
+        "snmp": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -[Ac] {_WORD}",
+        "snmpw,snmpg,snmps,snmpb": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -X {_WORD}",
+        "user ": r"(?i:user) \S{1,80} (?:on|ON) >([^\s\"\\]{1,200})",
+        "key content": r"Key Content {0,40}: ([^\n\"]{1,200})",
+        " as the , as my , as your ": rf"\b[Uu]se {_WORD}(?:{_Q})? as (?:the|my|your) (?:\w{{1,20}} )?pass(?:word|phr)",
+        " code,otp": r"(?i:\b(?:(?:verification|security|one-time|login|setup|pairing|2fa|mfa) code|otp))"
+        r"(?: is|:| is:|=) ?(\d{4,10})\b",
+        # Postfix's table of logins.
+        "]:25 ,]:465 ,]:587 ": r"\]:(?:25|465|587) {1,40}[^\s:]{1,100}:([^\s\"\\]{3,200})",
+        "%3a%2f%2f": r"(?i:%3A%2F%2F[\w.-]{1,80}%3A((?:(?!%40|%2F)[\w%.~-]){3,200}+)%40)",
+        # A cell that holds both cases, a digit and a sign, under no heading.
+        " | ": r"\| (?=[^\s|]{0,40}\d)([A-Z][a-z]{2,40}+\d{0,8}+[!#$%&*@^](?!\d{1,8} )"
+        r"[\w!#$%&*@^?+(-]{0,40}+) {1,40}\|",
         "ldap": rf"ldap[a-z]{{3,8}}{_ARGUMENTS} -w {_WORD}",
         "curl,http": rf"(?:curl|https?(?!:)|xh)\b(?:[^|;&]|&(?!&)){{0,400}}?{_NEXT}"
         rf"(?:-[a-zA-Z]{{0,4}}u|-[aU]|--(?:proxy-)?user)(?:=|{_NEXT})?"
         rf"""(?:{_Q}[^\s:]{{0,80}}:({_STRING})|[^\s:]{{0,80}}:{_WORD})""",
         "smbclient,rpcclient": rf"client{_ARGUMENTS} -U ?[^\s%]{{1,80}}%{_WORD}",
         "htpasswd": rf"htpasswd -[a-zA-Z]{{0,4}}b[a-zA-Z]{{0,4}} \S{{1,200}} \S{{1,80}} {_WORD}",
-        "sudo -s,-stdin,| su ": rf"echo (?:-n )?{_WORD}(?:{_Q})? ?\| ?(?:sudo -S|su |[^\n|]{{0,120}}--password-stdin)",
+        "sudo -s,-stdin,| su ,-with-token": rf"echo (?:-n )?{_WORD}(?:{_Q})? ?\| ?"
+        r"(?:sudo -S|su |[^\n|]{0,120}--(?:password-stdin|with-token))",
         "chpasswd": r"""echo \S{1,80}?:([^\s"'\\]{1,200})\S{0,8} ?\| ?(?:sudo )?chpasswd""",
         " pass:": rf"-(?:pass|passin|passout|password) pass:{_WORD}",
         "identified ": rf"(?i:identified (?:with \w{{1,40}} )?by) {_Q}({_STRING})",
-        "auth,login(": rf"(?:[aA]uth ?= ?|Auth|\.login|\.auth)\({_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
+        "auth,login(": rf"(?:[aA]uth ?= ?|Auth|_auth|\.login|\.auth)\({_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
         "ssh-keygen": rf"ssh-keygen{_ARGUMENTS} -[NP] {_WORD}",
         "openssl": rf"openssl (?:enc|aes){_ARGUMENTS} -[kK] {_WORD}",
         "wandb login": r"wandb login (?:--\w{1,20} )?(\w{20,}+)",
@@ -49,8 +76,6 @@ _PLACES = [
         "pwd={,password={": r"(?i:;(?:pwd|password))=\{([^}\n]{0,100}[^\w}\n.\[\]'\"][^}\n]{0,100})\}",
         "%3d": r"(?i:password|passwd|secret|token|api_?key)%3[Dd]((?:(?!%26)[\w%.~-]){6,400}+)",
         "&quot;": r"(?i:password|secret|token|api_?key)&quot;: ?&quot;([^\s&]{4,400}+)",
-        # `lower` has a question mark for each character that is not ASCII.
-        "??": r"(?:密码|密碼|パスワード)[:\uff1a是为] ?([!-~]{4,200})",
         "login,log in,credentials,creds": r"(?i:log ?in|credentials|creds)(?::|:? (?:with|as|are|is)) "
         r"""[\w.@-]{1,60}(?::| ?/ ?)(?=[^\s/]{0,40}\d)(?=\S{0,40}[A-Za-z]{3})([^\s"'/\\]{6,200}+)(?!/)""",
         ":5432:,:5433:,:6432:,:*:": r"(?m)(?:^|[|\t\"])[\w.*-]{1,80}:(?:543\d|6432|\*):"
@@ -71,6 +96,14 @@ _USER_PART = re.compile(
     (?::(?!\d{1,5}(?:[/?#,…]|\\))([^\s"@…]{1,300}+(?:@[^\s"@/]{0,100}+(?=@))*+)(?=@|…)|(?=@))""",
     re.VERBOSE,
 )
+# The same with no scheme. After the @ of a package or an image stands a version or a digest.
+_HOST = re.compile(r"@(?!sha\d|latest\b|v?\d+(?:\.[\dx]+){0,2}(?![\w.]))[\w-][\w.-]{0,200}+(:\d|/)?")
+_USER_BEFORE = re.compile(r"""(?:^|(?<=[\s"'`=(,|]))([A-Za-z_][\w.-]{0,63}+):(?!//)([^\s"'`:\\]{3,100}+)$""")
+# What follows one of these is a mail address or a package.
+_LABELS = word_set(
+    """mailto mail email from to cc bcc author contact user group serviceaccount sip sips xmpp acct smtp rfc822 npm jsr
+    pkg github workspace docker uses"""
+)
 _SCHEME = re.compile(r"(?:bearer|basic)(?: +|%20)([\w.~+/=-]{8,}+)")
 _COOKIES = re.compile(
     rf"(?:cookie(?:{_Q})?(?:: ?|, ?| ?= ?| )|curl\b[^|;]{{0,400}}? -b )(?:{_Q})?"
@@ -80,6 +113,20 @@ _COOKIE = re.compile(rf"""([\w.-]{{1,80}}+)=(?:{_Q})?([^\s;"'\\]{{8,}}+)""")
 # As a browser's driver or an HTTP library lists them.
 _COOKIE_JAR = re.compile(rf"cookies(?:{_Q})? ?[:=] ?(\[[^\]]{{1,20000}}+|\{{[^}}]{{1,20000}}+)")
 _JAR_VALUE = re.compile(rf""": ?{_Q}([^\s"'\\]{{16,}}+)""")
+# In a text that holds the word, the first pattern finds a block, and the second each credential in it.
+_BLOCKS = [
+    (
+        "kind: Secret",
+        re.compile(r"\b(?:data|stringData):((?:\n++(?: {0,8}\d{1,6}\|)? {2,20}+[\w.-]{1,100}+: [^\n]{1,8000}+)++)"),
+        re.compile(rf""": (?:{_Q})?([^\s"'\\]{{4,}}+)"""),
+    ),
+    # The private parts of a JSON Web Key.
+    (
+        "kty",
+        re.compile(r"\{([^{}]{1,8000}+)"),
+        re.compile(rf"{_Q}(?:k|d|p|q|dp|dq|qi){_Q}: ?{_Q}([\w-]{{16,}}+)"),
+    ),
+]
 _COOKIE_SETTINGS = ("path", "domain", "expires", "max-age", "samesite")
 
 
@@ -94,6 +141,10 @@ def find(plain: str, lower: str) -> Iterator[Span]:
             yield match.span(1)
         if match[2] and not is_stand_in(match[2]):
             yield match.span(2)
+    yield from _before_hosts(plain)
+    for word, blocks, values in _BLOCKS:
+        for block in blocks.finditer(plain) if word in plain else ():
+            yield from (one.span(1) for one in values.finditer(plain, *block.span(1)) if not is_stand_in(one[1]))
     for match in _SCHEME.finditer(lower):
         value = plain[match.start(1) : match.end(1)]
         # `Basic` is also a plain word, and what follows it in a header is base64.
@@ -105,3 +156,14 @@ def find(plain: str, lower: str) -> Iterator[Span]:
         yield from (one.span(2) for one in cookies if one[1] not in _COOKIE_SETTINGS and not is_stand_in(one[2]))
     for jar in _COOKIE_JAR.finditer(lower):
         yield from (one.span(1) for one in _JAR_VALUE.finditer(plain, *jar.span(1)) if looks_random(one[1]))
+
+
+def _before_hosts(plain: str) -> Iterator[Span]:
+    for host in _HOST.finditer(plain):
+        earliest = max(0, host.start() - 170)
+        if plain.find(":", earliest, host.start()) < 0:
+            continue
+        if (user := _USER_BEFORE.search(plain, earliest, host.start())) and not is_stand_in(user[2]):
+            is_an_address = "." in host[0] and not host[1] and re.fullmatch(r"[a-z\d._+-]+", user[2])
+            if user[1].lower() not in _LABELS or (user[1] == "user" and not is_an_address):
+                yield user.span(2)

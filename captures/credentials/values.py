@@ -41,6 +41,13 @@ def is_mixed(value: str) -> bool:
     return any(map(str.isdigit, value)) and any(map(str.isalpha, value)) and not _NUMBER.fullmatch(value)
 
 
+def is_noise(value: str) -> bool:
+    """Drawn from the whole keyboard, the space included, as WordPress's salts are."""
+    symbols = set(value[:200]).intersection("!#$%&*+;<=>?@^`|~")
+    is_words = value.count(" ") * 8 > len(value) or "\\" in value
+    return len(symbols) >= 4 and not is_words and looks_random(value, 32)
+
+
 def is_snake_case(value: str) -> bool:
     """A name in code, such as `rc4_key_st`."""
     parts = value.split("_")
@@ -61,23 +68,36 @@ def is_stand_in(value: str) -> bool:
 
 
 def is_credential(value: str, meaning: Meaning) -> bool:
-    if not meaning or is_stand_in(value) or (_PATH.fullmatch(value[:300]) and not looks_random(value)):
+    if not meaning:
         return False
-    if _USUAL_FOLDER.match(value):
+    if is_noise(value):
+        return True
+    if is_stand_in(value) or _is_a_path(value, meaning):
         return False
     if meaning is Meaning.PASSWORD:
         return len(value) >= 3
-    if " " in value or (value.startswith(("http://", "https://")) and not looks_random(value.rpartition("/")[2])):
+    if meaning is Meaning.PIN and value.isdigit():
+        return len(value) >= 4
+    if value.startswith(("http://", "https://")) and not looks_random(value.rpartition("/")[2]):
         return False
+    if " " in value:
+        return meaning is Meaning.KEY and any(len(word) >= 8 and is_mixed(word) for word in value.split())
     if meaning is Meaning.KEY:
         return len(value) >= (6 if value.isdigit() else 4)
     if is_snake_case(value) or is_a_compound_name(value):
         return False
     if meaning is Meaning.LIKELY:
         is_long = len(value) >= 16 and value.isalnum()
-        return is_long or (len(value) >= 8 and is_mixed(value)) or looks_random(value)
+        is_a_login = re.fullmatch(r"\w{1,60}:[^\W\d]\w{7,200}", value) is not None
+        return is_long or is_a_login or (len(value) >= 8 and is_mixed(value)) or looks_random(value)
     is_long = len(value) >= 24 and value.isalnum() and is_mixed(value)
     return is_long or (looks_random(value) and bool(_ENCODED.fullmatch(value)))
+
+
+def _is_a_path(value: str, meaning: Meaning) -> bool:
+    if meaning is Meaning.PASSWORD and value[:1] == "/" and value[1:].isalnum():
+        return False
+    return bool(_USUAL_FOLDER.match(value) or (_PATH.fullmatch(value[:300]) and not looks_random(value)))
 
 
 def _is_numbers(runs: list[str]) -> bool:

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from captures import jsonio
 from captures.checks.schemas import BadSchema, TimeBudget, violations
 from captures.wire.request import ToolCall
-from replay.cases import final_answer, numbers, patterns
+from replay.cases import final_answer, magnitudes, numbers, patterns
 from replay.cases.arguments import mismatch, show
 from replay.cases.model import Expect, ExpectedCall
 
@@ -41,14 +42,14 @@ class Grade:
     detail: str
 
 
-def grade(expect: Expect, answer: Answer) -> list[Grade]:
+def grade(expect: Expect, answer: Answer, prompt: str = "") -> list[Grade]:
     """One grade for each grader that the expectation uses. Calls come first: a wrong call explains a wrong text."""
     text = final_answer.visible(jsonio.clean(answer.text))
     grades = [] if expect.calls is None else [_run("calls", _calls, expect, answer.steps)]
     for name, used, grader in (
         ("exact", bool(expect.exact), _exact),
         ("pattern", bool(expect.pattern or expect.not_pattern), _pattern),
-        ("numeric", expect.number is not None, _numeric),
+        ("numeric", expect.number is not None, partial(_numeric, prompt=prompt)),
         ("schema", expect.schema is not None, _schema),
     ):
         if used:
@@ -93,7 +94,7 @@ def _pattern(expect: Expect, text: str) -> _Verdict:
     return None, "every pattern holds"
 
 
-def _numeric(expect: Expect, text: str) -> _Verdict:
+def _numeric(expect: Expect, text: str, prompt: str) -> _Verdict:
     # Through text, so that 0.1 is one tenth and a value on the edge of the tolerance passes.
     target = Fraction(str(expect.number))
     if isinstance(expect.tolerance, str):
@@ -106,6 +107,8 @@ def _numeric(expect: Expect, text: str) -> _Verdict:
     if number is None:
         return "wrong_format", f"{wanted}, got no single number in {show(text[-80:])}"
     values = [number.value, number.value / 100] if number.is_percentage else [number.value]
+    if number.has_magnitude:
+        values += [number.value / unit for unit in magnitudes.asked_in(prompt)]
     passed = any(abs(value - target) <= allowed for value in values)
     return None if passed else "wrong_answer", f"{wanted}, got {number.written}"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from captures.textfile import bad, read_text
 from replay.cases import bfcl, layouts, shorthand
+from replay.cases.files import cells
 from replay.cases.files.tables import Decimals, Table, column_name, read_headless, read_table
 from replay.cases.files.trees import Miswritten, Record, read_json, read_yaml
 from replay.cases.model import Case
@@ -78,9 +79,25 @@ def _from_table(path: Path, text: str) -> list[tuple[int, Case]]:
         advice = "name it `context` to send it with the prompt, or `notes`"
         raise Miswritten(table.header_line, f"column {table.unnamed[0]} has values and no name; {advice}")
     numeric = (*layouts.ANSWER_NAMES, "expect", "number", "tolerance")
-    cells = (cell for row in table.rows for name, cell in row.items() if name in numeric)
-    decimals = Decimals(cells, separator=table.separator)
-    return list(_cases(path, [[layouts.unpack_cells(row) for row in table.rows if row]], decimals))
+    numbers = (cell for row in table.rows for name, cell in row.items() if name in numeric)
+    decimals = Decimals(numbers, separator=table.separator)
+    return list(_cases(path, [[_with_dates(layouts.unpack_cells(row)) for row in table.rows if row]], decimals))
+
+
+def _with_dates(row: Record) -> Record:
+    """An answer that a spreadsheet saved as a date also passes as YYYY-MM-DD."""
+    if column_name(row.get("grader", "exact")) != "exact" or "tolerance" in row:
+        return row
+    names = [name for name in (*layouts.ANSWER_NAMES, "expect", "exact") if isinstance(row.get(name), str)]
+    parts = [name for name in row if name == "system" or (name not in names and layouts.is_known(name, ()))]
+    sent = "\n".join(str(row[name]) for name in parts)
+    for name in names:
+        try:
+            spellings = cells.spellings(row[name], sent)
+        except ValueError as error:
+            raise Miswritten(row.line, f"`{name}`: {error}") from None
+        row[name] = spellings if spellings[1:] else row[name]
+    return row
 
 
 def _is_header(columns: list[str]) -> bool:

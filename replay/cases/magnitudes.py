@@ -74,6 +74,16 @@ _ATTACHED_UNITS = (
     (re.compile(r"(?i)\b(?:mol|moles?|molar|molarity|concentration)\b"), re.compile(r"(?<=\d)(?=M\b)")),
     (re.compile(r"(?i)\b(?:teslas?|magnetic)\b"), re.compile(r"(?<=\d)(?=T\b)")),
 )
+_IN_MONEY = rf"(?:(?:US)?[$€£¥₹] ?|(?:{_MONEY}) )"
+_ASKED = re.compile(
+    rf"(?i)(?:(?<!not )\bin (?:units of (?:an? |one )?)?{_IN_MONEY}?|\b(?:how many|number of) |\({_IN_MONEY}?)"
+    rf"({SCALE}|mn|bn)s?\b|(?:\bin |\(){_IN_MONEY}(mm|[kmb])\b"
+)
+
+
+def asked_in(prompt: str) -> set[int | Fraction]:
+    """The magnitudes that a prompt counts in, as with "in millions", "how many dozen" or "($bn)"."""
+    return {_FACTORS.get((found[1] or found[2]).lower(), 1) for found in _ASKED.finditer(prompt)}
 
 
 def joined(text: str) -> str:

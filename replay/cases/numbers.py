@@ -68,6 +68,7 @@ _ASIDE = re.compile(r"(?<=\S) \([^()]*\)|,? (?:because|since|which|rounded to)\b
 class Number:
     value: Fraction
     is_percentage: bool
+    has_magnitude: bool
     written: str
 
 
@@ -167,7 +168,7 @@ def _value(found: re.Match[str]) -> Number | None:
         return None
     value = magnitudes.applied(value, found)
     is_negative = found["sign"] or found["late_sign"] or found["below"]
-    return Number(-value if is_negative else value, bool(found["percent"]), found[0])
+    return Number(-value if is_negative else value, bool(found["percent"]), bool(found["scale"]), found[0])
 
 
 def _spelled_plainly(text: str) -> str:
@@ -197,7 +198,10 @@ def _with_digits(text: str) -> str:
         if found["fraction"]:
             return found[0]
         total = group = 0
-        for word in re.split("[- ]", found[0].lower()):
+        words = re.split("[- ]", found[0].lower())
+        # "Five million" keeps its magnitude, as "5 million" does.
+        kept = [words.pop()] if [word for word in words if word in magnitudes.SCALES] == words[-1:] else []
+        for word in words:
             if word in ("dozen", "hundred"):
                 group *= magnitudes.SCALES[word]
             elif word in magnitudes.SCALES:
@@ -206,7 +210,7 @@ def _with_digits(text: str) -> str:
                 return found[0]
             else:
                 group += _UNITS.get(word, 0)
-        return str(total + group)
+        return " ".join([str(total + group), *kept])
 
     if _NUMBER.search(text):
         return text

@@ -167,13 +167,13 @@ def user(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
-def fault_of(expect: Expect, turns: list[TurnResult]) -> Fault | None:
+def fault_of(expect: Expect, turns: list[TurnResult], prompt: str = "") -> Fault | None:
     """None for a turn that passes. What the wire shows explains a wrong answer best."""
     last = turns[-1]
     if last.failure:
         return last.failure
     answer = Answer(last.reply.content, [turn.reply.calls for turn in turns])
-    faults = [one for one in grade(expect, answer) if not one.passed]
+    faults = [one for one in grade(expect, answer, prompt) if not one.passed]
     failed = next((one for one in faults if one.mode != GRADER_ERROR), None)
     if failed is None:
         return (GRADER_ERROR, faults[0].detail) if faults else None

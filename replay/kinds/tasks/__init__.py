@@ -51,7 +51,7 @@ class TasksEngine(BenchEngine):
             steps = case.max_steps if case.run_tools else 1
             turns = await attempt.converse(messages, case.tools, steps, max_tokens=case.max_tokens)
             # A user's pattern may take a second, and other cases may be streaming.
-            fault = await asyncio.to_thread(fault_of, turn.expect, turns)
+            fault = await asyncio.to_thread(fault_of, turn.expect, turns, f"{case.system or ''}\n{turn.user}")
             answers.append(_answer(turns, fault, turn.expect.has_code_grader, case))
             if turns[-1].failure:
                 break

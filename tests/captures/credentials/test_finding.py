@@ -1,11 +1,16 @@
 """Every value here is made up. The part that must not be readable is put in for {}."""
 
 import json
+import random
+import sys
 
 import pytest
 
+from benchmarks.masking import forms, later_output, tool_output
+from benchmarks.masking.__main__ import is_missed
+from benchmarks.masking.repetitive import SHAPES
 from captures.jsonio import shorten
-from captures.masking import mask_keys
+from captures.masking import Masker, mask_keys
 
 MARK = "MadeUp" + "42x"
 SECRETS = [
@@ -76,6 +81,12 @@ SECRETS = [
     "ssh-keygen -t ed25519 -N '{}'",
     "password%3D{}%26user",
     '{{"Name": "/prod/db/password", "Type": "SecureString", "Value": "{}"}}',
+    "bob:{}@db.example:5432/shop",
+    "user:{}@host",
+    "define( 'NONCE_SALT',   ' x8|;q<7K#m%2 {}~Zr^4&`wB9!tE+1u=Yc?6' );",
+    "│ API_KEY │ {} │",
+    "密码\uff1a{}",
+    'password: "Your {} is a go"',
     "name,password,role\nada,,x\nbob,{},admin",
     " name | password | role\n------+----------+-----\n bob  | {} | admin",
 ]
@@ -98,6 +109,10 @@ ORDINARY = [
     "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF Qwen3-Coder-30B-A3B-Instruct-UD-Q4_K_XL, a basic llama3.1 model",
     "hf_hub_download_v2_something npm_package_dependencies_base64_js",
     "docker run --name mongo -p 27017:27017 mongo\nmkdir mongo && mkdir -p data/db",
+    "secret: my-tls-cert\ntoken: 151645\npasswd:         files systemd\nled_pin: 13",
+    "The password is incorrect.\nThe password is stored in a file.\npassword reset\npassword = args.password",
+    "mailto:ada@mail.example redis:stable@sha256:0f8f npm:left-pad@1.3.0 mysql -u root -p shop",
+    "Last login: today from laptop01\nproxy_pass http://backend1:8080;\npassword: !secret mqtt",
     "api_key: SecretStr\n| password | varchar(255) |\n| email | citext |",
 ]
 WRAPPINGS = [str, json.dumps, lambda text: json.dumps(json.dumps({"output": text}))]
@@ -119,6 +134,13 @@ def test_a_credential_is_masked_to_its_end_however_it_is_escaped(form):
         "PASS=madeup",
         "DB_PASSWORD_PROD=madeup",
         "requirepass madeup",
+        "MAPS_KEY=madeupletters",
+        "my password is madeup",
+        "password    madeup",
+        "password = madeup_word",
+        "password: madeup.word",
+        "host=db password=madeup_word port=1",
+        "DB_PASSWORD=/madeup",
         "BASIC_AUTH=admin:madeup",
         "  token: madeup",
         "a.env:3:password=madeup",
@@ -141,3 +163,35 @@ def test_no_cut_leaves_a_piece_of_a_credential(form):
         cut = shorten(text, width)
         assert " ".join(text.split()).startswith(cut.removesuffix("…"))
         assert MARK in cut or MARK[:3] not in cut
+
+
+def test_a_pin_is_masked_in_text_and_as_a_number():
+    assert mask_keys("pin: 483920\nthe PIN is 7351.") == "pin: [masked]\nthe PIN is [masked]."
+    assert Masker().json({"pin": 483920, "led_pin": 13}) == {"pin": "[masked]", "led_pin": 13}
+
+
+def test_only_the_value_goes_from_a_text_with_escapes_and_foreign_words():
+    text = f"é Пароль: {MARK} é\nMot de passe : {MARK}2 # é"
+    assert json.loads(mask_keys(json.dumps(text))) == "é Пароль: [masked] é\nMot de passe : [masked] # é"
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_no_form_of_the_benchmark_is_missed(as_json):
+    every = [*forms.FORMS, *tool_output.FORMS, *later_output.FORMS]
+    assert [form for form in every if is_missed(form, random.Random(0), as_json=as_json)] == []
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_twice_the_text_takes_about_twice_the_calls(shape):
+    """Calls are counted in place of time. The benchmark times the work inside a pattern, which no call shows."""
+
+    def calls(text):
+        events = []
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            mask_keys(text)
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    assert calls(SHAPES[shape](400)) < 2.5 * calls(SHAPES[shape](200))

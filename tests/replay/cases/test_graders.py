@@ -463,3 +463,19 @@ PIECES = ["Answer:", "\\boxed{", "**", "\\frac", " or ", "e999", "^-9", "\ud800"
 def test_any_text_gets_a_grade_of_one_line(text):
     grades = grade(Expect(exact="x", number=7, schema={"type": "null"}), Answer(text))
     assert [(one.passed, one.detail.encode().count(b"\n")) for one in grades] == [(False, 0)] * 3
+
+
+@pytest.mark.parametrize(
+    ("prompt", "passing", "failing"),
+    [
+        ("What was the revenue, in millions?", ["5", "5 million", "$5M", "five million"], ["5 billion", "6 million"]),
+        ("How many million people live there?", ["About 5 million people."], ["5k", "5,000,000"]),
+        ("Give the revenue ($bn).", ["$5bn", "5,000 million"], ["$5M"]),
+        ("How many dozen are 60 eggs?", ["5 dozen", "Five dozen."], ["60"]),
+        ("Of a million people, how many won?", ["5"], ["5 million"]),
+        ("Count them, and not in millions.", ["5"], ["5 million"]),
+    ],
+)
+def test_a_reply_may_repeat_the_magnitude_that_the_prompt_counts_in(prompt, passing, failing):
+    passed = [reply for reply in passing + failing if grade(Expect(number=5), Answer(reply), prompt)[0].passed]
+    assert passed == passing

@@ -165,3 +165,41 @@ def test_the_manuals_examples_load(load):
     manual = (ROOT / "docs" / "cases.md").read_text()
     examples = re.findall(r"```(yaml|csv|jsonl)\n(.*?)```", manual, re.DOTALL)
     assert [len(load(f"example.{kind}", text)) for kind, text in examples] == [3, 3, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "cell", ["25/03/2031", "3/25/2031", "25.03.2031", "2031/03/25", "25 Mar 2031", "2031-03-25 00:00:00"]
+)
+def test_a_date_that_a_spreadsheet_rewrote_passes_as_it_was_typed(load, cell):
+    [case] = load("a.csv", f"prompt,answer\nWhen did it open?,{cell}\n")
+    assert expected(case) == {"exact": [cell, "2031-03-25"]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("3/9/2031", "could be 2031-03-09 or 2031-09-03"),
+        ("9-Mar-31", "could be 1931-03-09 or 2031-03-09"),
+        ("#NAME?", "is a spreadsheet's error code"),
+        ("4-Mar", "looks like a fraction or a range"),
+        ("47916", "may be how a spreadsheet saved 2031-03-09"),
+    ],
+)
+def test_a_rewritten_answer_in_doubt_is_an_error(load, cell, cause):
+    with pytest.raises(BadInput, match=re.escape(f"line 2: `answer`: {cell} {cause}")):
+        load("a.csv", f"prompt,answer\nWhen did it open?,{cell}\n")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cell", "wanted"),
+    [
+        ("What date is it in MM/DD/YYYY?", "03/09/2031", {"exact": ["03/09/2031"]}),
+        ("Which is first: 3/9/2031 or 3/9/2032?", "3/9/2031", {"exact": ["3/9/2031"]}),
+        ("How many seats are there?", "47916", {"number": 47916}),
+        ("When it is full how many seats are taken?", "47916", {"number": 47916}),
+        ("What is half of 3/2?", "3/4", {"exact": ["3/4"]}),
+    ],
+)
+def test_an_answer_that_the_prompt_explains_stays(load, prompt, cell, wanted):
+    [case] = load("a.csv", f"prompt,answer\n{prompt},{cell}\n")
+    assert expected(case) == wanted

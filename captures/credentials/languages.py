@@ -1,0 +1,23 @@
+"""Puts the words for a password or a key into English, so that one set of rules serves every language."""
+
+import re
+
+_PASSWORDS = (
+    "kennwort|wachtwoord|mot de passe|mot_de_passe|contraseña|contrasena|senha|hasło|haslo|heslo|jelszó|lösenord"
+    "|salasana|adgangskode|şifre|kata sandi|mật khẩu|пароль|비밀번호|암호|密码|密碼|口令|パスワード"
+)
+_KEYS = "密钥|密鑰|秘钥|令牌|ключ api|api-ключ|apiキー|api 키"
+_WORDS = f"{_PASSWORDS}|{_KEYS}".split("|")
+FOREIGN = re.compile(f"(?:(?P<password>{_PASSWORDS})|{_KEYS})(?P<link>[是为為は])?", re.IGNORECASE)
+
+
+def has_foreign_words(text: str) -> bool:
+    lower = text.lower()
+    return any(word in lower for word in _WORDS)
+
+
+def in_english(found: re.Match[str]) -> str:
+    word = "password" if found["password"] else "api_key"
+    # Chinese and Japanese put no space between words.
+    gap = " " if found[0][-1] >= "\u3000" else ""
+    return gap + (word.upper() if found[0].isupper() else word) + (": " if found["link"] else gap)
