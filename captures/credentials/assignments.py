@@ -128,9 +128,8 @@ def _values(
         return nothing
     if not is_stated:
         is_told = form == "sentence" and _is_told(plain, between, name, value, meaning)
-        is_telling = (
-            meaning >= (Meaning.KEY if form == "cell" else Meaning.PASSWORD) and len(value) >= 6 and is_mixed(value)
-        )
+        least = Meaning.KEY if form == "cell" else Meaning.PASSWORD
+        is_telling = meaning >= least and len(value) >= 6 and is_mixed(value)
         if not (is_told or is_telling or (meaning >= Meaning.LIKELY and looks_random(value, 12))) or _is_code(value):
             return nothing
     elif is_flag:

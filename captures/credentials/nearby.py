@@ -11,8 +11,8 @@ from captures.credentials.values import Span, is_mixed, is_stand_in, looks_rando
 _NAME_CHARS = string.ascii_letters + string.digits + "_-"
 # A name, or another sign that a login or a key follows.
 _CUE = re.compile(
-    r"(?:pass|pw|secret|cred|auth|key|token|jwt|bearer|(?P<other>login|admin|license|wi-?fi|community|isakmp|private(?=-)"
-    r"|securestring|otlp_headers|option key|(?:recovery|backup)[_ ]?codes"
+    r"(?:pass|pw|secret|cred|auth|key|token|jwt|bearer|(?P<other>login|admin|license|wi-?fi|community|isakmp"
+    r"|private(?=-)|securestring|otlp_headers|option key|(?:recovery|backup)[_ ]?codes"
     r"|(?:ftp|connect|client|twilio|hmac\.new|createhmac|create_?(?:super)?user|sendline|send_keys)(?=\()))"
     r"(?(other)|[\w-]{0,40}+)"
 )
