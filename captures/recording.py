@@ -215,7 +215,7 @@ def _close(store: Store, job: _Job, turn: Turn, runs: Runs) -> Turn:
     reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
     limit_is_meant = exchange.run is not None and runs.sets_lengths(exchange.run, turn.session)
     findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant)
-    findings += repeated_reply(store.derived, turn, reply.content)
+    findings += repeated_reply(store.derived, turn)
     turn.report.analysis_failed |= bool(job.failure)
     # The next request may have come before this reply's connection ended.
     if turn.is_continued and (last := store.derived.last_call(turn.session)):

@@ -58,7 +58,7 @@ class Exchange(TurnRecord):
         *"made_by_proxy overrides streamed content reasoning finish_reason tool_calls findings prompt_tokens".split(),
         *"completion_tokens cached_tokens reasoning_tokens completion_tokens_estimate".split(),
         *FIGURES,
-        *"estimated unknown suspect server_timings not_analysed".split(),
+        *"estimated unknown suspect server_timings not_analysed error_param error_code".split(),
     ]
     session: Safe
     # The id of the exchange that opened its conversation.

@@ -25,6 +25,8 @@ class Opencode(Agent):
         r"<path>[^\n]{0,2000}</path>\s{0,4}<type>|<file>\n",
         r"(?:Wrote file|Edit applied) successfully",
         r"Found \d+ matches|No files found\Z",
+        # A list of paths, a subagent's answer and a skill, any of which may hold words of failure.
+        r"/[^\s:]{1,2000}(?:\n|\Z)|task_id: \S{1,100} \(for resuming|<skill_content ",
     )
     not_run = (r"Tool execution aborted\Z", r"\[Tool execution was interrupted\]")
     placeholders = (r"\[Old tool result content cleared\]",)

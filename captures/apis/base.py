@@ -10,7 +10,7 @@ from captures import jsonio
 from captures.apis.fields import model_of
 from captures.jsonio import Json, TooComplex, as_dict, as_list
 from captures.wire.framing import Framing
-from captures.wire.reply import Channel, Delta, Reply, error_text
+from captures.wire.reply import Channel, Delta, Reply
 from captures.wire.request import Message, Request
 from captures.wire.thinking import split_thinking
 
@@ -66,7 +66,7 @@ class Assembler(ABC):
         except ValueError:
             event = None
         if name == b"error":
-            self.reply.error = error_text(event or data.decode(errors="replace"))
+            self.reply.take_error(event or data.decode(errors="replace"))
         elif not isinstance(event, dict):
             self.reply.quirks["unparsable_event"] = "an event's data is not a JSON object"
         elif not self._take_error(event):
@@ -75,7 +75,7 @@ class Assembler(ABC):
 
     def _take_error(self, event: Json) -> bool:
         if has_error := bool(event.get("error")) or "error" in (event.get("object"), event.get("type")):
-            self.reply.error = error_text(event)
+            self.reply.take_error(event)
         return has_error
 
     def _end(self, reason: str) -> None:

@@ -11,7 +11,7 @@ from captures.apis.request_cache import RequestCache, read_object
 from captures.exchange import Exchange, header
 from captures.wire.encoding import Decoder, Undecodable
 from captures.wire.framing import FRAME_BYTES, Framing, whole_events
-from captures.wire.reply import Channel, Reply, check_call_count, error_text
+from captures.wire.reply import Channel, Reply, check_call_count
 from captures.wire.request import Request
 
 _BEFORE_BODY = b" \t\r\n\xef\xbb\xbf"
@@ -129,7 +129,7 @@ def read_reply(exchange: Exchange, request: Request) -> Reply:
     if exchange.made_by_proxy or exchange.status is None:
         return Reply()
     if exchange.status >= 300:
-        return Reply(error=_refusal(exchange))
+        return _refusal(exchange)
     if api is None:
         return Reply(unreadable="it is not an inference request")
     if exchange.response_size is not None:
@@ -167,14 +167,15 @@ def _check_structure(request: Request, reply: Reply) -> None:
         jsonio.check_structure(reply.content)
 
 
-def _refusal(exchange: Exchange) -> str:
+def _refusal(exchange: Exchange) -> Reply:
     try:
         body = Decoder(header(exchange.response_headers, "content-encoding"), 1 << 20).feed(exchange.response_body)
     except Undecodable:
         body = b""
+    reply = Reply()
     try:
-        document = jsonio.loads_bounded(body)
-        reason = error_text(document)
+        reply.take_error(jsonio.loads_bounded(body))
     except (ValueError, RecursionError):
-        reason = body[:1000].decode(errors="replace")
-    return f"HTTP {exchange.status}: {reason}" if reason.strip() else f"HTTP {exchange.status}"
+        reply.error = body[:1000].decode(errors="replace")
+    reply.error = f"HTTP {exchange.status}" + (f": {reply.error}" if reply.error and reply.error.strip() else "")
+    return reply

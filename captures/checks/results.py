@@ -15,6 +15,8 @@ class Verdict(StrEnum):
     PLAIN = "plain"
     # Text in no known form that may well report a failure.
     DOUBTFUL = "doubtful"
+    # A shell's output with no exit code, and no error message either.
+    NO_STATUS = "no_status"
     FAILED = "failed"
     # The call ran, and its result is not there to be read.
     UNKNOWN = "unknown"
@@ -45,6 +47,14 @@ _DOUBT = re.compile(
     r"|(?:error|exception)['\"]?[:\]>]|\berror -?\d|\bexit(?:ed with)?[ _](?:code|status)\W{1,4}[1-9]"
 )
 _DOUBT_CHARS = 300
+# A shell prints all kinds of words, so there only the forms of programs' error messages raise a doubt.
+_SHELL_DOUBT = re.compile(
+    r"(?m): (?:command not found|not found$|No such file or directory|Permission denied|syntax error|(?:fatal )?error:)"
+    r"|^(?:(?i:error|fatal|panic)(?:\[\w{1,9}\])?:|[\w.]{1,60}(?:Error|Exception):|Traceback \(|FAIL(?:ED)?\b)"
+    r"|^(?:npm (?:ERR!|error)|make(?:\[\d+\])?: \*\*\*|Segmentation fault|Killed$|curl: \(\d)"
+    r"|\b[1-9]\d{0,5} (?:failed|failing)\b|\b(?i:exit(?:ed with)? (?:code|status)):? [1-9]"
+)
+_SHELL_CHARS = 1000
 _WITHOUT_STATUS = frozenset(name for agent in AGENTS for name in agent.tools_without_status)
 _NOT_RUN = re.compile("|".join(pattern for agent in AGENTS for pattern in agent.not_run))
 _PREVIEW = re.compile("|".join(pattern for agent in AGENTS for pattern in agent.previews))
@@ -89,7 +99,11 @@ def _by_value(text: str, tool: str) -> Result:
     if isinstance(value, dict) and (failure := _failure(value)) is not None:
         return Result(Verdict.FAILED, jsonio.shorten(failure))
     if tool in _WITHOUT_STATUS and _exit_code(jsonio.as_dict(value)) is None:
-        return Result(Verdict.DOUBTFUL, "the result has no exit code")
+        ends = text if len(text) <= 2 * _SHELL_CHARS else f"{text[:_SHELL_CHARS]}\n{text[-_SHELL_CHARS:]}"
+        if sign := _SHELL_DOUBT.search(ends):
+            line = ends[ends.rfind("\n", 0, sign.start()) + 1 :].partition("\n")[0]
+            return Result(Verdict.DOUBTFUL, f"the result has no exit code, and says: {jsonio.shorten(line)}")
+        return Result(Verdict.NO_STATUS, "the result has no exit code")
     if _DOUBT.search(text if value is None else _remark(value), 0, _DOUBT_CHARS):
         return Result(Verdict.DOUBTFUL, f"the result may report a failure: {jsonio.shorten(text)}")
     return Result(Verdict.PLAIN, "plain text, which does not say if it worked") if value is None else Result(Verdict.OK)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from captures.checks.finding import Finding, found
 from captures.checks.prose import prose_of
@@ -17,7 +17,11 @@ _CONTROL = (
     r"</(?P<closes>s|think|tool_call|tool_response)>",
 )
 # Ġ and Ċ are also Maltese capitals, and ▁ is a bar of a chart. Neither of those stands inside a word.
-_BYTE_MARKS = r"<0x[0-9A-F]{2}>|(?<=[a-z.,:!?])(?:Ġ(?=\w)|Ċ|▁(?=[A-Za-z]))"
+# A ▁ between two single letters is a sign for a blank, so it must join words.
+_BYTE_MARKS = (
+    r"<0x[0-9A-F]{2}>|(?<=[a-z.,:!?])(?:Ġ(?=\w)|Ċ)"
+    r"|(?<=[A-Za-z][a-z.,:!?])▁(?=[A-Za-z]{2})|(?<=[A-Za-z.,:!?])▁(?=[A-Za-z]{1,30}[.,:!?]?▁[A-Za-z])"
+)
 _TOKEN = re.compile("|".join((*_CONTROL, _BYTE_MARKS)))
 # Every token has one of these, and looking for them is far quicker than the pattern.
 _SIGNS = "<[ĠĊ▁"
@@ -38,13 +42,16 @@ _LEADS_TO_A_NAME = re.compile(
 )
 # Between two tokens of a list, or around what a pair of them would enclose.
 _JOINS_NAMES = re.compile(r", |\n| ?(?:\.\.\.|…|/) ?")
+# The line under a table's heading, and a bar that is not part of a token.
+_TABLE_RULE = re.compile(r" {0,3}\|? ?:?-+:? ?\|[-:| ]*")
+_CELL_BAR = re.compile(r"(?<![<\\])\|(?!>)")
 _MOST_LOOKED_AT = 200
 
 
 def check_stray_tokens(content: str) -> Iterator[Finding]:
     if not any(sign in content for sign in _SIGNS) or not _TOKEN.search(content):
         return
-    prose = _QUOTATION.sub("…", prose_of(content))
+    prose = _QUOTATION.sub("…", _without_cells(prose_of(content)))
     named_until = 0
     for match in islice(_TOKEN.finditer(prose), _MOST_LOOKED_AT):
         if _is_named(prose, match) or (named_until and _JOINS_NAMES.fullmatch(prose, named_until, match.start())):
@@ -53,6 +60,19 @@ def check_stray_tokens(content: str) -> Iterator[Finding]:
             message = f"the answer holds {match[0]}; check the backend's chat template, stop tokens and tokeniser"
             yield found("stray_token", message, token=match[0])
             return
+
+
+def _without_cells(prose: str) -> str:
+    """A table shows its tokens. One that follows the closing bar of a row is outside the table."""
+    lines, is_in_table = prose.split("\n"), False
+    for number, (line, following) in enumerate(pairwise([*lines, ""])):
+        cells = _CELL_BAR.split(line)
+        is_in_table = len(cells) > 1 and (is_in_table or bool(_TABLE_RULE.fullmatch(following)))
+        if len(cells) > 2 and not cells[0].strip():
+            lines[number] = f"…{cells[-1]}"
+        elif is_in_table:
+            lines[number] = "…"
+    return "\n".join(lines)
 
 
 def _is_named(prose: str, match: re.Match[str]) -> bool:

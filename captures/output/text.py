@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 UNKNOWN = "–"
@@ -47,9 +48,30 @@ def decimal(value: float | None, places: int) -> str:
 
 def percent(share: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
-    if share is None:
-        return UNKNOWN
-    return f"{round(100 * share) if share in (0, 1) else min(99, max(1, round(100 * share)))}%"
+    return UNKNOWN if share is None else f"{_in_percent(share, _decimals(share))}%"
+
+
+def percent_within(share: float, low: float, high: float) -> str:
+    """With its interval. All three are rounded alike, so the share stays between the ends."""
+    decimals = max(_decimals(share), _decimals(low) if low > 0.5 else 0, _decimals(high) if high < 0.5 else 0)
+    middle, start, end = (_in_percent(value, decimals) for value in (share, low, high))
+    return f"{middle}% ({start}–{end})"
+
+
+def _decimals(share: float) -> int:
+    """The fewest that keep it from reading as all or as none."""
+    return next((n for n in range(7) if round(100 * share, n) not in (0, 100)), 0)
+
+
+def _in_percent(share: float, decimals: int) -> str:
+    return f"{100 * share:.{decimals}f}".rstrip("0").rstrip(".") if decimals else f"{100 * share:.0f}"
+
+
+def why_suspect(reasons: Iterable[str]) -> str:
+    """The commonest reason, in brackets, to follow a sentence on suspect timing. They may come as a tally."""
+    for reason, _ in Counter(reasons).most_common(1):
+        return f" ({reason}{', as it does when the machine has no core to spare' if reason.endswith('late') else ''})"
+    return ""
 
 
 def count(value: int | None, estimate: int | None = None) -> str:

@@ -50,8 +50,8 @@ def said_key(reply: Reply) -> bytes:
 
 
 def answer_digest(reply: Reply) -> str | None:
-    """Of a reply that is text alone. Beside calls, the same words may introduce different steps."""
-    words = [] if reply.calls else reply.content.split()
+    """None for a reply with no text."""
+    words = reply.content.split()
     return digest(*words).hex() if words else None
 
 

@@ -79,6 +79,8 @@ def close_turn(
         answer_digest=answer_digest(reply) if is_whole else None,
         finish_reason=reply.finish_reason,
         error=shorten(error, 500) if error and turn.outcome is not Outcome.OK else None,
+        error_param=reply.error_param,
+        error_code=reply.error_code,
         cached_tokens=reply.usage.cached_tokens,
         reasoning_tokens=reply.usage.reasoning_tokens,
         server_timings=reply.server_timings or None,

@@ -9,7 +9,7 @@ from captures.checks.results import Result, Verdict, is_placeholder, read_result
 from captures.jsonio import shorten
 from captures.sessions.conversation import Conversation, call_digest, has_digest
 from captures.sessions.lineage import Link
-from captures.sessions.records import UNREAD, Call, CallStatus, History, Turn
+from captures.sessions.records import NO_STATUS, UNREAD, Call, CallStatus, History, Turn
 from captures.sessions.repeats import repeated_calls
 from captures.wire.request import Message, ToolCall
 
@@ -51,7 +51,7 @@ def unsettled(call: Call, findings: list[Finding]) -> Call:
     """The call as it stood when its reply had ended. `findings` are those of its turn."""
     faults = [f.message for f in findings if f.kind in INVALID_CALL and f.details.get("call") == call.position]
     call.status, call.detail = (CallStatus.FAILED, faults[0]) if faults else (CallStatus.UNKNOWN, "")
-    call.kinds = [kind for kind in call.kinds if kind not in ("tool_error", UNREAD)]
+    call.kinds = [kind for kind in call.kinds if kind not in ("tool_error", UNREAD, NO_STATUS)]
     call.settled_by, call.has_result = None, False
     return call
 
@@ -194,3 +194,5 @@ def _close(call: Call, result: Result, turn: Turn) -> None:
     else:
         call.status = CallStatus.OK if verdict is Verdict.PLAIN else CallStatus.UNKNOWN
         call.detail, call.kinds = detail, [*call.kinds, UNREAD]
+        if verdict is Verdict.NO_STATUS:
+            call.kinds.append(NO_STATUS)

@@ -22,6 +22,8 @@ class Measured(Timing):
     suspect: list[Safe] = field(default_factory=list)
     finish_reason: Keyword | None = None
     error: str | None = None
+    error_param: str | None = None
+    error_code: str | None = None
     cached_tokens: int | None = None
     not_analysed: Hidden | None = None
 
@@ -52,7 +54,7 @@ class Report(Measured):
     unattended_s: float = 0
     # The length of a completion's prompt.
     prompt_chars: int = 0
-    # Of a whole reply that is text alone.
+    # Of the text of a whole reply.
     answer_digest: str | None = None
 
 
@@ -182,6 +184,8 @@ def seconds_after(ended: Turn, later: Turn) -> float:
 
 # Among a call's kinds: its result came, and shows neither success nor failure.
 UNREAD = "unread_result"
+# Beside `UNREAD`: it is a shell's output, which lacks an exit code and holds no error message.
+NO_STATUS = "no_status"
 
 
 @dataclass(slots=True)
@@ -198,7 +202,7 @@ class Call:
     digest: bytes
     # How many calls in a row, this one included, had this digest.
     streak: int = 1
-    # The kinds of finding against it, `tool_error` included, and `UNREAD`.
+    # The kinds of finding against it, `tool_error` included, `UNREAD` and `NO_STATUS`.
     kinds: list[str] = field(default_factory=list)
     status: CallStatus = CallStatus.UNKNOWN
     detail: str = ""
@@ -211,6 +215,11 @@ class Call:
     def is_unread(self) -> bool:
         """It may have failed without being counted."""
         return UNREAD in self.kinds and self.status is not CallStatus.FAILED
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Its result hints at failure, or was not there to be read whole."""
+        return self.is_unread and self.status is CallStatus.UNKNOWN and NO_STATUS not in self.kinds
 
     @property
     def tool_error(self) -> Finding | None:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 from captures.checks.finding import Finding, found
 from captures.checks.results import unwrap
-from captures.sessions.conversation import DIGEST_BYTES, Conversation, call_digest, message_digest, split_digests
+from captures.sessions.conversation import Conversation, call_digest, message_digest, split_digests
 from captures.sessions.records import Call, History, Turn
 from captures.wire.request import Message
 
 REPEATS = 3
-# An answer as short as "Yes." or "Got it." fits many questions.
-_SHORT_WORDS, _SHORT_BYTES = 2, 20
 _MOST_RETRIES = 20
 
 
@@ -44,19 +42,14 @@ def repeated_calls(
         yield found("repeated_call", message, tool=name)
 
 
-def repeated_reply(history: History, turn: Turn, text: str) -> Iterator[Finding]:
-    """`turn` has just ended, with `text` as its reply's content."""
+def repeated_reply(history: History, turn: Turn) -> Iterator[Finding]:
+    """`turn` has just ended."""
     turns, answer = [turn], turn.report.answer_digest
     while answer and len(turns) < REPEATS and (earlier := _turn_before(history, turns[-1])):
         if earlier.report.answer_digest != answer:
             return
         turns.append(earlier)
-    if len(turns) < REPEATS:
-        return
-    is_short = len(text.split()) <= _SHORT_WORDS and len(text.strip().encode(errors="replace")) < _SHORT_BYTES
-    # The later turns only: the first one has the question.
-    prompts = {later.digests[-DIGEST_BYTES:] for later in turns[:-1] if not later.is_automatic}
-    if not is_short or len(prompts) <= 1:
+    if len(turns) == REPEATS:
         yield found("repeated_reply", f"the reply has had the same text in {REPEATS} turns running")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from captures.jsonio import TooComplex, shorten
+from captures.jsonio import TooComplex, as_dict, shorten
 from captures.wire.request import Request, ServerState, ToolCall
 
 MAX_CALLS = 10_000
@@ -61,6 +61,8 @@ class Reply:
     # The stream's last event came.
     is_closed: bool = False
     error: str | None = None
+    error_param: str | None = None
+    error_code: str | None = None
     # Why the bytes could not be read, when that is no sign that the reply failed.
     unreadable: str | None = None
     # How a later request may refer to the conversation up to here.
@@ -74,6 +76,15 @@ class Reply:
     deltas: list[Delta] = field(default_factory=list)
     # Ways in which the bytes would break the official client: rule, then explanation.
     quirks: dict[str, str] = field(default_factory=dict)
+
+    def take_error(self, body: Any) -> None:
+        """`body` is an error, or a body that holds one."""
+        error = _error_in(body)
+        causes = (as_dict(error).get(name) for name in ("param", "code"))
+        self.error = _error_text(error)
+        self.error_param, self.error_code = (
+            shorten(str(cause), 80) if cause and isinstance(cause, str | int) else None for cause in causes
+        )
 
 
 def check_call_count(count: int) -> None:
@@ -91,12 +102,14 @@ def ended_by_limit(request: Request, reply: Reply) -> bool:
     return bool(limit and used and not reply.several_choices and limit <= used <= limit + 1)
 
 
-def error_text(error: Any) -> str:
-    """The message of an error, or of a body that holds one, with the `param` and `code` that it gives."""
-    if isinstance(error, list) and error and isinstance(error[0], dict) and "error" in error[0]:
-        error = error[0]
-    if isinstance(error, dict) and isinstance(error.get("error"), dict) and error["error"]:
-        error = error["error"]
+def _error_in(body: Any) -> Any:
+    if isinstance(body, list) and body and isinstance(body[0], dict) and "error" in body[0]:
+        body = body[0]
+    return as_dict(as_dict(body).get("error")) or body
+
+
+def _error_text(error: Any) -> str:
+    """Its message, with the `param` and `code` that it gives."""
     if not isinstance(error, dict):
         return error if isinstance(error, str) else repr(error)
     message = error.get("error") or error.get("message") or error.get("detail")

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Annotated
 
 from captures.output.sharing import NOTHING, Safe
-from captures.output.text import percent
+from captures.output.text import percent_within
 from captures.store import Store
 from captures.store.runs import Run, suite_id
 from replay.cases.score import key_of
@@ -30,9 +30,7 @@ class Rate:
     points: float
 
     def __str__(self) -> str:
-        """The rate lies within the ends as they are written, too."""
-        shown = int(percent(self.rate).removesuffix("%"))
-        return f"{shown}% ({min(round(100 * self.low), shown, 99)}–{max(round(100 * self.high), shown, 1)})"
+        return percent_within(self.rate, self.low, self.high)
 
 
 @dataclass(frozen=True, slots=True)

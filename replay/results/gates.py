@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from captures.output.text import why_suspect
+
 if TYPE_CHECKING:
     from replay.results.receipt import BackendResults, Receipt
 
@@ -81,7 +83,8 @@ def _check(gate: Gate, receipt: "Receipt", backend: "BackendResults", failures_a
     if gate.path[0] == "passed" and (undecided := getattr(backend, "undecided", 0)):
         return False, f"{undecided} of its cases stayed undecided"
     if (value := _worsening(gate, receipt, backend.name) if gate.is_relative else _figure(gate, backend)) is None:
-        return False, "it could not be measured"
+        is_timed = gate.path[0] in _TIMED.values()
+        return False, "it could not be measured" + (why_suspect(backend.suspect_reasons) if is_timed else "")
     passed = not (value > gate.limit if gate.fails_above else value < gate.limit)
     if gate.path == ("fit",):
         return passed, "it is fit" if passed else "it is not fit"

@@ -3,6 +3,7 @@
 import re
 import shlex
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
@@ -12,6 +13,7 @@ from captures.jsonio import Json
 from captures.output.sections import Check, Section, Tone
 from captures.output.serialise import IN_FULL, NEVER, fields_of, to_json
 from captures.output.sharing import REDACTED, Keep, Safe
+from captures.output.text import why_suspect
 from captures.store import Store
 from proxy.settings import Overrides
 from replay.results.choice import Speeds
@@ -162,7 +164,8 @@ class Receipt(ABC):
     def untimed(self) -> Iterator[str]:
         """Yields a sentence for each kind of turn whose times are left out."""
         if suspect := [f"{b.suspect_turns} of {b.name}'s {b.turns}" for b in self.backends if b.suspect_turns]:
-            yield f"The times of {' and '.join(suspect)} turns are suspect, and left out."
+            why = why_suspect(sum((Counter(b.suspect_reasons) for b in self.backends), Counter[str]()))
+            yield f"The times of {' and '.join(suspect)} turns are suspect, and left out{why}."
         if hits := [f"{b.cache_hit_turns} of {b.name}'s {b.turns}" for b in self.backends if b.cache_hit_turns]:
             yield f"The cache was hit in {' and '.join(hits)} turns, so they are not timed as cold."
 

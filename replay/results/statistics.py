@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import NormalDist, fmean, stdev
 
-from captures.output.text import UNKNOWN
+from captures.output.text import UNKNOWN, percent
 from captures.timing import percentile
 
 CONFIDENCE = 0.95
@@ -29,7 +29,7 @@ class Share:
     rate: float | None
 
     def __str__(self) -> str:
-        return f"{100 * self.count // self.of}% ({self.count:,} of {self.of:,})" if self.of else UNKNOWN
+        return f"{percent(self.rate)} ({self.count:,} of {self.of:,})" if self.of else UNKNOWN
 
 
 def distribution(values: Iterable[float | None]) -> Distribution | None:

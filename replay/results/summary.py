@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from captures.output.sharing import Hidden, Safe
@@ -37,6 +37,7 @@ class Summary:
     ttft_later_turns_s: Distribution | None
     estimated_decode_turns: int
     suspect_turns: int
+    suspect_reasons: dict[Safe, int] = field(default_factory=dict)
     cache_hit_turns: int = 0
     prompt_tokens: int | None
     completion_tokens: int | None
@@ -72,6 +73,7 @@ def summarise(rows: list[Row]) -> Summary:
         ttft_later_turns_s=distribution(timed(row, "ttft_s") for row in rows if not row.is_first),
         estimated_decode_turns=sum(row.decode_is_estimate for row in rows),
         suspect_turns=sum(row.is_suspect for row in rows),
+        suspect_reasons=dict(Counter(reason for row in rows for reason in row.suspect)),
         cache_hit_turns=sum(row.is_cache_hit for row in rows),
         prompt_tokens=_total(row.prompt_tokens for row in rows),
         completion_tokens=_total(row.completion_tokens for row in rows),

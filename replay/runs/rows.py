@@ -50,6 +50,7 @@ class Row:
     wall_tok_s: float | None = None
     duration_s: float | None = None
     is_suspect: bool = False
+    suspect: list[Safe] = field(default_factory=list)
     # The run meant it to be cold, and the backend had it cached. Set when a receipt is made.
     is_cache_hit: bool = False
     # The request set none, so the backend used its own.

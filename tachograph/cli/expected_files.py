@@ -1,12 +1,13 @@
 """Whether the files of `run --expect-file` were written during the session."""
 
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from captures.sessions.records import ExpectedFile, FileState, Launch
+from tachograph.cli.write_watch import WriteWatch
 
 # White space, and the marks and zeros that it has in any Unicode encoding.
 _BLANK = b" \t\r\n\v\f\x00\xef\xbb\xbf\xff\xfe"
@@ -17,13 +18,12 @@ _TICK_S = 0.02
 
 @dataclass(frozen=True, slots=True)
 class _Version:
-    """Two are equal if nothing was written between them. The date alone will not do, since a copy may keep it."""
-
     inode: int
     modified_ns: int
     digest: bytes
     # Moving it sets this time too, but so does a change of its mode.
-    touched_at: float = field(compare=False)
+    touched_at: float
+    accessed_ns: int
 
 
 class Earlier(NamedTuple):
@@ -44,20 +44,30 @@ class ExpectedFiles:
 
     def __init__(self, paths: tuple[str, ...], started_at: float, earlier: list[Earlier]) -> None:
         self._before = {path: _look_at(Path(path)) for path in paths}
+        there = (path for path, version in self._before.items() if isinstance(version, _Version))
+        self._watches = {path: WriteWatch(Path(path)) for path in there}
         self._started_at, self._earlier = started_at, earlier
 
     def states(self) -> list[ExpectedFile]:
-        return [ExpectedFile(path, self._state(path).value) for path in self._before]
+        """To be called once, when the command has ended."""
+        written = {path: watch.close() for path, watch in self._watches.items()}
+        return [ExpectedFile(path, self._state(path, written.get(path)).value) for path in self._before]
 
-    def _state(self, path: str) -> FileState:
-        now = _look_at(Path(path))
+    def _state(self, path: str, was_written: bool | None) -> FileState:
+        before, now = self._before[path], _look_at(Path(path))
         if isinstance(now, FileState):
             return now
-        # A new link to an old file has written nothing.
-        leads_to_old = Path(path).is_symlink() and now.touched_at < self._started_at - _TICK_S
-        if now != self._before[path] and not leads_to_old:
-            return FileState.PRESENT
-        times = (now.modified_ns / 1e9, now.touched_at)
+        if isinstance(before, FileState) or (before.inode, before.digest) != (now.inode, now.digest):
+            # A new link to an old file has written nothing.
+            leads_to_old = Path(path).is_symlink() and now.touched_at < self._started_at - _TICK_S
+            return self._by_earlier_runs(path, now) if leads_to_old else FileState.PRESENT
+        if was_written is None:
+            # `touch` sets the time of access too, and a write does not.
+            was_written = now.modified_ns not in (before.modified_ns, now.accessed_ns)
+        return FileState.PRESENT if was_written else self._by_earlier_runs(path, before)
+
+    def _by_earlier_runs(self, path: str, version: _Version) -> FileState:
+        times = (version.modified_ns / 1e9, version.touched_at)
         runs = [run for run in self._earlier if path not in run.unwritten]
         return FileState.PRESENT if any(run.start <= at <= run.end for run in runs for at in times) else FileState.STALE
 
@@ -79,4 +89,4 @@ def _look_at(path: Path) -> _Version | FileState:
         return FileState.UNREADABLE
     if is_blank:
         return FileState.EMPTY
-    return _Version(status.st_ino, status.st_mtime_ns, digest.digest(), status.st_ctime)
+    return _Version(status.st_ino, status.st_mtime_ns, digest.digest(), status.st_ctime, status.st_atime_ns)

@@ -73,13 +73,15 @@ def _rolling(store: Store, now: float) -> ui.Section:
     trusted = [(-age, turn.report) for age, turn in enumerate(recent) if not turn.report.suspect]
     ttfts = [(place, report.ttft_s) for place, report in trusted]
     rates = [(place, report.decode_tok_s) for place, report in trusted]
-    left_out = f"The charts leave out {text.plural(len(recent) - len(trusted), 'turn')} with suspect timing."
+    why = text.why_suspect(reason for turn in recent for reason in turn.report.suspect)
+    left_out = f"The charts leave out {text.plural(len(recent) - len(trusted), 'turn')} with suspect timing{why}."
     notes = [ui.Paragraph(left_out, is_note=True)] if len(trusted) < len(recent) else []
+    no_ttft = "No turn has a trusted TTFT yet." if notes else "No streamed turn yet."
     x_name, unit = "turns from the latest", "tok/s, estimates included"
     by_second = series_of(store.samples.between(now - _WINDOW_S, now), now)
     by_minute = {name: [[at / 60, value] for at, value in points] for name, points in by_second.items()}
     plots = [
-        ui.Plot("TTFT", "seconds", x_name, {"TTFT": ttfts}, if_empty="No streamed turn yet.", x_is_whole=True),
+        ui.Plot("TTFT", "seconds", x_name, {"TTFT": ttfts}, if_empty=no_ttft, x_is_whole=True),
         ui.Plot(
             "Decode rate", unit, x_name, {"rate": rates}, if_empty="No turn has a decode rate yet.", x_is_whole=True
         ),

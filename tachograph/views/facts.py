@@ -101,6 +101,7 @@ class Typical:
     decode_is_estimate: bool
     cache_hit_rate: float | None
     suspect_turns: int
+    suspect_reasons: dict[Safe, int]
 
 
 @dataclass(slots=True)

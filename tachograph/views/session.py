@@ -1,7 +1,7 @@
 """Reads a session's facts from the store."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -182,5 +182,6 @@ def _typical(main: list[TurnFacts]) -> Typical:
         median_decode_tok_s=median(rates) if rates else None,
         decode_is_estimate=any(turn.decode_is_estimate for turn in trusted),
         suspect_turns=len(main) - len(trusted),
+        suspect_reasons=dict(Counter(reason for turn in main for reason in turn.suspect)),
         cache_hit_rate=cached / prompts if counted else None,
     )

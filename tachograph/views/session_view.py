@@ -13,7 +13,7 @@ from captures.sessions.records import FileState
 from captures.timing import FIGURES
 from tachograph.records import Session
 from tachograph.views.damage import damage_section
-from tachograph.views.facts import SessionFacts, TimeSplit, TurnFacts
+from tachograph.views.facts import SessionFacts, TimeSplit, TurnFacts, Typical
 from tachograph.views.hardware import machine_section
 from tachograph.views.story import unread_note
 from tachograph.views.turn_view import (
@@ -116,7 +116,7 @@ def headline(facts: SessionFacts) -> Iterator[str]:
     speeds = [
         typical.median_ttft_s is not None and f"median TTFT {text.seconds(typical.median_ttft_s)}",
         typical.median_decode_tok_s is not None and f"median decode {decode} tok/s",
-        typical.suspect_turns and _left_out(typical.suspect_turns),
+        typical.suspect_turns and _left_out(typical),
         has_tokens and f"{text.count(session.prompt_tokens)} tokens in, {text.count(session.completion_tokens)} out",
     ]
     if any(speeds):
@@ -129,8 +129,9 @@ def headline(facts: SessionFacts) -> Iterator[str]:
         yield f"{'other stops' if session.stop else 'stops'}: {text.tallies(stops)}"
 
 
-def _left_out(turns: int) -> str:
-    return f"{text.plural(turns, 'turn')} with suspect timing left out of TTFT and decode"
+def _left_out(typical: Typical) -> str:
+    turns, why = text.plural(typical.suspect_turns, "turn"), text.why_suspect(typical.suspect_reasons)
+    return f"{turns} with suspect timing left out of TTFT and decode{why}"
 
 
 def _verdict(facts: SessionFacts) -> ui.Section:
@@ -192,6 +193,8 @@ def _turns(facts: SessionFacts) -> ui.Section:
         for turn in facts.turns
     ]
     legend = f"{text.ESTIMATE} estimate, {text.UNKNOWN} not measured, ? suspect timing; `show --turn N` says why"
+    if facts.figures.suspect_turns:
+        legend += f". The medians leave out suspect turns{text.why_suspect(facts.figures.suspect_reasons)}."
     return ui.table_section("timeline", "Turns", ui.Table([*columns, *ui.words("Outcome"), "Calls"], rows), legend)
 
 

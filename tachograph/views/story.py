@@ -6,7 +6,7 @@ from dataclasses import astuple
 from itertools import pairwise
 
 from captures.checks.finding import KINDS
-from captures.output.text import count, plural, rate, seconds, tallies
+from captures.output.text import count, percent, plural, rate, seconds, tallies
 from captures.sessions.records import FileState
 from captures.timing import percentile
 from tachograph.views.facts import SessionFacts, TurnFacts, Verdict
@@ -156,7 +156,7 @@ def _strengths(facts: SessionFacts) -> Iterator[str]:
     if recovered := sum(a.status == "failed" and b_worked and b.turn > a.turn for (a, b), b_worked in steps):
         yield f"After {plural(recovered, 'failed call')}, the next turn's call worked."
     if (hits := facts.figures.cache_hit_rate or 0) >= 0.5:
-        yield f"The backend's cache held {hits:.0%} of the prompt tokens."
+        yield f"The backend's cache held {percent(hits)} of the prompt tokens."
     all_ended_well = {(turn.outcome, turn.not_analysed) for turn in facts.turns} == {("ok", None)}
     if all_ended_well and not (facts.session.findings or facts.unread_results):
         yield "No check found a fault."
@@ -164,7 +164,7 @@ def _strengths(facts: SessionFacts) -> Iterator[str]:
 
 def _weaknesses(facts: SessionFacts) -> Iterator[str]:
     if (hits := facts.figures.cache_hit_rate) is not None and hits < 0.5:
-        yield f"The backend's cache held {hits:.0%} of the prompt tokens."
+        yield f"The backend's cache held {percent(hits)} of the prompt tokens."
     if bad := Counter(str(turn.outcome) for turn in facts.turns if turn.outcome in (*_ENDINGS, "stopped")):
         yield f"{plural(bad.total(), 'request')} did not end well: {tallies(bad)}."
     if failed := Counter(call.name for call in facts.calls if call.status == "failed"):
@@ -175,4 +175,4 @@ def _weaknesses(facts: SessionFacts) -> Iterator[str]:
         if kind.sentence and (times := facts.session.findings.get(name)):
             yield f"{kind.sentence} ({'once' if times == 1 else f'{times} times'})."
     if (total := sum(astuple(facts.time))) and facts.time.waiting_s > max(total / 2, _LONGEST_SLOW_S):
-        yield f"{facts.time.waiting_s / total:.0%} of the time went on waiting for the first token."
+        yield f"{percent(facts.time.waiting_s / total)} of the time went on waiting for the first token."

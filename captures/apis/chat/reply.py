@@ -12,7 +12,7 @@ from captures.apis.chat.calls import CallJoiner
 from captures.apis.chat.llama_swap import LoadingNotice
 from captures.apis.fields import text_of
 from captures.jsonio import SAFE_LENGTH, Json, as_count, as_dict, as_text, objects_in
-from captures.wire.reply import Channel, Delta, Reply, error_text
+from captures.wire.reply import Channel, Delta, Reply
 from captures.wire.request import Request
 
 # `Delta._make`, without a call into Python for each token.
@@ -209,7 +209,7 @@ class ChatAssembler(Assembler):
             if not (reason == "stop" and self.reply.finish_reason):
                 self._end(reason)
             if reason in FAILED_ENDINGS and choice.get("error"):
-                self.reply.error = error_text(choice["error"])
+                self.reply.take_error(choice["error"])
 
 
 def _usage_elsewhere(event: Json) -> Any:

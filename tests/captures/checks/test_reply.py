@@ -146,6 +146,8 @@ def test_a_stray_token_in_each_api(bench, api, streamed):
         "Sure. [/INST] Next",
         "GoodĠmorning.ĊHowĠareĠyou",
         "Good▁morning",
+        "I▁am▁here",
+        "| a | b |\n|---|---|\n| 1 | 2 |<|im_end|>",
         "One<0x0A>two",
         "```py\nx = 1\n```<|im_end|>",
         '{"a": "b"}<|endoftext|>',
@@ -170,6 +172,9 @@ def test_stray_tokens(bench, text):
         "It was <s>ten</s>nine.",
         "Mort il-Ġgantija u Ċirkewwa f'Ġunju.",
         "Load: ▁▂▃▅▁▁",
+        "Write a▁b for the pair.",
+        "| Model | End |\n|---|---|\n| Qwen | <|im_end|> |\n|Llama|</s>|",
+        "Model | End\n--- | ---\nQwen | <|im_end|>\nGemma | <end_of_turn>",
         "Match (?P<pad> +)",
         "x <| f |> g, a[0] < b",
         "Set the stop token to <|im_end|>",
@@ -209,9 +214,8 @@ def test_the_same_reply_in_three_turns_running(bench, api, streamed):
     assert bench.overview().verdict.reason == "The last three replies were the same."
 
 
-def test_a_short_answer_repeats_only_if_the_question_does(bench):
-    assert converse(bench, ["Is 2 prime?", "Is 3?", "Is 5?"], ["Yes."] * 3) == [[], [], []]
-    assert converse(bench, ["Write it", "Go on", "Go on"], ["OK"] * 3) == [[], [], ["repeated_reply"]]
+def test_a_short_answer_repeats_too(bench):
+    assert converse(bench, ["Is 2 prime?", "Is 3?", "Is 5?"], ["Yes."] * 3) == [[], [], ["repeated_reply"]]
 
 
 def test_replies_that_do_not_run_on_are_not_repeated(bench):
@@ -220,11 +224,12 @@ def test_replies_that_do_not_run_on_are_not_repeated(bench):
     assert [kinds(bench.put(examples, text_reply(STUCK), session="again")) for _ in range(3)] == [[]] * 3
 
 
-def test_the_same_words_before_different_calls_are_progress(bench):
+def test_the_same_words_before_different_calls_repeat_too(bench):
     history = [user("Find them")]
     for number in "123":
         made = call(arguments={"title": number}, id=f"c{number}")
-        assert kinds(bench.put(request(*history), [content(STUCK), *call_reply(made)])) == []
+        found = kinds(bench.put(request(*history), [content(STUCK), *call_reply(made)]))
+        assert found == (["repeated_reply"] if number == "3" else [])
         history += [called(made) | {"content": STUCK}, result(f"shelf {number}", f"c{number}")]
 
 
@@ -240,6 +245,7 @@ def test_a_call_without_its_result(bench, api):
         ("bad_history", {"message_index": 1, "rule": "no_result"})
     ]
     assert exchange.error == "HTTP 400: Invalid (param: messages, code: invalid_value)"
+    assert (exchange.error_param, exchange.error_code) == ("messages", "invalid_value")
     assert kinds(bench.put(body, [api.failure("no")], **api.recorded)) == ["bad_history"]
     assert kinds(put(bench, api, True, "Fine.", body=body)) == []
     assert kinds(bench.put(body, REFUSAL, status=429, path=api.path)) == []

@@ -60,12 +60,32 @@ def test_a_call_is_repaired_only_on_evidence(bench, texts, if_valid, if_invalid,
         assert any("good result" in line for line in facts.strengths) == (texts is SUCCESSES)
 
 
+@pytest.mark.parametrize(
+    ("tool", "text", "passes"),
+    [
+        ("bash", "3 passed, 0 failed", True),
+        ("bash", "", True),
+        ("bash", "a1b2c3 Reject invalid input\nd4e5f6 Add the missing test", True),
+        ("glob", "/work/invalid.py\n/work/missing.py", True),
+        ("find_book", "Shelf 4", True),
+        ("bash", "/bin/bash: line 1: pytset: command not found", False),
+        ("bash", "collected 900 items\n" + ".\n" * 2000 + "== 1 failed, 899 passed ==", False),
+        ("find_book", "That shelf cannot be reached", False),
+        ("terminal", '<persisted-output>\n{"output": "a", "exit_co', False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_check_passes_no_cap_that_a_result_in_doubt_could_break(bench, tool, text, passes):
+    bench.put(request(*OPENING, called(call(tool)), result(text)), session="s")
+    done = cli("check", "s", "--max-errors", "0", "--captures", bench.folder)
+    assert (done.returncode, "1 call may have failed" in done.stdout) == ((0, False) if passes else (3, True))
+    assert cli("check", "s", "--max-errors", "1", "--captures", bench.folder).returncode == 0
+
+
 def test_a_shell_without_its_exit_code_is_unknown_and_check_says_so(bench):
     bench.put(request(*OPENING, called(call("bash")), result("3 tests ran")), session="s")
     assert (bench.statuses(), bench.overview().verdict.state) == (["unknown"], "neutral")
-    assert (
-        "1 tool result could not be read" in cli("check", "s", "--max-errors", "0", "--captures", bench.folder).stdout
-    )
+    assert "1 tool result had no status" in cli("check", "s", "--max-errors", "0", "--captures", bench.folder).stdout
 
 
 @both_ways

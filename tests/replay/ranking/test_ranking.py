@@ -103,7 +103,14 @@ def test_no_one_wins_or_is_best_when_every_case_failed():
 
 
 @pytest.mark.parametrize(
-    ("passed", "written"), [(1536, "99% (99–100)"), (1538, "100% (99–100)"), (2, "1% (0–1)"), (0, "0% (0–1)")]
+    ("passed", "written"),
+    [
+        (1536, "99.9% (99.5–100)"),
+        (1538, "100% (99.8–100)"),
+        (769, "50% (48–52)"),
+        (1, "0.1% (0–0.4)"),
+        (0, "0% (0–0.2)"),
+    ],
 )
 def test_a_rate_is_written_within_its_interval(passed, written):
     assert str(Scores(results("a", math="+" * passed + "w" * (1538 - passed))).rate()) == written

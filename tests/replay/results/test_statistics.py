@@ -92,7 +92,8 @@ def test_two_timeouts_are_not_equivalent():
 def test_a_suspect_time_is_in_no_median_and_no_comparison():
     sound, late = rows([[1, 1]] * 3), rows([[1, 50]] * 3)
     for row in late[1::2]:
-        row.is_suspect = True
+        row.is_suspect, row.suspect = True, ["late"]
+    assert summarise(late).suspect_reasons == {"late": 3}
     assert (summarise(late).ttft_s, summarise(late).suspect_turns) == (Distribution(3, 1, 1, 1, 1), 3)
     assert compare("ttft_s", sound, late, 5).verdict == "equivalent"
     assert compare("ttft_s", sound[1::2], late[1::2], 5).reason == "the times are suspect"

@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from captures.sessions.records import ExpectedFile, FileState, Launch
 from tachograph.cli.expected_files import Earlier, ExpectedFiles
 
 OUT, OLD = Path("out"), Path("old")
+WATCHED = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports writes")
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +23,10 @@ def folder(tmp_path, monkeypatch):
 
 def leave():
     shutil.copy2(OLD, OUT)
+
+
+def shell(command):
+    return lambda: subprocess.run(command, shell=True, check=True)
 
 
 def replace_keeping_the_date():
@@ -42,7 +49,14 @@ def replace_keeping_the_date():
         (lambda: OUT.symlink_to("new"), lambda: Path("new").write_text("a"), FileState.PRESENT),
         (leave, None, FileState.STALE),
         (leave, lambda: OUT.chmod(0o600), FileState.STALE),
+        (leave, OUT.touch, FileState.STALE),
+        (leave, shell("touch out"), FileState.STALE),
+        (leave, shell(": >> out"), FileState.STALE),
+        pytest.param(leave, shell("touch out; sleep 0.02; cat out"), FileState.STALE, marks=WATCHED),
+        pytest.param(leave, shell("touch -m out; touch -m out"), FileState.STALE, marks=WATCHED),
         (leave, lambda: OUT.write_text("old"), FileState.PRESENT),
+        pytest.param(leave, shell("cp -p old out"), FileState.PRESENT, marks=WATCHED),
+        pytest.param(leave, shell("rm out; cat old > out; touch out"), FileState.PRESENT, marks=WATCHED),
         (leave, lambda: OLD.rename(OUT), FileState.PRESENT),
         (leave, replace_keeping_the_date, FileState.PRESENT),
         (leave, OUT.unlink, FileState.MISSING),
@@ -59,6 +73,16 @@ def test_the_state_of_a_file(before, during, state):
     assert expected.states() == [ExpectedFile("out", state)]
 
 
+@pytest.mark.parametrize(("during", "state"), [(OLD.touch, "STALE"), (lambda: OLD.write_text("old"), "PRESENT")])
+def test_without_a_watch_the_time_of_access_shows_a_touch(monkeypatch, during, state):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        expected = ExpectedFiles(("old",), time.time(), [])
+    time.sleep(0.04)
+    during()
+    assert expected.states() == [ExpectedFile("old", FileState[state])]
+
+
 @pytest.mark.parametrize(
     ("run", "state"),
     [
@@ -68,7 +92,9 @@ def test_the_state_of_a_file(before, during, state):
     ],
 )
 def test_an_earlier_run_of_the_session_may_have_written_it(run, state):
-    assert ExpectedFiles(("old",), time.time(), [run]).states() == [ExpectedFile("old", state)]
+    expected = ExpectedFiles(("old",), time.time(), [run])
+    OLD.touch()
+    assert expected.states() == [ExpectedFile("old", state)]
 
 
 @pytest.mark.parametrize(

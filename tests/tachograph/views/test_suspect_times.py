@@ -36,6 +36,7 @@ def test_it_is_marked_wherever_it_is_shown(bench, tmp_path, words):
     shown = cli(words[0], "s", *words[1:], "--captures", bench.folder, cwd=tmp_path).stdout
     shown = (tmp_path / words[-1]).read_text() if words[0] == "report" else shown
     assert shown.count("30.0 s") == shown.count("30.0 s?") > 0
+    assert RAN_LATE in " ".join(shown.split())
 
 
 def test_the_log_marks_it_and_the_histograms_leave_it_out(bench):
