@@ -1,5 +1,6 @@
 """What an import brings: sessions with their launches and exchanges, lookups, telemetry, and runs with their rows."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -100,6 +101,8 @@ def _flaw_of_exchange(exchange: Exchange) -> str | None:
     times += [exchange.held_ns, exchange.unattended_ns, exchange.late_ns or 0]
     if exchange.ending is None:
         return "has no ending"
+    if not re.fullmatch("[A-Z_-]+", exchange.method):
+        return "has a method that is not an HTTP method such as POST"
     if ends != sorted(ends) or ends[-1] != len(exchange.response_body):
         return "has reads that do not add up to its body"
     if not (min(times) >= 0 and max(times) < LONGEST_NS and 0 <= (exchange.status or 0) < 1000):

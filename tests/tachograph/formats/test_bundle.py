@@ -272,6 +272,7 @@ def test_a_reply_in_flight_is_left_out_and_said_to_be(serve, backend, bundle, ca
         (lambda text: [line.replace('"ended_at":1', '"ended_at":"","at":1') for line in text], "how it ended"),
         (lambda text: [line.replace('"max_errors":3', '"max_errors":"3"') for line in text], "has limits that"),
         (lambda text: [line.replace("//127.0.0.1", "//[") for line in text], "has a malformed backend"),
+        (lambda text: [line.replace('"POST"', '"post"') for line in text], "is not an HTTP method"),
         (lambda text: [line.replace('"error_kinds"', '"kinds"') for line in text], "has limits that"),
     ],
 )
