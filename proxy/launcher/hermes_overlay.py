@@ -49,15 +49,17 @@ def applied(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
     real_urls = {url_of(target): target.url for target in reversed(targets)}
     with tempfile.TemporaryDirectory(prefix="tachograph-") as folder:
         Path(folder, CONFIG).write_text(yaml.safe_dump(overlay))
-        for name, text in (setup.managed.dotenv | urls).items():
+        # Any other command might show its environment, so there the keys go where only Hermes looks.
+        variables, hidden = (urls | secrets, {}) if setup.is_hermes else ({}, secrets)
+        for name, text in (setup.managed.dotenv | urls | hidden).items():
             set_key(Path(folder, DOTENV), name, text)
         home = {name: setup.environment[name] for name in {"HERMES_HOME"} & setup.environment.keys()}
         with _ConfigKeeper(setup.own, places, real_urls).watching():
-            yield urls | secrets | home | {MANAGED_VARIABLE: folder}
+            yield variables | home | {MANAGED_VARIABLE: folder}
 
 
 def _without_secrets(value: Any, secrets: dict[str, str], is_secret: bool = False) -> Any:
-    """Moves keys into `secrets`, so that none is written to a file."""
+    """Moves keys into `secrets`, and leaves references to them."""
     if is_secret and isinstance(value, str) and value and "${" not in value:
         secrets[name := _SECRET_VARIABLE.format(len(secrets))] = value
         return f"${{{name}}}"

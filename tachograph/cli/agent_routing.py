@@ -31,13 +31,17 @@ def routed_settings(
         raise click.UsageError(f"{setup.why_no_backend}; give a backend, such as --backend http://127.0.0.1:11434")
     settings = settings_from(options | {"backend": backend})
     _check_backend_names(settings, words)
-    if not (setup.is_hermes or own_url):
+    # A command that is not seen to be Hermes may still start it.
+    if not (setup.is_hermes or own_url or setup.own.config):
         return settings, None
     backends = {name: own.backend for name, own in settings.by_backend().items()}
+    is_for_hermes = setup.is_hermes or own_url
     try:
         routing = setup.routing(backends)
-        keys = Backend.parse(settings.backend.root, setup.key_for(settings.backend))
+        keys = Backend.parse(settings.backend.root, setup.key_for(settings.backend) if is_for_hermes else None)
     except ValueError as error:
+        if not is_for_hermes:
+            return settings, None
         raise click.UsageError(f"{setup.config_path}: {error}") from None
     if not settings.backend.authorization:
         settings = replace(settings, backend=replace(settings.backend, authorization=keys.authorization))

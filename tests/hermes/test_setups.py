@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -83,6 +84,21 @@ def test_a_profiles_provider_that_a_wrapper_chooses(hermes, backend, tmp_path):
     assert done.returncode == 0, done.stderr
     (sent,) = main_requests(backend)
     assert (sent.headers["Authorization"], sent.json["top_k"], len(main_turns(hermes))) == (f"Bearer {KEY}", 7, 1)
+
+
+def test_a_program_that_starts_hermes_sees_no_key(hermes, backend):
+    backend.reply = scripted(HELLO)
+    box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": KEY, "extra_headers": {"X-Gate": OTHER_KEY}}
+    hermes.configure({"provider": "box"}, custom_providers=[box])
+    script = f"import os, subprocess; print(os.environ); subprocess.run({hermes.chat('Hi')!r}, check=True)"
+
+    options = ("--captures", hermes.captures, "--backend", backend.url)
+    done = cli("run", *options, "--", sys.executable, "-c", script, env=hermes.env, cwd=hermes.work)
+
+    assert (done.returncode, len(main_turns(hermes))) == (0, 1), done.stderr
+    (sent,) = main_requests(backend)
+    assert (sent.headers["Authorization"], sent.headers["X-Gate"]) == (f"Bearer {KEY}", OTHER_KEY)
+    assert_keys_stay_private(hermes, done)
 
 
 def test_subagents_and_fallbacks_on_other_servers_are_recorded(hermes, backend, new_backend):
