@@ -191,8 +191,8 @@ def _open(store: Store, job: _Job, placement: Placement | None, seq: int, sessio
     store.derived.save(turn, settlement.calls, settlement.findings)
     if turn.parent and any(call.position is None for call in settlement.calls):
         store.derived.withdraw(turn.parent, lambda finding: was_run(finding, settlement.calls))
-    if turn.role is Role.MAIN and turn.parent is None and not job.exchange.run:
-        store.catalog.describe(session, placement.conversation.first_user_text)
+    if not job.exchange.run and (opening := placement.opening):
+        store.catalog.describe(session, opening)
     return turn
 
 

@@ -3,7 +3,7 @@
 A request does not say which agent sent it, so the signs of all are tried on every one.
 """
 
-from captures.agents.base import Role, TextResult
+from captures.agents.base import Role, SameResult, TextResult
 from captures.agents.cline import Cline
 from captures.agents.codex import Codex
 from captures.agents.goose import Goose
@@ -26,6 +26,10 @@ def role_of(request: Request) -> Role:
 
 def is_automatic(user_text: str) -> bool:
     return any(agent.is_automatic(user_text) for agent in AGENTS)
+
+
+def same_result(unwrapped: str) -> SameResult | None:
+    return next(filter(None, (agent.same_result(unwrapped) for agent in AGENTS)), None)
 
 
 def text_results(messages: list[Message]) -> list[TextResult]:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from captures.jsonio import Json
 from captures.wire.request import Request, ToolCall
 
+# A prompt says what it is for within this many characters.
+OPENING_CHARS = 300
+
 
 class Role(StrEnum):
     MAIN = "main"
@@ -26,6 +29,11 @@ class TextResult(NamedTuple):
     is_error: bool | None = None
 
 
+class SameResult(NamedTuple):
+    # The earlier call, if the agent names it.
+    call_id: str | None
+
+
 class Agent:
     # How the names of its tools that start a subagent begin.
     delegation_tools: tuple[str, ...] = ()
@@ -44,6 +52,10 @@ class Agent:
     # Patterns for what playback ignores: its ids, and the folders that its prompt names, as a pattern's one group.
     ids: tuple[str, ...] = ()
     own_folders: tuple[str, ...] = ()
+    # Patterns for the lines of its prompt that describe the machine or the run. Playback drops them.
+    environment_lines: tuple[str, ...] = ()
+    # Patterns, without groups, for a call's id where a side call quotes the history.
+    quoted_ids: tuple[str, ...] = ()
 
     def side_call(self, request: Request) -> Role | None:
         """The role of a request with messages, if it is one of this agent's side calls."""
@@ -56,6 +68,10 @@ class Agent:
     def unwrap(self, result: str) -> str:
         """A tool's result without what the agent put around it."""
         return result
+
+    def same_result(self, result: str) -> SameResult | None:
+        """Set if an unwrapped result only says that it equals that of the same call before."""
+        return None
 
     def text_results(self, asked: str, user_text: str) -> list[TextResult]:
         """The latest results in a user's message. `asked` is the assistant's text before it."""

@@ -1,14 +1,15 @@
 import re
 
-from captures.agents.base import Agent, Role
+from captures.agents.base import OPENING_CHARS, Agent, Role, SameResult
 from captures.jsonio import Json, as_text
 from captures.wire.request import Request
 
-_OPENING_CHARS = 300
 _AUTOMATIC = ("[System: ", "You just executed tool calls")
 _WRAPPER = re.compile(r"<untrusted_tool_result\b[^>]*>")
 _NOTE = re.compile(r"\[hermes-agent:[^\n]*\n+")
-_LOOP_NOTES = ("\n\n[Tool loop ", "\n\n[hermes note: ")
+_LOOP_NOTES = ("\n\n[Tool loop ", "\n[hermes note: ")
+_SAME = r"\[hermes note: [^\n]{0,200}?byte-identical"
+_SAME_RESULT = re.compile(_SAME + r"(?:[^\n]{0,300}?tool_call_id ([^\s)\]]{1,200}))?")
 
 
 class Hermes(Agent):
@@ -20,30 +21,42 @@ class Hermes(Agent):
         r"Tool execution failed:",
         r"Tool call rejected: the tool name was empty",
     )
+    # It abridges no result that it takes for a failure.
+    worked = (_SAME,)
     not_run = (r"Skipped: (?:an)?other tool call", r"\[Tool execution (?:cancelled|skipped)")
     previews = (r"<persisted-output>",)
     placeholders = (r"\[Result unavailable",)
     ids = (r"\b\d{8}_\d{6}(?:_[0-9a-f]+)?\b",)
     own_folders = (r"(?i:home|working) directory: (/\S{3,})",)
+    environment_lines = (
+        r"Python toolchain: ",
+        r"Host: (?:Linux|macOS|Windows|WSL|Darwin|\w{1,9}BSD) \(",
+        r"Session ID: \d{8}_",
+        r"Provider: [\w:.-]{1,100}$",
+        r"Workspace \(snapshot at session start.*(?:\n(?:- |  ).*)*",
+    )
+    quoted_ids = (r"(?<=\[TOOL RESULT )[^\s\]]{1,200}",)
 
     def side_call(self, request: Request) -> Role | None:
         messages, first = request.messages, request.messages[0]
-        opening = first.text[:_OPENING_CHARS]
+        opening = first.text[:OPENING_CHARS]
         last_user = next((message.text for message in reversed(messages) if message.role == "user"), "")
-        if first.is_system and request.tools and "focused subagent" in first.text:
-            return Role.SUBAGENT
-        if last_user.startswith("Review the conversation above") and any(m.role == "assistant" for m in messages):
-            return Role.REVIEW
-        if not request.tools:
-            # It streams these in its Responses and Messages modes. People's own prompts stream too, so more must fit.
-            if first.is_system and ("short, descriptive title" if request.stream else "descriptive title") in opening:
-                return Role.TITLE
-            is_checkpoint = "agent creating a context checkpoint" in last_user[:_OPENING_CHARS]
-            if is_checkpoint or (not request.stream and "summarization agent" in opening):
-                return Role.COMPRESSION
-            if "maximum number of tool-calling iterations" in last_user[:_OPENING_CHARS]:
-                return Role.SUMMARY
-        return None
+        if request.tools:
+            if first.is_system and "You are a focused subagent" in first.text:
+                return Role.SUBAGENT
+            is_review = last_user.startswith("Review the conversation above")
+            return Role.REVIEW if is_review and any(m.role == "assistant" for m in messages) else None
+        if "maximum number of tool-calling iterations" in last_user[:OPENING_CHARS]:
+            return Role.SUMMARY
+        if len(messages) > 2:
+            return None
+        is_title = "short, descriptive title" in opening and last_user.startswith("User: ")
+        if first.is_system and (is_title or opening.startswith("You name chat sessions")):
+            return Role.TITLE
+        # It streams these in its Responses and Messages modes. People's own prompts stream too, so more must fit.
+        is_checkpoint = "agent creating a context checkpoint" in last_user[:OPENING_CHARS]
+        is_summariser = not request.stream and not first.is_system and "You are a summarization agent" in opening
+        return Role.COMPRESSION if is_checkpoint or is_summariser else None
 
     def is_automatic(self, user_text: str) -> bool:
         # It joins adjacent user messages, so the person's own words may follow its note.
@@ -61,6 +74,9 @@ class Hermes(Agent):
                 result = inner if inner.startswith(("{", "[")) else (inner.partition("\n\n")[2] or inner).strip()
         note_line = _NOTE.match(result)
         return result[note_line.end() :] if note_line else result
+
+    def same_result(self, result: str) -> SameResult | None:
+        return SameResult(found[1]) if (found := _SAME_RESULT.match(result)) else None
 
     def accepts_exit_code(self, result: Json, code: int) -> bool:
         meaning = as_text(result.get("exit_code_meaning"))

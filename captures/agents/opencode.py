@@ -1,9 +1,11 @@
 """opencode sends a failed call's message as plain text, with no flag."""
 
-from captures.agents.base import Agent
+from captures.agents.base import Agent, Role
+from captures.wire.request import Request
 
 
 class Opencode(Agent):
+    delegation_tools = ("task",)
     failed = (
         r"(?:Error: )?(?:"
         r"The arguments provided to the tool are invalid"
@@ -31,3 +33,15 @@ class Opencode(Agent):
     not_run = (r"Tool execution aborted\Z", r"\[Tool execution was interrupted\]")
     placeholders = (r"\[Old tool result content cleared\]",)
     tools_without_status = ("bash",)
+    ids = (r"\bses_[0-9A-Za-z]{26}\b",)
+    own_folders = (r"Workspace root folder: (/\S{3,})",)
+    environment_lines = (r" *Is directory a git repo: ", r" *Platform: (?:linux|darwin|win32)$", r" *Today's date: ")
+
+    def side_call(self, request: Request) -> Role | None:
+        if request.tools or not request.messages[0].is_system:
+            return None
+        if request.messages[0].text.startswith("You are a context summarization agent. You are given a conversation"):
+            return Role.COMPRESSION
+        asked = next((message.text for message in request.messages if not message.is_system), "")
+        is_title = request.messages[0].text.startswith("You are a title generator")
+        return Role.TITLE if is_title and asked.startswith("Generate a title for this conversation") else None

@@ -3,14 +3,15 @@
 from itertools import chain
 from typing import NamedTuple
 
-from captures.agents import is_automatic, text_results
+from captures.agents import is_automatic, same_result, text_results
 from captures.checks.finding import INVALID_CALL, Finding
-from captures.checks.results import Result, Verdict, is_placeholder, read_result
+from captures.checks.results import Result, Verdict, is_placeholder, read_result, unwrap
 from captures.jsonio import shorten
 from captures.sessions.conversation import Conversation, call_digest, has_digest
 from captures.sessions.lineage import Link
 from captures.sessions.records import NO_STATUS, UNREAD, Call, CallStatus, History, Turn
 from captures.sessions.repeats import repeated_calls
+from captures.sessions.subagents import tasks_of
 from captures.wire.request import Message, ToolCall
 
 PREVIEW_CHARS = 160
@@ -30,6 +31,7 @@ def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: lis
     previous = _call_before(history, turn) if made else None
     for position, tool_call in enumerate(made):
         call = previous = _new_call(turn, position, tool_call, previous)
+        call.tasks = tasks_of(tool_call)
         faults = against.get(position, [])
         call.kinds = sorted({finding.kind for finding in faults})
         if invalid := [finding for finding in faults if finding.kind in INVALID_CALL]:
@@ -112,9 +114,17 @@ def _take_results(
             else:
                 continue
         answered.append((call, result))
-        # APIs leave the flag out, or clients leave it false, whatever happened.
-        _close(call, read_result(result.text, is_error=result.is_error or None, tool=call.name), turn)
+        _close(call, _read(history, call, result), turn)
     return answered
+
+
+def _read(history: History, call: Call, result: Message) -> Result:
+    same = same_result(unwrap(result.text))
+    earlier = history.call_with_id(call.session, same.call_id) if same and same.call_id else None
+    if earlier and earlier.tool_error:
+        return Result(Verdict.FAILED, earlier.detail)
+    # APIs leave the flag out, or clients leave it false, whatever happened.
+    return read_result(result.text, is_error=result.is_error or None, tool=call.name)
 
 
 def _take_text_results(
@@ -165,7 +175,10 @@ def _call_before(history: History, turn: Turn) -> Call | None:
     if call is None or call.turn in (turn.seq, turn.parent):
         return call
     maker = history.turn(call.turn)
-    return call if maker and maker.conversation == turn.conversation else None
+    if maker and maker.conversation == turn.conversation:
+        return call
+    # Subagents that run side by side take turns.
+    return next(reversed(history.calls_of(turn.parent)), None) if turn.parent else None
 
 
 def _new_call(turn: Turn, position: int | None, made: ToolCall, previous: Call | None) -> Call:

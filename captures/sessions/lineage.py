@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from captures.agents import AGENTS
-from captures.agents.base import Role
 from captures.sessions.conversation import (
     DIGEST_BYTES,
     LAST_ANSWERS,
@@ -27,8 +26,7 @@ RETRY_WINDOW_S = 60
 # How long after a session's last turn a side call may still belong to it.
 SIDE_CALL_WINDOW_S = 1800
 _LOOK_BACK = 3
-_DELEGATION_TOOLS = tuple(name for agent in AGENTS for name in agent.delegation_tools)
-_DISTINCT_ID_CHARS = 12
+DISTINCT_ID_CHARS = 12
 _DISTINCT_TEXT_CHARS = 80
 
 
@@ -69,22 +67,6 @@ def find_link(history: History, conversation: Conversation, session: str | None,
         return Link(parent)
     parent = _rewritten(history, conversation, session, now) or _earlier(history, conversation, session)
     return Link(parent) if parent else None
-
-
-def find_owner(history: History, conversation: Conversation, role: Role, now: float) -> str | None:
-    """The session that a side call serves. Nothing in it continues a conversation, but it quotes one."""
-    recent = history.recent_agents(now - SIDE_CALL_WINDOW_S)
-    text = " ".join(conversation.first_user_text[:100_000].split())
-    for session, opening in recent:
-        last = history.last_main_turn(session)
-        calls = history.calls_of(last.seq) if last else []
-        if role is Role.SUBAGENT:
-            if any(call.settled_by is None and call.name.startswith(_DELEGATION_TOOLS) for call in calls):
-                return session
-        elif ((words := opening.rstrip("…")) and words in text) or any(call.id and call.id in text for call in calls):
-            return session
-    # A compression call leaves out both ends of the conversation, so there may be no quotation to find.
-    return recent[0][0] if len(recent) == 1 and role is Role.COMPRESSION else None
 
 
 def _has_a_past(history: History, turn: Turn) -> bool:
@@ -142,8 +124,8 @@ def _on_the_server(
 
 def _caller(history: History, calls: list[ToolCall], now: float) -> Turn | None:
     """The last turn of the recent session that made one of these calls."""
-    if call_id := next((call.id for call in calls if len(call.id or "") >= _DISTINCT_ID_CHARS), None):
-        for session, _ in history.recent_agents(now - SIDE_CALL_WINDOW_S):
+    if call_id := next((call.id for call in calls if len(call.id or "") >= DISTINCT_ID_CHARS), None):
+        for session, _ in history.recent_agents(now - SIDE_CALL_WINDOW_S, None):
             if (call := history.call_with_id(session, call_id)) and not call.has_result:
                 return history.last_main_turn(session)
     return None
@@ -186,7 +168,7 @@ def _rewritten(history: History, conversation: Conversation, session: str | None
     """After compression the history differs, but it still holds the last reply."""
     message = conversation.messages[conversation.answers[-1]]
     if message.calls:
-        is_distinct = any(len(call.id or "") >= _DISTINCT_ID_CHARS for call in message.calls)
+        is_distinct = any(len(call.id or "") >= DISTINCT_ID_CHARS for call in message.calls)
     else:
         is_distinct = len(message.text) >= _DISTINCT_TEXT_CHARS
     givers = history.turns_with_reply(answer_key(message.calls, message.text), session)

@@ -9,8 +9,10 @@ from captures.checks.finding import Finding, found
 from captures.edits import common_start
 from captures.sessions.conversation import DIGEST_BYTES, Conversation, digest
 from captures.sessions.ledger import Settlement, settle
-from captures.sessions.lineage import Link, find_link, find_owner
-from captures.sessions.records import History, Turn
+from captures.sessions.lineage import Link, find_link
+from captures.sessions.records import Call, History, Turn
+from captures.sessions.side_calls import find_early_title, find_owner, shape_of, subject_of
+from captures.sessions.subagents import find_starter
 from captures.wire.request import Message, Request, sum_over
 
 # A shared preamble shorter than this, or than the rest of the prompt, saves too little to matter.
@@ -25,23 +27,50 @@ class Placement:
     link: Link | None
     # None when the request opens a session of its own.
     session: str | None
+    # The call that started it, if it is a subagent's first request.
+    starter: Call | None = None
+
+    @property
+    def opening(self) -> str | None:
+        """The words that describe its session, if nothing has yet."""
+        if self.link or self.starter:
+            return None
+        if self.role is Role.TITLE:
+            return subject_of(self.conversation)
+        return self.conversation.first_user_text if self.role in (Role.MAIN, Role.SUBAGENT) else None
 
 
 def place(history: History, request: Request, session: str | None, now: float) -> Placement:
-    conversation = Conversation.of(request)
-    role = role_of(request)
-    link = find_link(history, conversation, session, now)
-    if link and link.is_retry:
-        role = link.parent.role
-    elif session and role is Role.MAIN and not (link or request.tools or request.stream or conversation.answers):
-        # A plain chat request is a side call only beside main turns that have tools.
-        last = history.last_main_turn(session)
-        role = Role.AUXILIARY if last and last.has_tools else role
-    if link:
-        session = link.parent.session
-    elif session is None and role is not Role.MAIN:
-        session = find_owner(history, conversation, role, now)
-    return Placement(request, conversation, role, link, session)
+    conversation, role = Conversation.of(request), role_of(request)
+    if link := find_link(history, conversation, session, now):
+        if link.is_retry or (role is Role.MAIN and link.parent.role is Role.SUBAGENT):
+            role = link.parent.role
+        return Placement(request, conversation, role, link, link.parent.session)
+    if role in (Role.MAIN, Role.SUBAGENT):
+        starter = find_starter(history, request, conversation, session, now, is_marked=role is Role.SUBAGENT)
+        if starter:
+            return Placement(request, conversation, Role.SUBAGENT, None, starter.session, starter)
+    if role is Role.MAIN:
+        role, session = _unmarked(history, request, conversation, session, now)
+    elif session is None and role is not Role.SUBAGENT and request.messages:
+        session = find_owner(history, conversation, role, None, now, is_sure=True)
+    return Placement(request, conversation, role, None, session)
+
+
+def _unmarked(
+    history: History, request: Request, conversation: Conversation, session: str | None, now: float
+) -> tuple[Role, str | None]:
+    """The role and session of a request that continues no turn, and has no agent's words for a side call."""
+    shape = shape_of(request, conversation)
+    if shape and (owner := find_owner(history, conversation, shape, session, now, is_sure=False)):
+        return shape, owner
+    if session is None:
+        return Role.MAIN, find_early_title(history, conversation, now) if request.tools else None
+    if request.tools or request.stream or conversation.answers:
+        return Role.MAIN, session
+    # A plain chat request is a side call only beside main turns that have tools.
+    last = history.last_main_turn(session)
+    return Role.AUXILIARY if last and last.has_tools else Role.MAIN, session
 
 
 def open_turn(history: History, placement: Placement, turn: Turn, *, is_borrowed: bool = False) -> Settlement:
@@ -70,7 +99,9 @@ def open_turn(history: History, placement: Placement, turn: Turn, *, is_borrowed
         prior = history.last_main_turn(turn.session)
     # Results for a history that is not recognised still answer the last turn.
     if prior and (link or (conversation.answers and conversation.messages[-1].role == "tool")):
-        turn.report.opened_by = prior.conversation
+        turn.report.opened_by, turn.report.follows = prior.conversation, None if link else prior.seq
+    if placement.starter:
+        turn.report.starter_turn, turn.report.starter_call = placement.starter.turn, placement.starter.position
     if is_borrowed:
         return settle(history, turn, None, link, history.last_main_turn(turn.session))
     settlement = settle(history, turn, conversation, link, prior)

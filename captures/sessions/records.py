@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Annotated, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 from captures.agents.base import Role
 from captures.checks.finding import INVALID_CALL, Finding, found
@@ -45,6 +45,11 @@ class Report(Measured):
     is_unread: bool = False
     # The turn that opened its conversation, if another did.
     opened_by: int | None = None
+    # The turn whose calls it answers, when its history is not recognised and so it has no parent.
+    follows: int | None = None
+    # On a subagent's first turn: the turn whose call started it, and that call's position.
+    starter_turn: int | None = None
+    starter_call: int | None = None
     # A guard stopped it before the client had any of the reply.
     stop_was_the_reply: bool = False
     # The field through which the request depends on what its server remembers.
@@ -144,6 +149,11 @@ class Turn:
         return self.report.opened_by or self.seq
 
     @property
+    def previous(self) -> int | None:
+        """The turn before it in its conversation. For a retry, that is the attempt before."""
+        return self.parent or self.report.follows
+
+    @property
     def used_tokens(self) -> int:
         """What it takes of a session's budget. Without usage, only the estimate of the output."""
         estimate = self.report.completion_tokens_estimate or 0
@@ -188,6 +198,13 @@ UNREAD = "unread_result"
 NO_STATUS = "no_status"
 
 
+class Task(NamedTuple):
+    """Digests of a text that a call may hand to a subagent, and of a line of the context that it gives, if any."""
+
+    key: str
+    context: str
+
+
 @dataclass(slots=True)
 class Call:
     session: str
@@ -209,6 +226,7 @@ class Call:
     # The turn that brought its result, or went on without one.
     settled_by: int | None = None
     has_result: bool = False
+    tasks: list[Task] = field(default_factory=list)
     seq: int | None = None
 
     @property
@@ -265,6 +283,12 @@ class Launch:
     expected_files: list[ExpectedFile]
 
 
+class Opening(NamedTuple):
+    session: str
+    # Its first words, in one line, with an ellipsis if there were more.
+    words: str
+
+
 class History(Protocol):
     """The questions that placing a request asks of a store. `session` None means every session without a name."""
 
@@ -273,7 +297,10 @@ class History(Protocol):
     def turns_with_reply(self, key: bytes, session: str | None) -> list[Turn]: ...
     def last_main_turn(self, session: str) -> Turn | None: ...
     def has_preamble(self, key: bytes, before: int) -> bool: ...
-    def recent_agents(self, since: float) -> list[tuple[str, str]]: ...
+    def recent_agents(self, since: float, session: str | None) -> list[Opening]: ...
+    def titles_without_a_turn(self, since: float) -> list[Opening]: ...
+    def has_title(self, session: str) -> bool: ...
+    def calls_with_task(self, key: str, session: str | None) -> list[Call]: ...
     def calls_of(self, turn: int) -> list[Call]: ...
     def call_with_id(self, session: str, call_id: str) -> Call | None: ...
     def last_call(self, session: str) -> Call | None: ...

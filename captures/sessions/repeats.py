@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from captures.agents import same_result
 from captures.checks.finding import Finding, found
 from captures.checks.results import unwrap
 from captures.sessions.conversation import Conversation, call_digest, message_digest, split_digests
@@ -12,6 +13,7 @@ from captures.wire.request import Message
 
 REPEATS = 3
 _MOST_RETRIES = 20
+_AS_BEFORE = "\0the result of an earlier turn"
 
 
 class _Step(NamedTuple):
@@ -31,7 +33,7 @@ def repeated_calls(
     if parent and conversation.held_as and len(conversation.answers) == 1:
         turns = _on_the_server(history, parent, answered)
     else:
-        turns = [_in_request(conversation, place) for place in conversation.answers[-REPEATS:]]
+        turns = _in_request(conversation)
     flat = [step for steps in turns for step in steps]
     repeated = set(turns[0]).intersection(*turns[1:]) if len(turns) == REPEATS and turns[0] == turns[-1] else set()
     for end in range(max(REPEATS, len(flat) - len(turns[-1]) + 1), len(flat) + 1):
@@ -63,9 +65,17 @@ def _turn_before(history: History, turn: Turn) -> Turn | None:
     return None
 
 
-def _in_request(conversation: Conversation, asked_at: int) -> list[_Step]:
-    messages, results = conversation.messages, conversation.results_of(asked_at)
-    return [_Step(call_digest(call), call.name, unwrap(messages[index].text)) for call, index in results]
+def _in_request(conversation: Conversation) -> list[list[_Step]]:
+    """The last turns, oldest first. A note that a result is the same as before stands for that result."""
+    turns: list[list[_Step]] = []
+    latest: dict[bytes, str] = {}
+    for asked_at in conversation.answers[-REPEATS:]:
+        turns.append([])
+        for call, index in conversation.results_of(asked_at):
+            key, result = call_digest(call), unwrap(conversation.messages[index].text)
+            latest[key] = latest.get(key, _AS_BEFORE) if same_result(result) else result
+            turns[-1].append(_Step(key, call.name, latest[key]))
+    return turns
 
 
 def _on_the_server(history: History, parent: Turn, answered: list[tuple[Call, Message]]) -> list[list[_Step]]:

@@ -9,7 +9,7 @@ from captures import jsonio
 from captures.agents.base import Role
 from captures.checks.finding import Finding
 from captures.exchange import Stop
-from captures.sessions.records import Call, CallStatus, Outcome, Report, Turn
+from captures.sessions.records import Call, CallStatus, Opening, Outcome, Report, Task, Turn
 from captures.store.database import Database, Row, insert_into, upsert
 from captures.store.digests import Digests, StoredDigests
 
@@ -23,6 +23,8 @@ _CALL_COLUMNS = [field.name for field in fields(Call)]
 _TURNS = "SELECT t.*, EXISTS (SELECT 1 FROM turns WHERE parent = t.seq) AS is_continued FROM turns t"
 # Far more than the agents that run at once with one opening.
 _CANDIDATES = 300
+_CALLS_WITH_TASKS = 1000
+_RECENT = "run IS NULL AND steady_at > ? AND NOT is_named"
 _ESCAPES = re.compile(r"(\\\\)|\\u0000")
 _SAVED = [*_TURN_COLUMNS, "analyser", "used_tokens", "stop_code", "stop_reason"]
 _SAVE_TURN = upsert("turns", [*_SAVED, *StoredDigests._fields], key=["seq"])
@@ -111,6 +113,7 @@ class Derived:
 
     def save_call(self, call: Call) -> None:
         values = {name: getattr(call, name) for name in _CALL_COLUMNS} | {"kinds": " ".join(call.kinds)}
+        values["tasks"] = " ".join(map(":".join, call.tasks))
         if call.seq is None:
             call.seq = self._db.insert(_ADD_CALL, values, "seq")
         else:
@@ -176,14 +179,35 @@ class Derived:
     def has_preamble(self, key: bytes, before: int) -> bool:
         return bool(self._db.value("SELECT 1 FROM turns WHERE preamble_key = ? AND seq < ? LIMIT 1", (key, before)))
 
-    def recent_agents(self, since: float) -> list[tuple[str, str]]:
-        rows = self._db.all(
-            "SELECT id, opening FROM sessions s WHERE run IS NULL AND steady_at > ? AND NOT is_named"
-            " AND EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role = 'main' AND has_tools)"
-            " ORDER BY steady_at DESC LIMIT 50",
-            (since,),
+    def recent_agents(self, since: float, session: str | None) -> list[Opening]:
+        """Sessions whose turns have tools, the latest first. A given `session` counts whatever its age."""
+        query = (
+            f"SELECT id, opening FROM sessions s WHERE {'id = ?' if session else _RECENT}"
+            " AND EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role IN ('main', 'subagent') AND has_tools)"
+            " ORDER BY steady_at DESC LIMIT 50"
         )
-        return [(row["id"], row["opening"]) for row in rows]
+        return [Opening(*row) for row in self._db.all(query, (session or since,))]
+
+    def titles_without_a_turn(self, since: float) -> list[Opening]:
+        query = (
+            f"SELECT id, opening FROM sessions s WHERE {_RECENT}"
+            " AND NOT EXISTS (SELECT 1 FROM turns WHERE session = s.id AND role != 'title')"
+            " ORDER BY steady_at LIMIT 50"
+        )
+        return [Opening(*row) for row in self._db.all(query, (since,))]
+
+    def has_title(self, session: str) -> bool:
+        query = "SELECT 1 FROM turns WHERE session = ? AND role = 'title' AND NOT invites_retry LIMIT 1"
+        return bool(self._db.value(query, (session,)))
+
+    def calls_with_task(self, key: str, session: str | None) -> list[Call]:
+        """Among the latest calls that have tasks, the latest first."""
+        latest = f"SELECT seq FROM calls WHERE tasks != '' ORDER BY seq DESC LIMIT {_CALLS_WITH_TASKS}"
+        found = f"WHERE seq IN ({latest}) AND tasks LIKE ?"
+        if session is not None:
+            return self._calls(f"{found} AND session || '' = ? ORDER BY seq DESC", f"%{key}:%", session)
+        unnamed = "NOT (SELECT is_named FROM sessions WHERE id = calls.session)"
+        return self._calls(f"{found} AND {unnamed} ORDER BY seq DESC", f"%{key}:%")
 
     def calls_of(self, turn: int) -> list[Call]:
         return self._calls("WHERE turn = ? AND position IS NOT NULL ORDER BY position", turn)
@@ -250,4 +274,5 @@ def _turn(row: Row, digests: bytes) -> Turn:
 def _call(row: Row) -> Call:
     values = dict(row)
     values.update(kinds=row["kinds"].split(), status=CallStatus(row["status"]), has_result=bool(row["has_result"]))
+    values["tasks"] = [Task(*task.partition(":")[::2]) for task in row["tasks"].split()]
     return Call(**values)

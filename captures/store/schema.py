@@ -201,6 +201,8 @@ ALTER TABLE turns ADD COLUMN used_tokens {integer} NOT NULL DEFAULT 0;
 UPDATE turns SET steady_at = started_at,
     used_tokens = coalesce(prompt_tokens, 0) + coalesce(completion_tokens, {token_estimate}, 0);
 
+ALTER TABLE calls ADD COLUMN tasks TEXT NOT NULL DEFAULT '';
+CREATE INDEX calls_with_tasks ON calls (seq) WHERE tasks != '';
 CREATE INDEX calls_failed ON calls (session) WHERE status = 'failed';
 CREATE INDEX calls_repeated ON calls (session, streak) WHERE streak > 1;
 CREATE INDEX calls_by_id ON calls (session, substr(id, 1, 64){then_seq});

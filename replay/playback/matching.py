@@ -33,6 +33,9 @@ _IN_THE_PROMPT = (
 )
 # The agent's own folders, as its prompt names them. They are masked wherever they occur.
 _OWN_FOLDERS = [re.compile(pattern) for agent in AGENTS for pattern in agent.own_folders]
+_LINES = "|".join(pattern for agent in AGENTS for pattern in agent.environment_lines)
+_ENVIRONMENT = re.compile(rf"(?m)^(?:{_LINES}).*")
+_BLANK_LINES = re.compile(r"\n{2,}")
 _MASK = "…"
 _UNCOMPARED = ("user", "metadata", "prompt_cache_key", "safety_identifier", "keep_alive")
 
@@ -78,6 +81,9 @@ class Matcher:
         # What the person typed is never masked: another date there is another question.
         volatile = self._in_prompt if message.is_system else self._in_results if message.role == "tool" else None
         text = message.text_without_thinking
+        if message.is_system:
+            # Such a line comes and goes with the blank lines around it.
+            text = _BLANK_LINES.sub("\n", _ENVIRONMENT.sub("", text))
         lines = [text.strip(), *(f"{call.name} {_arguments(call.arguments)}" for call in message.calls)]
         lines += [f"attachment {digest(_spelled(part)).hex()}" for part in message.attachments]
         lines += ["marked as an error"] if message.is_error else []

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from captures.output.sections import Tone
 from captures.output.serialise import IN_BRIEF, IN_FULL, NEVER
-from captures.output.sharing import AS_IT_IS, Keep, Safe, ToolName
+from captures.output.sharing import AS_IT_IS, Keep, ModelName, Safe, ToolName
 from captures.sessions.records import CallStatus, ExpectedFile, Launch, TurnRecord
 from captures.store.usage import Session
 from captures.wire.reply import whole_prompt
@@ -41,12 +41,28 @@ class Said:
     index: int | None = field(metadata=NEVER)
 
 
+@dataclass(slots=True)
+class Starter:
+    """The call that started a subagent."""
+
+    turn: int
+    tool: ToolName
+    call_id: str | None
+
+
 @dataclass(slots=True, kw_only=True)
 class TurnFacts(TurnRecord):
     FIRST_FIELDS: ClassVar = "turn id conversation started_at role model outcome stop".split()
     turn: int
     # The id of the exchange that opened its conversation.
     conversation: Safe
+    # The turn before it in its conversation.
+    previous_turn: int | None = None
+    # It is the first turn of an agent or a subagent. A side call starts none.
+    starts_conversation: bool = False
+    started_by: Starter | None = None
+    # Set where the model changes: that of the turn before, of the turn that started it, or of the last main turn.
+    previous_model: ModelName | None = None
     seq: int = field(metadata=NEVER)
     is_imported: bool = field(metadata=NEVER)
     # Of the kinds of finding that the cap counts by themselves, as in `CallFacts`.

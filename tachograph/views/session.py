@@ -8,6 +8,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
+from captures.agents.base import Role
 from captures.checks.finding import Finding
 from captures.errors import NotFound
 from captures.output.serialise import fields_of
@@ -33,6 +34,7 @@ from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note
 from tachograph.views.facts import CallFacts, SessionFacts, TurnFacts, Typical
 from tachograph.views.hardware import Telemetry
+from tachograph.views.lineage import add_lineage
 from tachograph.views.privacy import Privacy
 from tachograph.views.story import add_conclusions
 from tachograph.views.time_split import has_end, has_start, split_time
@@ -108,6 +110,10 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
     turns = [row.turn for row in stored]
     ids = {entry.seq: entry.id.removeprefix(LOST_PREFIX) for entry in entries}
     shown = [turn_facts(s, ids.get(s.turn.conversation, s.entry.id), calls_at[s.turn.seq], errors) for s in stored]
+    by_seq, last_main = {turn.seq: turn for turn in turns}, None
+    for own, facts in zip(turns, shown, strict=True):
+        add_lineage(facts, own, last_main, numbers, by_seq.get, calls_at.__getitem__)
+        last_main = own if own.role is Role.MAIN else last_main
     spans, total = split_time(turns, {call.settled_by for call in calls if call.has_result})
     for turn in shown:
         turn.spans = spans.get(turn.seq, turn.spans)

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import groupby
 from urllib.parse import quote
 
 from captures.output import sections as ui
@@ -15,6 +16,7 @@ from tachograph.records import Session
 from tachograph.views.damage import damage_section
 from tachograph.views.facts import SessionFacts, TimeSplit, TurnFacts, Typical
 from tachograph.views.hardware import machine_section
+from tachograph.views.lineage import lineage_note
 from tachograph.views.story import unread_note
 from tachograph.views.turn_view import (
     calls_section,
@@ -55,6 +57,7 @@ def session_view(facts: SessionFacts) -> ui.View:
         _time(facts),
         _bullets("slow", "Slow turns", reasons[:_MOST_LANES]),
         _turns(facts),
+        _conversations(facts.turns),
         calls_section(facts.calls),
         _context(facts),
         findings_section(facts.turns),
@@ -196,6 +199,29 @@ def _turns(facts: SessionFacts) -> ui.Section:
     if facts.figures.suspect_turns:
         legend += f". The medians leave out suspect turns{text.why_suspect(facts.figures.suspect_reasons)}."
     return ui.table_section("timeline", "Turns", ui.Table([*columns, *ui.words("Outcome"), "Calls"], rows), legend)
+
+
+def _conversations(turns: list[TurnFacts]) -> ui.Section:
+    """Where a conversation starts or the model changes. One conversation with one model has no such place."""
+    members = defaultdict(list)
+    for turn in turns:
+        members[turn.conversation].append(turn.turn)
+    marked = [turn for turn in turns if turn.starts_conversation or turn.previous_model]
+    rows: list[list[ui.Line]] = [
+        [
+            turn_link(turn.turn),
+            lineage_note(turn),
+            _ranges(members[turn.conversation] if turn.starts_conversation else []),
+        ]
+        for turn in (marked if len(marked) > 1 else [])
+    ]
+    table = ui.Table([*ui.figures("Turn"), "What changes", ui.Column("Its turns", most_chars=40)], rows)
+    return ui.table_section("conversations", "Conversations and models", table)
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _speeds(turn: TurnFacts) -> list[str]:

@@ -1,10 +1,11 @@
 """One turn in full, and the parts of it that a session's view repeats."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import quote
 
 from captures.address import url_of
-from captures.errors import NotFound
+from captures.errors import NotFound, StoreDamaged
 from captures.exchange import Exchange, Stop
 from captures.masking import Masker
 from captures.output import sections as ui
@@ -19,6 +20,7 @@ from tachograph.library import opening_of
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.facts import CallFacts, TurnFacts
+from tachograph.views.lineage import add_lineage, lineage_note
 from tachograph.views.session import StoredTurn, call_facts, turn_facts
 
 
@@ -40,6 +42,9 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         with decoding(f"the calls of turn {number}"):
             made, errors = store.derived.calls_shown_at(stored.turn.seq), error_count(store, session).numbers
         turn = turn_facts(stored, opening_of(store, stored.turn), made, errors)
+        numbers = {entry.seq: place for entry, place in store.raw.turn_numbers(session).items()}
+        with suppress(StoreDamaged), decoding(f"the turns before turn {number}"):
+            add_lineage(turn, stored.turn, None, numbers, store.derived.turn, store.derived.calls_of)
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)
@@ -55,6 +60,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
     head: list[ui.Block] = [
         raw_links(turn, *links),
         ui.Paragraph(["outcome: ", *outcome_of(turn.outcome, turn.stop)]),
+        *(ui.Paragraph(f"conversation: {note}") for note in [lineage_note(turn)] if note),
         *(ui.Paragraph(f"{name}: {value}") for name, value in details.items() if value),
         ui.Figures(
             dict(zip(("Tokens in", "Cached", "Tokens out"), tokens, strict=True)),

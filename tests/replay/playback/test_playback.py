@@ -87,3 +87,19 @@ def test_data_is_not_mistaken_for_what_changes_by_itself(bench, play):
     assert ids[1].encode() in player.send(asked("/srv/test", ids[1])).body
     assert player.send(asked("/srv/live", ids[0])).status == 422
     assert player.send(asked("/srv/test", {"duration_days": 300})).status == 422
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_lines_about_the_machine_may_come_and_go(bench, play, is_recorded):
+    lines = [
+        "Python toolchain: python3=3.11, pip=missing.",
+        "Host: Linux (6.1)\nSession ID: 20260101_101010_abc123",
+        "Workspace (snapshot at session start):\n- Status: clean\n- Recent commits:\n    1a2b3c First",
+    ]
+    prompts = [f"Be brief.\n\n{line}\n\nBe kind." for line in lines]
+    bench.put(request(system(prompts[0] if is_recorded else "Be brief.\n\nBe kind."), user("Go")), session="one")
+    player = play()
+    for prompt in (*prompts, "Be brief.\n\nBe kind."):
+        assert player.send(request(system(prompt), user("Go"))).status == 200
+    assert player.send(request(system("Be brief.\n\nHost: staging\n\nBe kind."), user("Go"))).status == 422
+    assert player.send(request(system(prompts[0]), user(f"Go\n{lines[0]}"))).status == 422

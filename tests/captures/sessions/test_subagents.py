@@ -1,0 +1,202 @@
+"""Subagents and side calls. The prompts and notes of later Hermes versions are stand-ins."""
+
+import json
+import time
+
+import pytest
+
+from captures.reanalysis import reanalyse
+from tachograph.views.facts import Starter
+from tests.support.bench import kinds
+from tests.support.command import cli
+from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, tool, user
+
+GOAL = "Count the atlases on the top shelf"
+MARKED = system("You are a focused subagent.")
+FAILURE = {"error": "no such shelf"}
+both_ways = pytest.mark.parametrize("session", [None, "named"])
+
+
+def delegating(bench, arguments=None, name="delegate_task", session=None, opening="Survey", **fields):
+    made = call(name, arguments or {"goal": GOAL}, f"call_{opening}")
+    body = request(system("Lead."), user(opening), tools=[tool(name), tool("find_book")])
+    return bench.put(body, call_reply(made), session, **fields), made, body
+
+
+def plain(*messages, **fields):
+    return {"model": "m", "messages": list(messages), **fields}
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("name", "arguments", "prompt"),
+    [
+        ("delegate_task", {"goal": GOAL}, MARKED),
+        ("delegate_task", {"goal": GOAL}, system("A later version's words.")),
+        ("delegate_task", {"tasks": [{"goal": "Other"}, {"goal": GOAL}]}, MARKED),
+        ("delegate_task", {"tasks": json.dumps([{"goal": GOAL}])}, MARKED),
+        ("delegate_task", f'{{"goal": "{GOAL}",', MARKED),
+        ("task", {"description": "Count", "prompt": GOAL}, system("Lead.")),
+        ("spawn_agent", {"message": GOAL}, system("Help.")),
+        ("librarian", {"input": GOAL}, system("Help.")),
+    ],
+)
+def test_a_subagent_joins_the_call_that_gave_its_task(bench, session, name, arguments, prompt):
+    parent, _, _ = delegating(bench, arguments, name, session)
+    first = bench.put(request(prompt, user(GOAL)), call_reply(), session)
+    second = bench.put(request(prompt, user(GOAL), called(call()), result(FAILURE)), session=session)
+    assert {(one.session, one.role) for one in (first, second)} == {(parent.session, "subagent")}
+    before = bench.overview()
+    assert [turn.started_by for turn in before.turns] == [None, Starter(1, name, "call_Survey"), None]
+    assert [turn.previous_turn for turn in before.turns] == [None, None, 2]
+    assert [turn.starts_conversation for turn in before.turns] == [True, True, False]
+    reanalyse(bench.store, parent.session)
+    assert bench.overview() == before
+
+
+def test_a_subagent_in_the_background_counts_towards_its_parents_cap(bench):
+    _, made, body = delegating(bench)
+    history = [*body["messages"], called(made), result({"status": "dispatched"}, made["id"])]
+    bench.put(request(*history), text_reply("Started."))
+    bench.put(request(MARKED, user(GOAL)), call_reply())
+    assert bench.guarded(request(MARKED, user(GOAL), called(call()), result(FAILURE)), max_errors=0).code == "error_cap"
+    assert bench.guarded(request(*history, said("Started."), user("Well?")), max_errors=0).code == "error_cap"
+
+
+def test_two_parents_at_once_each_get_their_own(bench):
+    given = [{"goal": "Count"}, {"goal": GOAL, "context": "In the attic"}, {"goal": GOAL, "context": "In the hall"}]
+    parents = [delegating(bench, arguments, opening=f"P{n}")[0].session for n, arguments in enumerate(given)]
+    for parent, arguments in reversed(list(zip(parents, given, strict=True))):
+        prompt = system(f"{MARKED['content']}\n{arguments.get('context')}")
+        assert bench.put(request(prompt, user(arguments["goal"]))).session == parent
+
+
+@pytest.mark.parametrize(
+    "stranger",
+    [
+        request(MARKED, user("Another task")),
+        plain(user(GOAL)),
+        plain(system("Be kind."), user(GOAL)),
+        request(system("Lead."), user(GOAL), tools=[tool("delegate_task")]),
+    ],
+)
+def test_a_stranger_does_not_join(bench, stranger):
+    assert delegating(bench)[0].session != bench.put(stranger).session
+
+
+def test_a_task_starts_one_subagent_and_not_a_day_later(bench):
+    parent = delegating(bench, {"tasks": [{"goal": GOAL}] * 2})[0].session
+    assert bench.put(request(MARKED, user(GOAL)), started_at=time.time() + 86400).session != parent
+    assert [bench.put(request(MARKED, user(GOAL))).session == parent for _ in range(3)] == [True, True, False]
+
+
+def test_a_search_for_the_same_words_starts_nothing(bench):
+    assert delegating(bench, {"query": GOAL}, "search")[0].session != bench.put(request(user(GOAL))).session
+
+
+def test_the_side_calls_of_a_subagent_belong_to_its_session(bench):
+    parent = delegating(bench)[0].session
+    bench.put(request(MARKED, user(GOAL)), call_reply(call(id="call_first_of_two"), call(id="call_second_of_two")))
+    bench.put(request(user("A bystander")))
+    asides = [
+        plain(system("You name chat sessions."), user(GOAL)),
+        plain(user("You are a summarization agent.\n[TOOL RESULT call_first_of_two]: 4")),
+        plain(user("Condense these steps: call_first_of_two gave 4, and call_second_of_two gave 5")),
+    ]
+    found = [(one.session, one.role) for one in map(bench.put, asides)]
+    assert found == [(parent, "title"), (parent, "compression"), (parent, "compression")]
+
+
+def test_a_streak_of_calls_survives_another_subagents_turns(bench):
+    delegating(bench, {"tasks": [{"goal": "A"}, {"goal": "B"}]})
+    histories, stop = {goal: [MARKED, user(goal)] for goal in "AB"}, None
+    for step in range(4):
+        for goal, history in histories.items():
+            made = call(arguments={"title": goal}, id=f"{goal}{step}")
+            stop = bench.guarded(request(*history), call_reply(made), max_repeats=2)
+            history += [called(made), result(f"shelf {step}", made["id"])]
+    assert "3 identical calls" in stop.reason
+
+
+ONLY_A_TITLE = {"type": "json_schema", "json_schema": {"schema": {"properties": {"title": {"type": "string"}}}}}
+LATER_HERMES = plain(system("You name chat sessions. Answer in JSON."), user("Find Dune"))
+OPENCODE = plain(
+    system("You are a title generator."), user("Generate a title for this conversation:"), user("Find Dune")
+)
+BY_SHAPE = [
+    plain(system("Think up a title for it."), user("<request>Find Dune</request>"), stream=True),
+    plain(system("Nomme-la."), user("Find Dune"), response_format=ONLY_A_TITLE),
+]
+
+
+@both_ways
+@pytest.mark.parametrize("title", [LATER_HERMES, OPENCODE, *BY_SHAPE])
+def test_a_title_is_not_a_turn(bench, session, title):
+    agent = bench.put(request(user("Find Dune")), session=session).session
+    aside = bench.put(title, session=session)
+    assert (aside.session, aside.role, bench.session().turns) == (agent, "title", 1)
+
+
+@pytest.mark.parametrize("title", [LATER_HERMES, OPENCODE])
+def test_a_title_that_comes_first_is_joined_by_its_own_agent(bench, title):
+    pairs = [{bench.put(title).session, bench.put(request(user("Find Dune"))).session} for _ in range(2)]
+    assert [len(pair) for pair in pairs] == [1, 1]
+    assert pairs[0] != pairs[1]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        plain(user("Find Dune")),
+        plain(system("Be kind."), user("Find Dune")),
+        plain(system("Give a short, descriptive title to each poem."), user("Find Dune, said the wind")),
+        plain(system("You are a title generator."), user("A poem")),
+        plain(user("A poem"), response_format=ONLY_A_TITLE),
+        plain(system("You are a summarization agent."), user("A report")),
+        plain(user("Summarise this error in call_first_of_two")),
+        plain(user("Hi"), said("Hello."), user("Review the conversation above")),
+        request(system("Hand long jobs to a focused subagent, with a title."), user("Find Dune")),
+    ],
+)
+def test_a_real_turn_is_no_side_call(bench, body):
+    agent = bench.put(request(user("Find Dune")), call_reply(call(id="call_first_of_two"))).session
+    other = bench.put(body)
+    assert (other.role, other.session == agent) == ("main", False)
+
+
+SAME = "[hermes note: byte-identical to the result of (tool_call_id c0).]"
+THIRD, FOURTH = (f"\n\n[hermes note: that makes {count} such calls.]" for count in (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("results", "is_repeated", "status"),
+    [
+        (['{"a": 1}', '{"a": 1}', '{"a": 1}' + THIRD], True, "ok"),
+        (['{"a": 1}', SAME, SAME + THIRD], True, "ok"),
+        (['{"a": 1}', SAME, SAME + THIRD, f"{SAME}\n[It is in a file.]{FOURTH}"], True, "ok"),
+        ([json.dumps(FAILURE), SAME, SAME + THIRD], True, "failed"),
+        (['{"a": 1}', SAME, '{"a": 2}', SAME], False, "ok"),
+    ],
+)
+def test_a_repeated_call_is_seen_through_the_notes_of_later_versions(bench, results, is_repeated, status):
+    history = [user("Find Dune")]
+    for turn, text in enumerate(results):
+        bench.put(request(*history), call_reply(call(id=f"c{turn}")))
+        history += [called(call(id=f"c{turn}")), result(text, f"c{turn}")]
+    assert ("repeated_call" in kinds(bench.put(request(*history)))) == is_repeated
+    assert set(bench.statuses()) == {status}
+
+
+def test_show_and_reports_mark_new_conversations_and_models(bench):
+    _, made, body = delegating(bench, session="s")
+    bench.put(request(MARKED, user(GOAL), model="small"), session="s")
+    bench.put(request(*body["messages"], called(made), result("ok", made["id"]), model="large"), session="s")
+    bench.put(request(user("Something else"), model="large"), session="s")
+    assert [turn.previous_model for turn in bench.overview().turns] == [None, "m", "m", None]
+    started = "new subagent, started by delegate_task (call_Survey) of turn 1; the model changes from m to small"
+    shown = cli("show", "s", "--captures", bench.folder, env={"COLUMNS": "200"}).stdout
+    for row in ("1 new conversation 1, 3", f"2 {started} 2", "3 follows turn 1; the model changes from m to large"):
+        assert row in " ".join(shown.split())
+    assert started in " ".join(cli("show", "s", "--turn", "2", "--captures", bench.folder).stdout.split())
+    cli("report", "s", "-o", bench.folder / "report.html", "--captures", bench.folder)
+    assert started in (bench.folder / "report.html").read_text()
