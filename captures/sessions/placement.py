@@ -11,7 +11,7 @@ from captures.sessions.conversation import DIGEST_BYTES, Conversation, digest
 from captures.sessions.ledger import Settlement, settle
 from captures.sessions.lineage import Link, find_link
 from captures.sessions.records import Call, History, Turn
-from captures.sessions.side_calls import find_early_title, find_owner, shape_of, subject_of
+from captures.sessions.side_calls import find_early_title, find_owner, find_summarised, shape_of, subject_of
 from captures.sessions.subagents import find_starter
 from captures.wire.request import Message, Request, sum_over
 
@@ -43,6 +43,8 @@ class Placement:
 def place(history: History, request: Request, session: str | None, now: float) -> Placement:
     conversation, role = Conversation.of(request), role_of(request)
     if link := find_link(history, conversation, session, now):
+        if link.parent.role is Role.COMPRESSION and request.tools:
+            link = Link(find_summarised(history, link.parent, conversation) or link.parent)
         if link.is_retry or (role is Role.MAIN and link.parent.role is Role.SUBAGENT):
             role = link.parent.role
         return Placement(request, conversation, role, link, link.parent.session)

@@ -10,7 +10,7 @@ from captures.agents.base import OPENING_CHARS, Role
 from captures.jsonio import as_dict
 from captures.sessions.conversation import Conversation
 from captures.sessions.lineage import DISTINCT_ID_CHARS, SIDE_CALL_WINDOW_S
-from captures.sessions.records import History, Opening
+from captures.sessions.records import History, Opening, Turn
 from captures.sessions.subagents import task_key
 from captures.wire.request import Request
 
@@ -20,7 +20,11 @@ _TITLE = re.compile(r"(?i)\btitles?\b|\b(?:nam|label)\w{0,4} (?:\w+ ){0,2}(?:cha
 _SUMMARY = re.compile(r"(?i)summar|compact|compress|condens|checkpoint")
 _LABEL = re.compile(r"\s*(?:(?i:user|human|message):|<\w{1,30}>)\s*")
 _CALL_ID = re.compile("|".join((*(one for agent in AGENTS for one in agent.quoted_ids), r"\b(?:call|toolu)_[\w-]+")))
+_FIRST_ASKED = re.compile(r"(?is)\[user\]: (.*?)(?:\n\n\[|\Z)")
 _MOST_IDS = 6
+_LOOK_BACK = 30
+# A shorter opening may occur in any text, so it counts only where the text gives it as the user's.
+_DISTINCT_CHARS = 20
 _QUOTED_CHARS = 100_000
 
 
@@ -55,6 +59,8 @@ def find_owner(
         return owner
     if not is_sure:
         return None
+    if (asked := _FIRST_ASKED.search(text)) and (owner := _giver_of_task(history, asked[1], recent, session)):
+        return owner
     # A compression call leaves out both ends of the conversation, so there may be no quotation to find.
     return _quoted(text, recent) or (recent[0].session if len(recent) == 1 and role is Role.COMPRESSION else None)
 
@@ -64,6 +70,16 @@ def find_early_title(history: History, conversation: Conversation, now: float) -
     text = _in_one_line(conversation.first_user_text)
     waiting = history.titles_without_a_turn(now - _TITLE_LEAD_S)
     return next((one.session for one in waiting if _starts_with(text, one.words)), None)
+
+
+def find_summarised(history: History, compression: Turn, conversation: Conversation) -> Turn | None:
+    """The last turn of the conversation that goes on from this summary, with none of its own messages left."""
+    for turn in history.turns_before(compression, _LOOK_BACK):
+        # A subagent that has given its answer is over.
+        goes_on = turn.role is Role.MAIN or (turn.role is Role.SUBAGENT and history.calls_of(turn.seq))
+        if goes_on and not turn.is_continued and turn.digests.startswith(conversation.digest_at(0)):
+            return turn
+    return None
 
 
 def _titled(
@@ -76,9 +92,16 @@ def _titled(
     starts = [one for one in untitled if _starts_with(text, one.words)]
     if starts:
         return max(starts, key=lambda one: len(one.words)).session
+    return _giver_of_task(history, subject, recent, session) or (
+        _quoted(conversation.messages[-1].text, untitled) if is_sure else None
+    )
+
+
+def _giver_of_task(history: History, task: str, recent: list[Opening], session: str | None) -> str | None:
     active = {one.session for one in recent}
-    started = (call.session for call in history.calls_with_task(task_key(subject), session) if call.session in active)
-    return next(started, None) or (_quoted(subject, untitled) if is_sure else None)
+    return next(
+        (call.session for call in history.calls_with_task(task_key(task), session) if call.session in active), None
+    )
 
 
 def _maker_of_calls(history: History, text: str, recent: list[Opening], is_sure: bool) -> str | None:
@@ -94,7 +117,12 @@ def _maker_of_calls(history: History, text: str, recent: list[Opening], is_sure:
 
 def _quoted(text: str, recent: list[Opening]) -> str | None:
     line = _in_one_line(text)
-    found = [one for one in recent if one.words and re.search(rf"(?<!\w){_pattern(one.words)}", line)]
+
+    def is_quoted(words: str) -> bool:
+        label = "" if len(words) >= _DISTINCT_CHARS else r"(?i:user)\]?: "
+        return bool(words and re.search(label + _pattern(words), line))
+
+    found = [one for one in recent if is_quoted(one.words)]
     return max(found, key=lambda one: len(one.words)).session if found else None
 
 

@@ -176,6 +176,10 @@ class Derived:
     def last_main_turn(self, session: str) -> Turn | None:
         return next(iter(self._turns("WHERE session = ? AND role = 'main' ORDER BY seq DESC LIMIT 1", session)), None)
 
+    def turns_before(self, turn: Turn, count: int) -> list[Turn]:
+        """In its session, the latest first."""
+        return self._turns("WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?", turn.session, turn.seq, count)
+
     def has_preamble(self, key: bytes, before: int) -> bool:
         return bool(self._db.value("SELECT 1 FROM turns WHERE preamble_key = ? AND seq < ? LIMIT 1", (key, before)))
 

@@ -33,8 +33,7 @@ def opencode(offline, tmp_path, backend, serve, captures):
 
         backend.reply = reply
         proxy = serve()
-        model = {"limit": {"context": 65536, "output": 4096}}
-        box = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{proxy.url}/v1"}, "models": {"m": model}}
+        box = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{proxy.url}/v1"}, "models": {"m": {}}}
         config = {"provider": {"box": box}, "enabled_providers": ["box"], "model": "box/m", "small_model": "box/m"}
         config |= {"autoupdate": False, "share": "disabled", "snapshot": False, "lsp": False, "formatter": False}
         env = DEAD_END | {f"OPENCODE_DISABLE_{name}": "1" for name in SWITCHED_OFF}

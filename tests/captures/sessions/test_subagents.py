@@ -107,6 +107,18 @@ def test_the_side_calls_of_a_subagent_belong_to_its_session(bench):
     assert found == [(parent, "title"), (parent, "compression"), (parent, "compression")]
 
 
+def test_a_subagent_goes_on_from_the_summary_that_replaces_its_history(bench):
+    parent, summary = delegating(bench, {"prompt": GOAL}, "task")[0].session, "Two shelves are counted. " * 5
+    bench.put(request(system("Lead."), user(GOAL)), call_reply())
+    bench.put(request(user("top")))
+    prompt = system("You are a context summarization agent. You are given a conversation.")
+    bench.put(plain(prompt, user(f"[User]: {GOAL}\n\n[Assistant]: On it"), stream=True), text_reply(summary))
+    bench.put(request(system("Lead."), user("So far?"), said(summary), user("Go on")))
+    turns = bench.overview(parent).turns
+    assert [turn.role for turn in turns] == ["main", "subagent", "compression", "subagent"]
+    assert (turns[3].previous_turn, turns[3].conversation) == (2, turns[1].id)
+
+
 def test_a_streak_of_calls_survives_another_subagents_turns(bench):
     delegating(bench, {"tasks": [{"goal": "A"}, {"goal": "B"}]})
     histories, stop = {goal: [MARKED, user(goal)] for goal in "AB"}, None
