@@ -72,7 +72,9 @@ def _unmarked(
         return Role.MAIN, session
     # A plain chat request is a side call only beside main turns that have tools.
     last = history.last_main_turn(session)
-    return Role.AUXILIARY if last and last.has_tools else Role.MAIN, session
+    if not (last and last.has_tools):
+        return Role.MAIN, session
+    return Role.TITLE if shape is Role.TITLE else Role.AUXILIARY, session
 
 
 def open_turn(history: History, placement: Placement, turn: Turn, *, is_borrowed: bool = False) -> Settlement:

@@ -1,3 +1,5 @@
+import shlex
+from tests.support.processes import COMMAND
 import os
 import subprocess
 from collections import Counter
@@ -39,9 +41,8 @@ def calling(tool, call_id, **arguments):
     return call_reply(call(tool, arguments, call_id), usage=USAGE)
 
 
-def wait_for(*files):
+def wait_for(test):
     """Keeps the parent alive while its subagents run in the background."""
-    test = " && ".join(f"[ -e {name} ]" for name in files)
     return calling("terminal", "call_wait", command=f"for i in $(seq 600); do {test} && break; sleep 0.1; done")
 
 
@@ -57,7 +58,7 @@ def test_a_batch_and_a_nested_subagent_join_the_calls_that_started_them(hermes, 
         {
             "Survey the shelves": [
                 calling("delegate_task", "call_batch", tasks=tasks),
-                wait_for("atlases", "thrillers"),
+                wait_for("[ -e atlases ] && [ -e thrillers ]"),
                 text_reply("Done."),
             ],
             "Count the atlases": worker("atlases"),
@@ -74,10 +75,13 @@ def test_a_batch_and_a_nested_subagent_join_the_calls_that_started_them(hermes, 
 
 
 def test_a_subagents_errors_reach_the_cap_of_its_parent(hermes, under_serve):
+    is_stopped = (
+        shlex.join(map(str, [*COMMAND, "show", "--json", "--captures", hermes.captures])) + " | grep -q error_cap"
+    )
     delegating = calling("delegate_task", "call_task", goal="Count the atlases")
-    parent = [calling("terminal", "call_own", command="exit 2"), delegating, wait_for("failed"), text_reply("Done.")]
+    parent = [calling("terminal", "call_own", command="exit 2"), delegating, wait_for(is_stopped), text_reply("Done.")]
     child = [
-        calling("terminal", "call_1", command="touch failed; exit 3"),
+        calling("terminal", "call_1", command="exit 3"),
         calling("terminal", "call_2", command="touch never"),
     ]
 
