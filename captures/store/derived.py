@@ -10,7 +10,7 @@ from captures.agents.base import Role
 from captures.checks.finding import Finding
 from captures.exchange import Stop
 from captures.sessions.records import Call, CallStatus, Opening, Outcome, Report, Task, Turn
-from captures.store.database import Database, Row, insert_into, upsert
+from captures.store.database import NO_LIMIT, Database, Row, insert_into, upsert
 from captures.store.digests import Digests, StoredDigests
 
 # Raise it whenever the same bytes would be read differently.
@@ -173,8 +173,9 @@ class Derived:
     def turns_with_reply(self, key: bytes, session: str | None) -> list[Turn]:
         return self._candidates("reply_key", key, session)
 
-    def last_main_turn(self, session: str) -> Turn | None:
-        return next(iter(self._turns("WHERE session = ? AND role = 'main' ORDER BY seq DESC LIMIT 1", session)), None)
+    def last_main_turn(self, session: str, before: int = NO_LIMIT) -> Turn | None:
+        clause = "WHERE session = ? AND role = 'main' AND seq < ? ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._turns(clause, session, before)), None)
 
     def turns_before(self, turn: Turn, count: int) -> list[Turn]:
         """In its session, the latest first."""

@@ -44,7 +44,8 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         turn = turn_facts(stored, opening_of(store, stored.turn), made, errors)
         numbers = {entry.seq: place for entry, place in store.raw.turn_numbers(session).items()}
         with suppress(StoreDamaged), decoding(f"the turns before turn {number}"):
-            add_lineage(turn, stored.turn, None, numbers, store.derived.turn, store.derived.calls_of)
+            last_main = store.derived.last_main_turn(session, before=stored.turn.seq)
+            add_lineage(turn, stored.turn, last_main, numbers, store.derived.turn, store.derived.calls_of)
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)

@@ -1,6 +1,5 @@
-import shlex
-from tests.support.processes import COMMAND
 import os
+import shlex
 import subprocess
 from collections import Counter
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.support.command import cli, cli_json
 from tests.support.hermes import USAGE, scripted
+from tests.support.processes import COMMAND
 from tests.support.wire import CHAT, call, call_reply, text_reply
 
 pytestmark = pytest.mark.sqlite_only
