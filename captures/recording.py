@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 
 from captures.agents.base import Role
@@ -20,7 +21,7 @@ from captures.sessions.records import Outcome, Turn
 from captures.sessions.repeats import repeated_reply
 from captures.store import Entry, Store
 from captures.store.database import UNNAMED_PART, session_part
-from captures.store.runs import Runs
+from captures.store.servers import server_of
 from captures.wire.encoding import Decoder, Undecodable
 from captures.wire.reply import Reply
 from captures.wire.request import Request
@@ -96,7 +97,7 @@ def derive_stored(
 
     def work() -> Turn:
         turn = _open(target, job, _place(target, job, session), seq, session)
-        return _close(target, job, turn, source.runs) if job.exchange.ending else turn
+        return _close(target, job, turn, source) if job.exchange.ending else turn
 
     _with_fallback(target, job, work)
 
@@ -127,7 +128,7 @@ def _record(store: Store, job: _Job, writer: str | None) -> Turn | None:
     if exchange.ending and (entry is None or entry.ending is None or _was_ended_too_soon(store, entry, exchange)):
         store.raw.finish(seq, exchange, turn.parent if turn else None)
         if turn:
-            _close(store, job, turn, store.runs)
+            _close(store, job, turn, store)
         if turn and entry and entry.ending:
             # What was derived from the shorter copy has to go. A damaged turn must not keep this one out.
             with suppress(StoreDamaged), store.db.attempt():
@@ -210,11 +211,13 @@ def _may_hold_history(exchange: Exchange) -> bool:
     return True
 
 
-def _close(store: Store, job: _Job, turn: Turn, runs: Runs) -> Turn:
+def _close(store: Store, job: _Job, turn: Turn, source: Store) -> Turn:
+    """`source` holds the runs and the lookups."""
     exchange = job.exchange
     reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
-    limit_is_meant = exchange.run is not None and runs.sets_lengths(exchange.run, turn.session)
-    findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant)
+    limit_is_meant = exchange.run is not None and source.runs.sets_lengths(exchange.run, turn.session)
+    server = partial(server_of, source, turn.session, exchange)
+    findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant, server=server)
     findings += repeated_reply(store.derived, turn)
     turn.report.analysis_failed |= bool(job.failure)
     # The next request may have come before this reply's connection ended.

@@ -34,6 +34,8 @@ _RATES = ("decode_tok_s", "after_ttft_tok_s", "wall_tok_s", "prefill_tok_s")
 _GAPS = ("gap_p50_s", "gap_p99_s", "gap_max_s")
 _FROM_STREAM = ("ttft_s", "first_visible_s", "decode_tok_s", "after_ttft_tok_s", "prefill_tok_s", *_GAPS)
 FIGURES = ("first_byte_s", "ttft_s", "first_visible_s", "duration_s", *_RATES, *_GAPS)
+# Few replies tell of a load, so a null `load_s` gets no entry in `unknown`.
+ALL_FIGURES = (*FIGURES, "load_s")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -49,6 +51,8 @@ class Timing:
     gap_p50_s: float | None = None
     gap_p99_s: float | None = None
     gap_max_s: float | None = None
+    # The part of the wait for the first token in which the server said that it was loading the model.
+    load_s: float | None = None
     # Stands in for usage that the server did not send.
     completion_tokens_estimate: int | None = None
     # Both map a figure's name to the reason.
@@ -82,6 +86,10 @@ def measure(exchange: Exchange, reply: Reply, *, may_be_cached: bool = False) ->
         timing.mark_unknown(FIGURES, reply.unreadable)
         return timing
 
+    if reply.load and not exchange.imported_from:
+        timing.load_s = _seconds(reply.load.until_ns)
+        if not reply.load.is_done:
+            timing.estimated["load_s"] = "a lower bound: the reply ended while the model was loading"
     tokens = _completion_tokens(timing, reply)
     if tokens and timing.duration_s:
         timing.wall_tok_s = tokens / timing.duration_s
@@ -139,7 +147,8 @@ def _measure_stream(timing: Timing, reply: Reply, tokens: int) -> None:
     in_first = next((index for index, delta in enumerate(deltas) if delta.at_ns != first_ns), len(deltas))
     first, later = deltas[:in_first], deltas[in_first:]
     span_s = (deltas[-1].at_ns - first_ns) / 1e9
-    is_flush = len({delta.at_ns for delta in deltas}) <= FLUSH_READS and span_s < FLUSH_SHARE * timing.ttft_s
+    wait_s = timing.ttft_s - (timing.load_s or 0)
+    is_flush = len({delta.at_ns for delta in deltas}) <= FLUSH_READS and span_s < FLUSH_SHARE * wait_s
     is_front_loaded = _chars(first) > BURST_FIRST_SHARE * _chars(deltas)
     if (
         span_s < BURST_SPAN_S
@@ -211,8 +220,10 @@ def _measure_prefill(timing: Timing, reply: Reply, may_be_cached: bool) -> None:
         reason = "the request extends an earlier one, and the server gives no cache count"
     elif not 0 <= (cached or 0) < prompt:
         reason = "the whole prompt was cached"
+    elif timing.ttft_s == timing.load_s:
+        reason = "the first token came together with the end of the model's load"
     else:
-        timing.prefill_tok_s = (prompt - (cached or 0)) / timing.ttft_s
+        timing.prefill_tok_s = (prompt - (cached or 0)) / (timing.ttft_s - (timing.load_s or 0))
         if reply.deltas[0].channel is Channel.CALL or "decode_tok_s" in timing.unknown or _hides_reasoning(reply):
             timing.estimated["prefill_tok_s"] = "a lower bound: output may have been held back until the first token"
         return

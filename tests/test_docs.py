@@ -15,6 +15,8 @@ OF_OTHER_PROGRAMS = {
     *("--url", "--streaming", "--custom-dataset-type", "--input-file"),
     *("--pwprompt", "--owner", "--unnamed", "--store"),
     *("--api-key", "--stat", "--tuning"),
+    *("--jinja", "--models-preset", "--max-model-len", "--enable-auto-tool-choice", "--tool-call-parser"),
+    *("--enable-prompt-tokens-details", "--model-path", "--context-length", "--enable-cache-report"),
 }
 
 

@@ -1,12 +1,13 @@
 """A backend that answers 200 after dropping much of the prompt."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 from captures.checks.finding import Finding, found
 from captures.jsonio import as_dict, as_text
-from captures.servers import remedies_for
+from captures.servers import UNKNOWN
+from captures.servers.base import Server
 from captures.wire.reply import Reply, whole_prompt
 from captures.wire.request import Message, Request, sum_over
 
@@ -20,7 +21,8 @@ _REMEMBERED = 20_000
 _floors: dict[int, int] = {}
 
 
-def check_context(request: Request, reply: Reply) -> Iterator[Finding]:
+def check_context(request: Request, reply: Reply, server: Callable[[], Server] | None = None) -> Iterator[Finding]:
+    """`server` finds out which one answered. That takes reading, so it is called only for a remedy."""
     if reply.ignored_history:
         message = "the backend ignored previous_response_id, so the model saw no earlier turn; send the whole history"
         yield found("context_truncated", message, prompt_tokens=reply.usage.prompt_tokens)
@@ -33,10 +35,8 @@ def check_context(request: Request, reply: Reply) -> Iterator[Finding]:
         map(_fewest_tokens, _tool_texts(request))
     )
     if floor >= MIN_PROMPT_TOKENS and counted < SHORTFALL * floor:
-        message = (
-            f"the backend read {counted:,} tokens of a prompt that holds at least {floor:,}; "
-            f"raise its context size ({', '.join(remedies_for('context_setting').values())})"
-        )
+        remedy = (server() if server else UNKNOWN).remedies.context
+        message = f"the backend read {counted:,} tokens of a prompt that holds at least {floor:,}. {remedy}"
         yield found("context_truncated", message, prompt_tokens=counted, at_least=floor)
 
 

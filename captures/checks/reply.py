@@ -1,5 +1,6 @@
 """Every check that needs only one request and its reply. A new one is a file here, and a line below."""
 
+from collections.abc import Callable
 from typing import Any
 
 from captures.agents import text_results
@@ -9,11 +10,19 @@ from captures.checks.finding import Finding, found
 from captures.checks.leaks import check_leaks
 from captures.checks.loops import check_loops
 from captures.checks.stray_tokens import check_stray_tokens
+from captures.servers.base import Server
 from captures.wire.reply import Reply, ended_by_limit
 from captures.wire.request import Request
 
 
-def check_reply(request: Request | None, reply: Reply, *, whole: bool, limit_is_meant: bool = False) -> list[Finding]:
+def check_reply(
+    request: Request | None,
+    reply: Reply,
+    *,
+    whole: bool,
+    limit_is_meant: bool = False,
+    server: Callable[[], Server] | None = None,
+) -> list[Finding]:
     """`request` is None when it could not be read. A reply that was cut off is not judged as if the model ended it.
 
     With `limit_is_meant`, a benchmark chose the reply's length, so reaching it is no fault.
@@ -27,7 +36,7 @@ def check_reply(request: Request | None, reply: Reply, *, whole: bool, limit_is_
         return findings
     leaks = list(check_leaks(request, reply))
     findings += [*check_calls(request, reply), *leaks, *check_compliance(request, reply)]
-    findings += check_context(request, reply)
+    findings += check_context(request, reply, server)
     has_output = bool(reply.content.strip() or reply.calls or leaks or reply.other_output or reply.used_built_in_tool)
     only_reasoned = not has_output and bool(reply.reasoning or reply.usage.reasoning_tokens)
     is_explained = any(finding.kind in ("truncated_call", "loop") for finding in findings)

@@ -1,43 +1,96 @@
-"""What the module of a server provides."""
+"""What the module of a server provides. The defaults are true of any server."""
 
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from captures.jsonio import Json, as_count, as_text, objects_in
+from captures.jsonio import Json, as_count, as_text
+from captures.servers.observation import MODELS_PATH, Observation, Question
+
+FEWER_THOUGHTS = "or choose a model that thinks less."
+NO_THINKING_IN_TEMPLATE = (
+    f"Send chat_template_kwargs with enable_thinking false (--extra-body does it), {FEWER_THOUGHTS}"
+)
 
 
 class Remedies(NamedTuple):
     """What to change on a server for each problem, as a sentence."""
 
-    thinking: str = ""
-    tools: str = ""
-    context: str = ""
-    concurrency: str = ""
-    # Only the setting's name, for a finding's message.
-    context_setting: str = ""
+    thinking: str = f"Turn the model's thinking down in the server's settings, {FEWER_THOUGHTS}"
+    tools: str = "Turn on tool calling in the server, with a model whose chat template has tools."
+    context: str = "Raise the context size that the server loads the model with."
+    concurrency: str = "Raise the number of requests that the server runs or queues at once."
+    cache_counts: str = "If the server can report cached tokens in its usage, turn that on."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelFacts:
+    """What a server's lookups said of one model. None is unknown."""
+
+    is_loaded: bool | None = None
+    # What one request may fill, as the model is loaded.
+    context_tokens: int | None = None
+    # The most that its settings will give it, which is known before it is loaded.
+    most_context_tokens: int | None = None
+    # The model's own maximum, where the server tells clients that in place of the loaded size.
+    advertised_context_tokens: int | None = None
+    # How many requests it runs at once.
+    slots: int | None = None
+    # Whether its chat template shows tools to the model.
+    supports_tools: bool | None = None
 
 
 class Server:
-    # As a receipt gives it.
-    name: str
-    # It is recognised by a version at this route.
+    # As a receipt gives it, and as a sentence does.
+    name, title = "unknown", "the server"
+    # The `owned_by` of the models in its list.
+    owner: str | None = None
+    # What only its replies hold, near their start or their end.
+    reply_mark: re.Pattern[bytes] | None = None
+    # What to ask a backend to see whether it is this server.
+    known_at: tuple[str, ...] = ()
     version_path: str | None = None
     version_field = "version"
-    # The route that tells the loaded context size, and its fields: the list of models, a model's name, and the size.
-    context_path: str
-    context_fields: tuple[str, str, str]
+    # It passes on the replies of other servers, with their marks.
+    is_gateway = False
     # A request may leave this off a model's name.
     default_tag = ""
     # Fields with which a request is read without the prefix cache.
     uncached: ClassVar[Json] = {}
     remedies = Remedies()
 
-    def version_in(self, document: Json) -> str:
-        """The version in the reply of `version_path`. Empty if the reply is not this server's."""
-        return as_text(document.get(self.version_field))
+    def is_shown_by(self, answer: Observation) -> bool:
+        """Whether no other server would have answered so."""
+        if self.reply_mark and self.reply_mark.search(answer.reply_ends):
+            return True
+        return self.owner is not None and any(entry.get("owned_by") == self.owner for entry in answer.models)
 
-    def context_in(self, document: Json, model: str | None) -> int | None:
-        """The size in the reply of `context_path`. What a model could have, or was trained for, does not count."""
-        models, name, size = self.context_fields
-        entries = objects_in(document.get(models))
-        meant = (entry for entry in entries if model is None or entry.get(name) in (model, model + self.default_tag))
-        return next(filter(None, (as_count(entry.get(size)) for entry in meant)), None)
+    def is_suggested_by(self, answer: Observation) -> bool:
+        """Whether it answers so, as servers that imitate it do too."""
+        return bool(self.version_in(answer))
+
+    def version_in(self, answer: Observation) -> str:
+        return as_text(answer.document.get(self.version_field)) if answer.route == self.version_path else ""
+
+    def aliases_in(self, entry: Json) -> list[str]:
+        """The other names of a model in the list."""
+        name = as_text(entry.get("id"))
+        return [name.removesuffix(self.default_tag)] if self.default_tag and name.endswith(self.default_tag) else []
+
+    def entry_of(self, answer: Observation, model: str | None) -> Json:
+        """The model's entry in a list. With no name, that of the only model."""
+        if model is None:
+            return answer.models[0] if len(answer.models) == 1 else {}
+        return next((one for one in answer.models if model in (one.get("id"), *self.aliases_in(one))), {})
+
+    def facts_in(self, answer: Observation, model: str | None) -> ModelFacts:
+        return ModelFacts(context_tokens=as_count(self.entry_of(answer, model).get("max_model_len")) or None)
+
+    def questions(self, model: str | None, listing: Observation) -> Iterator[Question]:
+        """What tells more of the model than `listing`, its list of models, does. None of them may load it."""
+        return iter(())
+
+    def loading_question(self, facts: ModelFacts) -> Question | None:
+        """What to ask again, while a request loads the model, until the answer has changed."""
+        return Question(MODELS_PATH) if facts.is_loaded is False else None

@@ -1,20 +1,76 @@
-from typing import ClassVar
+"""llama.cpp's server. In router mode it starts one of itself for each model that is asked for."""
 
-from captures.jsonio import Json, as_count, as_dict
-from captures.servers.base import Remedies, Server
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import ClassVar
+from urllib.parse import urlencode
+
+from captures.jsonio import Json, as_count, as_dict, as_list
+from captures.servers.base import FEWER_THOUGHTS, ModelFacts, Remedies, Server
+from captures.servers.observation import Observation, Question
+
+_PROPS = "/props"
 
 
 class LlamaServer(Server):
-    name = "llama.cpp"
-    version_path, version_field = "/props", "build_info"
-    context_path = "/props"
+    name, title = "llama.cpp", "llama-server"
+    owner = "llamacpp"
+    reply_mark = re.compile(rb'"system_fingerprint": ?"b\d+-\w+"|"timings": ?\{[^{}]{0,400}"predicted_per_second"')
+    known_at = (_PROPS,)
+    version_path, version_field = _PROPS, "build_info"
     uncached: ClassVar[Json] = {"cache_prompt": False}
     remedies = Remedies(
-        thinking="Limit the thinking with --reasoning-budget, or choose a model that thinks less.",
+        thinking=f"Limit the thinking with --reasoning-budget, {FEWER_THOUGHTS}",
         tools="Start llama-server with --jinja, and a chat template that has tools.",
-        context="Raise -c. Each of the -np slots may get only its share of it.",
+        context="Raise llama-server's -c (ctx-size in a router's preset). Each -np slot may get only its share of it.",
         concurrency="Raise -np, and -c with it.",
+        cache_counts="Upgrade llama-server; its newer builds count cached tokens with no flag.",
     )
 
-    def context_in(self, document: Json, model: str | None) -> int | None:
-        return as_count(as_dict(document.get("default_generation_settings")).get("n_ctx"))
+    def is_shown_by(self, answer: Observation) -> bool:
+        has_props = answer.route.endswith(_PROPS) and "default_generation_settings" in answer.document
+        return answer.server_header == "llama.cpp" or has_props or super().is_shown_by(answer)
+
+    def aliases_in(self, entry: Json) -> list[str]:
+        return [alias for alias in as_list(entry.get("aliases")) if isinstance(alias, str)]
+
+    def entry_of(self, answer: Observation, model: str | None) -> Json:
+        """Outside router mode, any name reaches the one model."""
+        return super().entry_of(answer, model if _is_router(answer) else None)
+
+    def facts_in(self, answer: Observation, model: str | None) -> ModelFacts:
+        if answer.route in (_PROPS, f"/v1{_PROPS}"):
+            return facts_in_props(answer.document) if answer.model in (None, model) else ModelFacts()
+        entry = self.entry_of(answer, model)
+        arguments = pairwise(as_list(as_dict(entry.get("status")).get("args")))
+        size = next((str(value) for name, value in arguments if name in ("--ctx-size", "-c")), "")
+        return ModelFacts(
+            is_loaded=is_loaded(entry),
+            context_tokens=as_count(as_dict(entry.get("meta")).get("n_ctx")) or None,
+            most_context_tokens=int(size) if re.fullmatch(r"[1-9][0-9]{0,9}", size) else None,
+        )
+
+    def questions(self, model: str | None, listing: Observation) -> Iterator[Question]:
+        if is_loaded(entry := self.entry_of(listing, model)):
+            # Without `autoload`, a router that has unloaded the model meanwhile would load it again.
+            yield Question(f"{_PROPS}?{urlencode({'model': entry.get('id'), 'autoload': 'false'})}")
+
+
+def facts_in_props(props: Json) -> ModelFacts:
+    """A router's own have a size of 0, and nothing else of a model."""
+    supports_tools = as_dict(props.get("chat_template_caps")).get("supports_tools")
+    return ModelFacts(
+        context_tokens=as_count(as_dict(props.get("default_generation_settings")).get("n_ctx")) or None,
+        slots=as_count(props.get("total_slots")) or None,
+        supports_tools=supports_tools if isinstance(supports_tools, bool) else None,
+    )
+
+
+def is_loaded(entry: Json) -> bool | None:
+    status = as_dict(entry.get("status")).get("value")
+    return None if status is None else status in ("loaded", "sleeping")
+
+
+def _is_router(listing: Observation) -> bool:
+    return len(listing.models) > 1 or any("status" in entry for entry in listing.models)

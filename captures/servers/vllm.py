@@ -1,15 +1,20 @@
-from captures.servers.base import Remedies, Server
+"""vLLM. It lists a model once for each --served-model-name."""
+
+import re
+
+from captures.servers.base import NO_THINKING_IN_TEMPLATE, Remedies, Server
 
 
 class Vllm(Server):
-    name = "vllm"
+    name, title = "vllm", "vLLM"
+    owner = "vllm"
+    reply_mark = re.compile(rb'"system_fingerprint": ?"vllm-|"prompt_logprobs":|"stop_reason": ?\w+, ?"token_ids":')
+    known_at = ("/version",)
     version_path = "/version"
-    # SGLang gives its size in the same way.
-    context_path, context_fields = "/v1/models", ("data", "id", "max_model_len")
     remedies = Remedies(
-        thinking="Send chat_template_kwargs with enable_thinking false (--extra-body does it), "
-        "or choose a model that thinks less.",
+        thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start vLLM with --enable-auto-tool-choice and the --tool-call-parser of this model.",
-        context="Raise --max-model-len.",
+        context="Raise vLLM's --max-model-len.",
         concurrency="Raise --max-num-seqs.",
+        cache_counts="Start vLLM with --enable-prompt-tokens-details.",
     )

@@ -1,5 +1,6 @@
 """What an exchange says once it has ended: its outcome, its figures and the findings against its reply."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from captures.checks.finding import Finding, found
@@ -8,6 +9,7 @@ from captures.checks.reply import check_reply
 from captures.exchange import Ending, Exchange, header
 from captures.jsonio import shorten
 from captures.output.serialise import fields_of
+from captures.servers.base import Server
 from captures.sessions.conversation import answer_digest, reply_key
 from captures.sessions.records import Outcome, Turn
 from captures.timing import NO_REPLY, Timing, measure
@@ -44,7 +46,13 @@ def outcome_of(exchange: Exchange, reply: Reply) -> Outcome:
 
 
 def close_turn(
-    turn: Turn, exchange: Exchange, request: Request | None, reply: Reply, *, limit_is_meant: bool = False
+    turn: Turn,
+    exchange: Exchange,
+    request: Request | None,
+    reply: Reply,
+    *,
+    limit_is_meant: bool = False,
+    server: Callable[[], Server] | None = None,
 ) -> list[Finding]:
     """Fills in `turn`, and returns the findings against the reply."""
     if exchange.ending is Ending.NOT_RECORDED:
@@ -56,7 +64,7 @@ def close_turn(
     if exchange.imported_from:
         turn.reached_backend = not exchange.made_by_proxy and exchange.ending is not Ending.UNREACHABLE
     is_whole = turn.outcome is Outcome.OK and not reply.unreadable
-    findings = check_reply(request, reply, whole=is_whole, limit_is_meant=limit_is_meant)
+    findings = check_reply(request, reply, whole=is_whole, limit_is_meant=limit_is_meant, server=server)
     if request and turn.outcome is Outcome.BACKEND_ERROR and _was_refused(exchange, reply):
         findings += check_history(request)
     if exchange.ending is Ending.COMPLETE and turn.outcome is Outcome.TRUNCATED and not reply.streamed:

@@ -9,6 +9,7 @@ from captures.checks.finding import INVALID_CALL, Finding, found
 from captures.exchange import Stop
 from captures.output.serialise import IF_SET, fields_of
 from captures.output.sharing import REDACTED, FileName, Hidden, Keep, Keyword, ModelName, Safe
+from captures.output.text import marked, seconds
 from captures.sessions.conversation import DIGEST_BYTES
 from captures.timing import Timing
 
@@ -30,6 +31,14 @@ class Measured(Timing):
     @property
     def decode_is_estimate(self) -> bool:
         return "decode_tok_s" in self.estimated
+
+    @property
+    def load_note(self) -> str:
+        """To follow its TTFT. Empty without a load."""
+        if self.load_s is None:
+            return ""
+        bound = "at least " if "load_s" in self.estimated else ""
+        return f" (model load {bound}{marked(seconds(self.load_s), self.suspect)})"
 
 
 @dataclass(slots=True, kw_only=True)

@@ -27,6 +27,14 @@ class Delta(NamedTuple):
     tokens_so_far: int | None = None
 
 
+class Load(NamedTuple):
+    """The server said, before any token, that it was loading the model."""
+
+    # When it last said so, or that it had finished.
+    until_ns: int
+    is_done: bool
+
+
 @dataclass(slots=True)
 class Usage:
     """The prompt includes its cached tokens, and the completion its reasoning, whichever API counted them."""
@@ -71,6 +79,7 @@ class Reply:
     ignored_history: bool = False
     # The server says that it summarised or cleared part of the prompt, as the client had asked.
     was_compacted: bool = False
+    load: Load | None = None
     usage: Usage = field(default_factory=Usage)
     server_timings: dict[str, float] | None = None
     deltas: list[Delta] = field(default_factory=list)

@@ -120,7 +120,9 @@ class Watch:
         if not self.is_connected:
             running.append((cuts.connect_timeout, began, "connect_timeout", "no connection to the backend after"))
         if self.last_token_ns is None and not self.is_paused:
-            running.append((cuts.first_token_timeout, began, "first_token_timeout", "no output came within"))
+            load = self._reader and self._reader.reply.load
+            what = "the model was still loading after" if load and not load.is_done else "no output came within"
+            running.append((cuts.first_token_timeout, began, "first_token_timeout", what))
         if self.last_token_ns is not None and not self.is_paused:
             running.append((cuts.stall_timeout, self.last_token_ns, "stall_timeout", "the output stalled for"))
         due = [

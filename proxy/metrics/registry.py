@@ -71,6 +71,7 @@ class Metrics:
             "time_per_token_seconds", "Mean decode time a token of main turns.", _SOURCE, buckets=_PER_TOKEN
         )
         self._duration = histogram("request_duration_seconds", "Duration of main turns.", _SOURCE)
+        self._load = counter("model_load_seconds", "Time in which a backend said that it loaded a model.", _SOURCE)
         self._suspect = counter("suspect_turns", "Main turns left out of the histograms for suspect times.", _SOURCE)
 
         self.in_flight = gauge("requests_in_flight", "Inference requests that are open.")
@@ -120,6 +121,8 @@ class Metrics:
             self._findings.labels(finding.kind).inc()
         if turn.analysis_failed:
             self.failures.labels("analysis").inc()
+        if turn.load_s and not turn.suspect:
+            self._load.labels(*source).inc(turn.load_s)
         if turn.role == Role.MAIN and turn.reached_backend:
             self._count_times(turn, source)
 

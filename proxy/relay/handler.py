@@ -10,6 +10,7 @@ from aiohttp import web
 
 from captures.apis import api_of
 from captures.exchange import Ending, Exchange, Headers
+from captures.servers.observation import MODELS_PATH
 from proxy.backend import key_variable
 from proxy.http.headers import for_backend, key_in, storable, storable_target, without, without_credentials
 from proxy.http.refusal import Refusal
@@ -18,7 +19,7 @@ from proxy.relay.downstream import BufferedReply, Client, ClientGone, respond
 from proxy.relay.memory import MemoryBudget
 from proxy.relay.pipeline import Addition, Instruments, Pipeline
 from proxy.relay.upstream import Room
-from proxy.routing.router import MODELS_PATH, Router
+from proxy.routing.router import Router
 from proxy.settings import Settings
 
 log = logging.getLogger("tachograph")

@@ -15,7 +15,8 @@ import aiohttp
 from captures import jsonio
 from captures.exchange import Headers, header
 from captures.jsonio import as_dict, as_text
-from captures.servers import listed_names
+from captures.servers import names_of
+from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.http.headers import KEY_HEADERS
 from proxy.routing.model_field import MAX_NAME_BYTES, model_in
@@ -23,7 +24,6 @@ from proxy.settings import Settings
 
 log = logging.getLogger("tachograph")
 
-MODELS_PATH = "/v1/models"
 _TIMEOUT_S = 10
 _MAX_BYTES = 4 << 20
 # How long a request waits for the lists: with a new model name, and with one that no backend had last time.
@@ -41,9 +41,10 @@ class ModelList:
         self._task: asyncio.Task[None] | None = None
         self._problem: str | None = None
         self.entries: dict[str, dict[str, Any]] = {}
+        self._names: set[str] = set()
 
     def has(self, model: str) -> bool:
-        return not self.entries.keys().isdisjoint(listed_names(model))
+        return model in self._names
 
     def renew(self, older_than_s: float = 0, client_keys: Headers | None = None) -> None:
         """Asks in the background. `client_keys` serve a backend that has no key of its own."""
@@ -84,6 +85,7 @@ class ModelList:
         if (document := read_list(bytes(body))) is None:
             return "its answer is not a list of models"
         self.entries = {name: entry for entry in document["data"] if (name := model_of(entry))}
+        self._names = {name for entry in self.entries.values() for name in names_of(entry)}
         return None
 
 
@@ -134,13 +136,16 @@ class Router:
         deadline = time.monotonic() + FIRST_WAIT_S
         entries = [entry for entry in document["data"] if self._route_of(model_of(entry)) in (None, self.default)]
         listed = set(map(model_of, entries))
+        if self._goes_by_lists:
+            # An alias takes the requests for a later backend's model of that name.
+            listed.update(name for entry in entries for name in names_of(as_dict(entry)))
         for name, listing in others.items():
             await listing.wait(deadline)
             for model, entry in listing.entries.items():
                 routed = self._route_of(model)
                 if model not in listed and (routed == name or (routed is None and self._goes_by_lists)):
                     entries.append(entry)
-                    listed.add(model)
+                    listed |= names_of(entry) if routed is None else {model}
         return default_list if entries == document["data"] else jsonio.dumps(document | {"data": entries})
 
     async def close(self) -> None:

@@ -39,6 +39,7 @@ class SideTurn:
     ttft_s: float | None
     duration_s: float | None
     is_suspect: bool
+    load_s: float | None
 
 
 @dataclass(slots=True)
@@ -118,7 +119,7 @@ def _turn(store: Store, number: int, exchange_id: str) -> SideTurn | None:
     outcome = "damaged" if Part.RESPONSE in exchange.missing else str(record.outcome)
     calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
     said, kinds = jsonio.shorten(reply.content), [finding.kind for finding in record.findings]
-    times = (record.ttft_s, record.duration_s, bool(record.suspect))
+    times = (record.ttft_s, record.duration_s, bool(record.suspect), record.load_s)
     return SideTurn(number, reply.calls, record.id, outcome, said, calls, kinds, *times)
 
 
@@ -138,6 +139,7 @@ def _reply(side: SideTurn | None) -> ui.Line:
     lines = [f"{call['name']} {call['arguments']}" for call in side.calls] or [side.text or f"({side.outcome})"]
     mark, note = ("?", ["suspect timing"]) if side.is_suspect else ("", [])
     facts = [f"TTFT {text.seconds(side.ttft_s)}{mark}", f"took {text.seconds(side.duration_s)}{mark}"]
+    facts += [f"model load {text.seconds(side.load_s)}{mark}"] if side.load_s else []
     facts += [*note, *side.findings]
     return ui.stacked([*(line if len(line) < 160 else line[:159] + "…" for line in lines), ", ".join(facts)])
 

@@ -43,6 +43,8 @@ def speed_section(receipt: Receipt, sides: dict[str, Summary], *, first_turns_ap
     if first_turns_apart:
         figures["TTFT, first turns"] = lambda side: _ranks(side.ttft_first_turns_s)
         figures["TTFT, later turns"] = lambda side: _ranks(side.ttft_later_turns_s)
+    if any(side.load_s for side in sides.values()):
+        figures["Model load, within TTFT"] = lambda side: _ranks(side.load_s)
     figures[METRICS["decode_tok_s"]] = lambda side: _ranks(
         side.decode_tok_s, lambda value: text.rate(value, bool(side.estimated_decode_turns))
     )

@@ -35,6 +35,8 @@ class Summary:
     duration_s: Distribution | None
     ttft_first_turns_s: Distribution | None
     ttft_later_turns_s: Distribution | None
+    # Of the turns whose server said that it was loading the model. Their TTFT includes it.
+    load_s: Distribution | None = None
     estimated_decode_turns: int
     suspect_turns: int
     suspect_reasons: dict[Safe, int] = field(default_factory=dict)
@@ -71,6 +73,7 @@ def summarise(rows: list[Row]) -> Summary:
         duration_s=distribution(timed(row, "duration_s") for row in rows),
         ttft_first_turns_s=distribution(timed(row, "ttft_s") for row in rows if row.is_first),
         ttft_later_turns_s=distribution(timed(row, "ttft_s") for row in rows if not row.is_first),
+        load_s=distribution(row.load_s for row in rows if not row.is_suspect),
         estimated_decode_turns=sum(row.decode_is_estimate for row in rows),
         suspect_turns=sum(row.is_suspect for row in rows),
         suspect_reasons=dict(Counter(reason for row in rows for reason in row.suspect)),

@@ -12,6 +12,10 @@ from captures.apis import CHAT
 from captures.apis.reader import read_reply, read_request
 from captures.exchange import Exchange, new_id
 from captures.jsonio import Json
+from captures.servers import UNKNOWN, server_named
+from captures.servers.base import Server
+from captures.servers.evidence import Evidence
+from captures.servers.observation import Observation
 from captures.store import Store
 from captures.wire.reply import Reply
 from replay.cases.graders import GRADER_ERROR, Answer, grade
@@ -130,6 +134,15 @@ class Attempt:
 
 
 class BenchEngine(Engine):
+    def server_of(self, attempt: Attempt) -> Server:
+        """As its lookups showed, or else as its replies do."""
+        server = server_named(self.run.readiness[attempt.backend].identity.get("resembles"))
+        return (
+            Evidence(Observation.of_turn(turn.exchange) for turn in attempt.turns).server
+            if server is UNKNOWN
+            else server
+        )
+
     @abstractmethod
     async def attempt(self, attempt: Attempt) -> None:
         """Fills in `attempt.result`."""

@@ -5,13 +5,16 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypedDict
+from functools import partial
+from typing import Annotated, TypedDict
 
 from captures import jsonio
 from captures.apis.reader import read_reply
 from captures.exchange import Exchange, header
 from captures.output.sharing import Hidden, Keep, ModelName, Safe
-from captures.servers import SERVERS, listed_names
+from captures.servers import UNKNOWN, names_of
+from captures.servers.evidence import Evidence
+from captures.servers.observation import Observation, Question
 from captures.wire.request import Request
 from replay.runs.launch import Launched
 from replay.runs.sender import BackendClient
@@ -78,12 +81,13 @@ async def check_readiness(
     if answer.status in (401, 403):
         return Readiness("startup_failure", f"{_problem(answer)}; it needs a key of its own")
     ready_s = time.monotonic() - started
-    listed = map(jsonio.as_dict, jsonio.as_list(_document(answer).get("data")))
-    served = [jsonio.clean(model["id"]) for model in listed if isinstance(model.get("id"), str)]
+    listing = Observation.of_lookup(answer)
+    served = [jsonio.clean(model["id"]) for model in listing.models if isinstance(model.get("id"), str)]
     identity = Identity(server=header(answer.response_headers, "server") or None, models=served[:100])
-    identity |= await _version(client, session)
+    identity |= await _identify(client, session, listing)
     model = wanted or (served[0] if len(served) == 1 else None)
-    if model is None and served and not (recorded and all(listed_names(n) & set(served) for n in recorded)):
+    names = {name for entry in listing.models for name in names_of(entry)}
+    if model is None and served and not (recorded and names.issuperset(recorded)):
         lack = ", but not the recorded model" if recorded else ""
         reason = f"it serves {', '.join(served[:8])}{lack}; choose one with --model NAME=MODEL"
         return Readiness("startup_failure", reason, ready_s, identity=identity)
@@ -98,32 +102,27 @@ async def is_answering(client: BackendClient, session: str) -> bool:
 
 async def declared_context(client: BackendClient, session: str, model: str | None) -> int | None:
     """The context size that the server says it has loaded."""
-    for server in SERVERS:
-        if size := server.context_in(_document(await _get(client, session, server.context_path)), model):
-            return size
-    return None
+    evidence = Evidence()
+    await evidence.learn(partial(_ask, client, session), model)
+    return evidence.about(model).context_tokens
 
 
 async def _get(client: BackendClient, session: str, path: str, timeout_s: float = 2) -> Exchange | None:
+    return await _ask(client, session, Question(path), timeout_s)
+
+
+async def _ask(client: BackendClient, session: str, question: Question, timeout_s: float = 2) -> Exchange | None:
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
-            return await client.send(session, None, path)
+            return await client.send(session, question.body, question.path)
     return None
 
 
-async def _version(client: BackendClient, session: str) -> Identity:
-    for server in SERVERS:
-        path = server.version_path
-        if path and (version := server.version_in(_document(await _get(client, session, path)))):
-            return {"version": jsonio.shorten(version, 80), "resembles": server.name}
-    return {"version": None, "resembles": None}
-
-
-def _document(answer: Exchange | None) -> dict[str, Any]:
-    """Empty where the server has no such route."""
-    with suppress(ValueError):
-        return jsonio.as_dict(jsonio.loads(answer.response_body)) if answer and answer.status == 200 else {}
-    return {}
+async def _identify(client: BackendClient, session: str, listing: Observation) -> Identity:
+    evidence = Evidence([listing])
+    await evidence.identify(partial(_ask, client, session))
+    facts = evidence.about(None)
+    return {"version": facts.version, "resembles": None if facts.server is UNKNOWN else facts.server.name}
 
 
 def _problem(answer: Exchange | None) -> str:

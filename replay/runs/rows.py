@@ -41,6 +41,7 @@ class Row:
     error: str | None = None
     finish_reason: Keyword | None = None
     ttft_s: float | None = None
+    load_s: float | None = None
     first_visible_s: float | None = None
     decode_tok_s: float | None = None
     decode_is_estimate: bool = False

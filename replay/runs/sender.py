@@ -93,7 +93,7 @@ class BackendClient:
         is_borrowed: bool = False,
         is_ours: bool = True,
     ) -> Exchange:
-        """With no body it is a GET. Any other returns once it is stored, so that no backlog builds up.
+        """With no body it is a GET. A turn returns once it is stored, so that no backlog builds up.
 
         A request that is not ours shows what an agent would get, so a refusal of its `max_tokens` stands.
         """
@@ -101,7 +101,7 @@ class BackendClient:
         exchange = Exchange("GET" if body is None else "POST", path, self._backend.root, headers, body or b"")
         exchange.named_session, exchange.run, exchange.history_is_borrowed = session, self._context.run, is_borrowed
         exchange = (await self._pipeline.send(exchange, path, headers, Sink(), is_ours=is_ours)).resent or exchange
-        # A GET checks the server. Its deadline, and the time to readiness, must not include the store's time.
-        if body is not None:
+        # A lookup checks the server. Its deadline, and the time to readiness, must not include the store's time.
+        if api_of(exchange.method, path):
             await self._context.recorder.wait_until_stored(exchange.id)
         return exchange

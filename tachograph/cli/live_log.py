@@ -76,7 +76,7 @@ def describe_turn(turn: Summary, store_options: Sequence[str], *, with_backend: 
     if turn.reached_backend:
         parts += [
             f"{text.count(turn.prompt_tokens)} in, {text.count(turn.completion_tokens)} out",
-            f"TTFT {text.marked(text.seconds(turn.ttft_s), turn.suspect)}",
+            f"TTFT {text.marked(text.seconds(turn.ttft_s), turn.suspect)}{turn.load_note}",
             f"{text.marked(text.rate(turn.decode_tok_s, turn.decode_is_estimate), turn.suspect)} tok/s",
             f"took {text.marked(text.seconds(turn.duration_s), turn.suspect)}",
         ]

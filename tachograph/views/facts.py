@@ -29,6 +29,8 @@ class TimeSplit:
     proxy_s: float = 0
     # Turns with suspect timing, and the time before a turn in which the proxy stood still.
     suspect_s: float = 0
+    # As the server announced it. It is not in `waiting_s`.
+    load_s: float = 0
 
 
 @dataclass(slots=True)
@@ -121,6 +123,17 @@ class Typical:
 
 
 @dataclass(slots=True)
+class ServedModel:
+    """As of the model's last turn. None is unknown."""
+
+    model: ModelName | None
+    server: Safe | None
+    context_tokens: int | None
+    slots: int | None
+    supports_tools: bool | None
+
+
+@dataclass(slots=True)
 class Verdict:
     state: Tone
     title: Safe
@@ -152,6 +165,7 @@ class SessionFacts:
     # The last turn that a reset took out of the counts.
     reset_after: int | None = field(metadata=NEVER)
     backends: list[Safe] = field(default_factory=list, metadata=IN_FULL)
+    servers: list[ServedModel] = field(default_factory=list)
     limits: Annotated[dict[str, Any], AS_IT_IS] = field(default_factory=dict, metadata=IN_FULL)
     hardware: Hardware | None = field(default=None, metadata=IN_FULL)
     strengths: list[Safe] = field(default_factory=list, metadata=IN_FULL)

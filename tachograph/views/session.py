@@ -13,6 +13,7 @@ from captures.checks.finding import Finding
 from captures.errors import NotFound
 from captures.output.serialise import fields_of
 from captures.reading import despite_damage, read_turn
+from captures.servers import UNKNOWN
 from captures.sessions.limits import Error
 from captures.sessions.records import (
     Call,
@@ -27,12 +28,13 @@ from captures.sessions.records import (
 from captures.store import Store
 from captures.store.database import decoding
 from captures.store.raw import LOST_PREFIX, Entry, numbered_turns
+from captures.store.servers import SessionServers
 from captures.store.usage import error_count
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note
-from tachograph.views.facts import CallFacts, SessionFacts, TurnFacts, Typical
+from tachograph.views.facts import CallFacts, ServedModel, SessionFacts, TurnFacts, Typical
 from tachograph.views.hardware import Telemetry
 from tachograph.views.lineage import add_lineage
 from tachograph.views.privacy import Privacy
@@ -42,6 +44,7 @@ from tachograph.views.time_split import has_end, has_start, split_time
 # The conversation's text is cut to about this much in all, so that a long session's report stays small.
 _TEXT_BUDGET = 2_000_000
 _WIDTHS = (300, 4000)
+_MOST_MODELS = 20
 
 
 class StoredTurn(NamedTuple):
@@ -136,8 +139,20 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         exit_status=launch.exit_status if launch else None,
         deliverables=_deliverables(launches) if launch else [],
         figures=_typical(main),
+        servers=_servers(store, session, turns),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),
     )
+
+
+def _servers(store: Store, session: str, turns: list[Turn]) -> list[ServedModel]:
+    # A reply that ended well is the likeliest to show its server.
+    main = sorted((turn for turn in turns if turn.role is Role.MAIN), key=lambda turn: turn.outcome == "ok")
+    servers, served = SessionServers(store, session), []
+    for turn in list({turn.model: turn for turn in main}.values())[:_MOST_MODELS]:
+        facts = servers.of_turn(turn)
+        name = None if facts.server is UNKNOWN else facts.server.name
+        served.append(ServedModel(turn.model, name, facts.context_tokens, facts.slots, facts.supports_tools))
+    return served
 
 
 def _deliverables(launches: list[Launch]) -> list[ExpectedFile]:

@@ -10,11 +10,12 @@ from urllib.parse import quote
 
 from captures.output import sections as ui
 from captures.output import text
+from captures.servers import server_named
 from captures.sessions.records import FileState
-from captures.timing import FIGURES
+from captures.timing import ALL_FIGURES
 from tachograph.records import Session
 from tachograph.views.damage import damage_section
-from tachograph.views.facts import SessionFacts, TimeSplit, TurnFacts, Typical
+from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical
 from tachograph.views.hardware import machine_section
 from tachograph.views.lineage import lineage_note
 from tachograph.views.story import unread_note
@@ -29,6 +30,7 @@ from tachograph.views.turn_view import (
 
 # Each part of the time, with its meaning and its colour. A lunch break between turns would squeeze a chart.
 _SPANS = {
+    "load_s": ("loading the model", 7),
     "waiting_s": ("waiting for the first token", 1),
     "reasoning_s": ("reasoning", 3),
     "output_s": ("output", 0),
@@ -42,7 +44,7 @@ _SPANS = {
 }
 _ALWAYS_SHOWN = ("waiting_s", "reasoning_s", "output_s", "tools_s")
 _MOST_LANES = 30
-_CSV_COLUMNS = ("turn", "role", "model", "outcome", "prompt_tokens", "cached_tokens", "completion_tokens", *FIGURES)
+_CSV_COLUMNS = ("turn", "role", "model", "outcome", "prompt_tokens", "cached_tokens", "completion_tokens", *ALL_FIGURES)
 
 
 def session_view(facts: SessionFacts) -> ui.View:
@@ -118,6 +120,7 @@ def headline(facts: SessionFacts) -> Iterator[str]:
     decode = text.rate(typical.median_decode_tok_s, typical.decode_is_estimate)
     speeds = [
         typical.median_ttft_s is not None and f"median TTFT {text.seconds(typical.median_ttft_s)}",
+        facts.time.load_s and f"model load {text.seconds(facts.time.load_s)}",
         typical.median_decode_tok_s is not None and f"median decode {decode} tok/s",
         typical.suspect_turns and _left_out(typical),
         has_tokens and f"{text.count(session.prompt_tokens)} tokens in, {text.count(session.completion_tokens)} out",
@@ -156,6 +159,7 @@ def _verdict(facts: SessionFacts) -> ui.Section:
         *([f"Hermes session {', '.join(ids)}"] if (ids := [*filter(None, session.agent_ids or ())]) else []),
         text.moment(session.started_at),
         text.listed([", ".join(session.models) or "unknown model", ", ".join(facts.backends)], " on "),
+        *dict.fromkeys(_server(one) for one in facts.servers if one.server),
     ]
     blocks: list[ui.Block] = [ui.Paragraph(verdict.reason)]
     for file in facts.deliverables:
@@ -163,6 +167,11 @@ def _verdict(facts: SessionFacts) -> ui.Section:
         blocks.append(ui.Paragraph(["Expected file ", ui.Span(file.path, "code"), ": ", state]))
     blocks += [ui.Figures(values, list(headline(facts))), ui.Paragraph(" · ".join(names), is_note=True)]
     return ui.Section("verdict", verdict.title, blocks, tone=verdict.state)
+
+
+def _server(served: ServedModel) -> str:
+    context = served.context_tokens and f"with a context of {text.count(served.context_tokens)} tokens"
+    return text.listed([server_named(served.server).title, context], " ")
 
 
 def _bullets(id: str, title: str, lines: list[ui.Line]) -> ui.Section:
@@ -182,6 +191,8 @@ def _scores(facts: SessionFacts) -> ui.Section:
 def _turns(facts: SessionFacts) -> ui.Section:
     columns = [*ui.words("Turn"), *ui.figures("At", "In"), *ui.figures("Cached", drop=None)]
     columns += ui.figures("Out", "TTFT", "tok/s", "Took")
+    has_loads = any(turn.load_s for turn in facts.turns)
+    columns += ui.figures("Load") if has_loads else []
     columns += ui.figures("Reasoning", "Output", "Tools", drop=None)
     rows: list[list[ui.Line]] = [
         [
@@ -189,6 +200,7 @@ def _turns(facts: SessionFacts) -> ui.Section:
             *(text.seconds(turn.at_s), text.count(turn.prompt_tokens), text.count(turn.cached_tokens)),
             text.count(turn.completion_tokens, turn.completion_tokens_estimate),
             *_speeds(turn),
+            *([text.marked(text.seconds(turn.load_s), turn.suspect)] if has_loads else []),
             *(text.seconds(s or None) for s in (turn.spans.reasoning_s, turn.spans.output_s, turn.spans.tools_s)),
             outcome_of(turn.outcome, turn.stop),
             text.tallies(Counter(turn.calls)),
@@ -290,9 +302,12 @@ def _context(facts: SessionFacts) -> ui.Section:
         ui.Plot("TTFT against prompt size", "seconds", "prompt tokens", {"TTFT": ttfts}, "dots", no_ttft),
         ui.Plot("Context growth and cache hits", "tokens", "turn", dict(growth), if_empty=no_counts, x_is_whole=True),
     ]
+    blocks: list[ui.Block] = [ui.Charts(plots)]
     if facts.session.prompt_tokens and facts.figures.cache_hit_rate is None:
         plots[1].unit = "tokens; the backend gives no cache count"
-    return ui.Section("context", "Context", [ui.Charts(plots)] if main else [], is_detail=True)
+        remedies = dict.fromkeys(server_named(one.server).remedies.cache_counts for one in facts.servers)
+        blocks.append(ui.Paragraph(" ".join(["No cache count came.", *remedies]), is_note=True))
+    return ui.Section("context", "Context", blocks if main else [], is_detail=True)
 
 
 def _folded(session: str, turn: TurnFacts) -> ui.Folded:
@@ -302,7 +317,7 @@ def _folded(session: str, turn: TurnFacts) -> ui.Folded:
     ttft, decode, took = _speeds(turn)
     summary: ui.Line = [
         *(ui.Span(f"Turn {turn.name}", "bold"), ui.status(turn.outcome or "in flight")),
-        ui.Span(f"{tokens} out · TTFT {ttft} · {decode} tok/s · took {took}", "note"),
+        ui.Span(f"{tokens} out · TTFT {ttft}{turn.load_note} · {decode} tok/s · took {took}", "note"),
         ui.Span(", ".join(turn.calls[:6]), "code"),
     ]
     in_full = ui.Span(f"Open turn {turn.turn} in full", link=f"turn?id={quote(session)}&n={turn.turn}")

@@ -103,9 +103,11 @@ def _causes(turn: TurnFacts, duration_s: float, before: TurnFacts | None) -> Ite
     if spans.untimed_s:
         yield "It was imported with no times for its parts, so its time cannot be split."
         return
-    longest = max(spans.waiting_s, spans.reasoning_s, spans.output_s, spans.not_streamed_s)
+    longest = max(spans.load_s, spans.waiting_s, spans.reasoning_s, spans.output_s, spans.not_streamed_s)
     silence_s = duration_s - (turn.arrival[-1][0] if turn.arrival else 0)
-    if longest == spans.waiting_s and turn.ttft_s is None:
+    if longest == spans.load_s:
+        yield f"The server loaded the model for {seconds(longest)}."
+    elif longest == spans.waiting_s and turn.ttft_s is None:
         yield f"No token came in {seconds(longest)}."
     elif longest == spans.waiting_s:
         yield f"It waited {seconds(longest)} for the first token. {_why_it_waited(turn, before)}"

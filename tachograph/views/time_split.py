@@ -55,10 +55,11 @@ def _of_reply(turn: Turn) -> TimeSplit:
         return TimeSplit(suspect_s=duration)
     if report.imported_from:
         return TimeSplit(untimed_s=duration)
+    load_s = report.load_s or 0
     if report.ttft_s is not None:
         visible = duration if report.first_visible_s is None else report.first_visible_s
-        return TimeSplit(report.ttft_s, visible - report.ttft_s, duration - visible)
+        return TimeSplit(report.ttft_s - load_s, visible - report.ttft_s, duration - visible, load_s=load_s)
     if turn.outcome is Outcome.OK and not report.streamed:
         return TimeSplit(not_streamed_s=duration)
     was_refused = not turn.reached_backend and turn.stop and turn.stop.code not in CUT_CODES
-    return TimeSplit() if was_refused else TimeSplit(waiting_s=duration)
+    return TimeSplit() if was_refused else TimeSplit(waiting_s=duration - load_s, load_s=load_s)

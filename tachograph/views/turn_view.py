@@ -15,7 +15,7 @@ from captures.sessions.records import Turn
 from captures.store import Store
 from captures.store.database import decoding
 from captures.store.usage import error_count
-from captures.timing import FIGURES
+from captures.timing import ALL_FIGURES, FIGURES
 from tachograph.library import opening_of
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note, damage_section
@@ -68,7 +68,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
             ["tokens: {} in ({} cached), {} out".format(*tokens)],
         ),
     ]
-    rows = [_figure(turn, name) for name in FIGURES]
+    rows = [_figure(turn, name) for name in (FIGURES if turn.load_s is None else ALL_FIGURES)]
     sections = [
         damage_section(damage_note(store)),
         ui.Section("verdict", f"Turn {number} ({turn.role})", head, tone="neutral"),

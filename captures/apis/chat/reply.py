@@ -94,7 +94,7 @@ class ChatAssembler(Assembler):
         # Apart from the other, because a call's text cannot be passed over, and with the index of its call.
         self._call_template, self._template_call_index = EventTemplate(), 0
         self._calls = CallJoiner(request.tools, self.reply.quirks)
-        self._notice = LoadingNotice()
+        self._notice = LoadingNotice(self.reply)
 
     def add_event(self, name: bytes, data: bytes, at_ns: int) -> None:
         reply = self.reply
@@ -111,7 +111,7 @@ class ChatAssembler(Assembler):
             reply.finished = reply.is_closed = True
             return
         if (event := self._read_event(name, data)) is not None:
-            if not self._notice.is_over and self._notice.takes(event):
+            if not self._notice.is_over and self._notice.takes(event, at_ns):
                 return
             self._take_envelope(event)
             if not isinstance(event.get("choices"), list) and name in (b"", b"message"):

@@ -16,7 +16,7 @@ from captures.reading import read_bodies
 from captures.session_secrets import learn_exchange
 from captures.sessions.records import Call, Outcome, Turn
 from captures.store import Store
-from captures.timing import FIGURES
+from captures.timing import ALL_FIGURES
 from captures.wire.reply import Reply
 from captures.wire.request import Message, Request, ToolCall
 
@@ -166,7 +166,7 @@ def _answered(exchange: Exchange, turn: Turn, reply: Reply) -> Attributes:
         "gen_ai.usage.output_tokens": turn.completion_tokens,
         "gen_ai.usage.cache_read.input_tokens": report.cached_tokens,
         "gen_ai.usage.reasoning.output_tokens": report.reasoning_tokens,
-        **{f"tachograph.{figure}": getattr(report, figure) for figure in FIGURES},
+        **{f"tachograph.{figure}": getattr(report, figure) for figure in ALL_FIGURES},
         "tachograph.estimated": sorted(report.estimated),
         "tachograph.suspect": report.suspect,
         "tachograph.held_s": report.held_s or None,

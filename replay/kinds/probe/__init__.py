@@ -11,6 +11,7 @@ from captures.output import sections as ui
 from captures.output import text
 from captures.output.sharing import Hidden as Hidden
 from captures.output.sharing import Safe
+from captures.servers import UNKNOWN
 from captures.store import Store
 from replay.kinds import Kind
 from replay.kinds.probe.checks import CHECKS, Probe, ProbeFacts, Subject
@@ -132,19 +133,19 @@ class ProbeEngine(BenchEngine):
         if decision := await CHECKS[probe.check](Subject(attempt, probe, self.plan.depth, facts, as_served)):
             result.decide(*decision)
         if result.passed is False:
-            server = self.run.readiness[attempt.backend].identity.get("resembles")
+            server = self.server_of(attempt).name
             was_refused = any(turn.exchange.status in (401, 403, 404) for turn in attempt.turns)
             is_strict = any("stream_options" in (turn.row.error or "") for turn in attempt.turns)
             fix = _REFUSED if was_refused else _STRICT if is_strict else None
             facts["fix"] = fix or _fix(probe, result.mode or "", server)
 
 
-def _fix(probe: Probe, mode: str, server: str | None) -> str:
+def _fix(probe: Probe, mode: str, server: str) -> str:
     is_plain_error = mode == "backend_error" and not probe.tools and probe.check not in ("context", "concurrency")
     fix = probe.fixes.get(mode) or _FIXES.get(mode) or (_REFUSED if is_plain_error else probe.fixes.get("any", ""))
     if isinstance(fix, str):
         return fix
-    return fix.get(server or "") or " ".join(f"With {name}: {advice}" for name, advice in fix.items())
+    return fix.get(server) or fix.get(UNKNOWN.name, "")
 
 
 KIND = Kind("bench probe", ProbePlan, ProbeEngine, ProbeReceipt)

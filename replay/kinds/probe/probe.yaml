@@ -1,5 +1,5 @@
 # The probes of `bench probe`. `check` names how one is run. `fixes` are chosen by the mode of failure, else `any`.
-# A `remedy` is that of the server, from captures/servers; where the server is not known, those of all are given.
+# A `remedy` is that of the server, from captures/servers; where the server is not known, one that is true of any.
 - id: chat
   check: ask
   stream: false

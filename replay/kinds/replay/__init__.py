@@ -11,7 +11,7 @@ from captures.apis import CHAT, api_of
 from captures.apis.reader import read_reply, request_bytes
 from captures.exchange import Exchange, new_id
 from captures.jsonio import Json
-from captures.servers import SERVERS
+from captures.servers import server_named
 from captures.store import Store
 from replay.kinds import Kind
 from replay.kinds.replay.conversation import Follower, Nonce, build_body
@@ -86,7 +86,7 @@ class Replayer(Engine):
             return None
         is_cold, known = self.plan.is_cold, self.run.readiness[backend].identity.get("resembles")
         scope = f"{self._salt} {session} {turn if is_cold else 0}"
-        fields = next((server.uncached for server in SERVERS if is_cold and server.name == known), {})
+        fields = server_named(known).uncached if is_cold else {}
         return Nonce(f"{int.from_bytes(sha256(scope.encode()).digest()[:8]) % 10**9:09d}", is_cold, fields)
 
 

@@ -42,7 +42,7 @@ class SweepEngine(BenchEngine):
         for cut in (turn for turn in batch if calibration.was_cut(turn.reply.usage, count)):
             cut.row.findings.setdefault(PROMPT_CUT, 1)
             sizes = f"{cut.row.prompt_tokens:,} tokens of {cell.depth + cell.prompt:,}"
-            fault = fault or (PROMPT_CUT, f"the backend read {sizes}; raise its context size")
+            fault = fault or (PROMPT_CUT, f"the backend read {sizes}. {self.server_of(attempt).remedies.context}")
         for row in attempt.result.requests:
             if calibration.is_miscounted or (self.plan.cache == "warm" and in_depth and row.cached_tokens is None):
                 row.prefill_tok_s = None

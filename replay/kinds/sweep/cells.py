@@ -71,8 +71,9 @@ def batch_rates(batch: list[TurnResult]) -> SweepFacts:
         tokens = sum(row.completion_tokens or 0 for row in rows)
         rates["total_wall_tok_s"] = tokens / (max(turn.ended_at for turn in batch) - start)
     if all(row.prefill_tok_s for row in rows):
-        read = sum((row.prefill_tok_s or 0) * (row.ttft_s or 0) for row in rows)
-        rates["total_prefill_tok_s"] = read / (max(turn.sent_at + (turn.row.ttft_s or 0) for turn in batch) - start)
+        read = sum((row.prefill_tok_s or 0) * ((row.ttft_s or 0) - (row.load_s or 0)) for row in rows)
+        loaded = min(turn.sent_at + turn.row.load_s if turn.row.load_s else start for turn in batch)
+        rates["total_prefill_tok_s"] = read / (max(turn.sent_at + (turn.row.ttft_s or 0) for turn in batch) - loaded)
     if all(row.decode_tok_s for row in rows):
         arrivals = sorted(arrival for turn in batch for arrival in _arrivals(turn))
         span_s = arrivals[-1][0] - arrivals[0][0]

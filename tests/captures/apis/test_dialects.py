@@ -7,7 +7,7 @@ import pytest
 from captures.wire.thinking import split_thinking
 from tests.support.apis import MESSAGES, RESPONSES, SPEAKERS, named
 from tests.support.bench import kinds
-from tests.support.wire import call, content, ending, said, text_reply, user
+from tests.support.wire import call, content, ending, said, text_reply, usage, user
 
 
 @pytest.mark.parametrize("api", SPEAKERS, ids=repr)
@@ -76,6 +76,42 @@ LOADING = notice("━━━━━\n", "llama-swap loading model: m\n", "━━�
 def test_a_loading_notice_is_not_the_first_token(bench):
     exchange = bench.put(chunks=[*LOADING, *notice("Hmm."), content("Hi."), ending()], times=[1, 2, 3, 4, 5, 6, 7])
     assert (exchange.reasoning, exchange.ttft_s) == ("Hmm.", 5)
+
+
+def test_the_notice_is_load_time_and_no_part_of_the_prefill(bench):
+    chunks = [
+        *LOADING,
+        content("Hi"),
+        content(" there."),
+        ending(),
+        f"data: {json.dumps({'choices': [], 'usage': usage(1000, 2)})}\n\n".encode(),
+    ]
+    exchange = bench.put(chunks=chunks, times=[0.007, 0.01, 3, 3.1, 3.5, 4, 4, 4])
+    assert (exchange.load_s, exchange.ttft_s, exchange.prefill_tok_s, exchange.estimated) == (3, 3.5, 2000, {})
+    spent = bench.overview().time
+    assert (spent.load_s, spent.waiting_s, spent.output_s) == (3, 0.5, 0.5)
+    assert bench.put().load_s is None
+
+
+def test_a_load_that_did_not_end_is_a_lower_bound(bench):
+    exchange = bench.put(chunks=[*LOADING[:2], *notice(".")], times=[0.1, 0.2, 9])
+    assert (exchange.load_s, exchange.ttft_s, list(exchange.estimated)) == (9, None, ["load_s"])
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        b'{"error":{"code":400,"message":"no room"}}',
+        b'{"object":"error","message":"no room"}',
+        b'{"detail":"no room"}\n',
+        b'data: {"error":{"message":"no room"}}\n\ndata: [DONE]\n\n',
+        *notice("Unable to swap model err: no room\n"),
+    ],
+)
+def test_a_refusal_after_the_notice_keeps_its_reason_and_the_load_time(bench, refusal):
+    exchange = bench.put(chunks=[*LOADING, refusal], times=[1, 2, 3, 4, 5])
+    assert (exchange.outcome, exchange.load_s, exchange.ttft_s, exchange.reasoning) == ("backend_error", 3, None, "")
+    assert exchange.error.endswith("no room")
 
 
 def test_a_refusal_of_several_lines_after_the_notice(bench):

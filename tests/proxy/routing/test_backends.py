@@ -280,3 +280,11 @@ A, B = "http://127.0.0.1:9", "http://127.0.0.1:7"
 def test_a_mistake_gets_one_line_with_its_cause(arguments, cause):
     done = cli(*arguments.split())
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True), done.stderr
+
+
+@pytest.mark.parametrize("names", [{"aliases": ["tiny"]}, {"meta": {"llamaswap": {"aliases": ["tiny"]}}}])
+def test_an_alias_goes_to_the_backend_of_its_model(pair, backend, aux, names):
+    backend.reply = having("big")
+    aux.reply = lambda got: document({"data": [{"id": "small", **names}]}) if got.method == "GET" else text_reply()
+    assert pair().send(request(model="tiny")).status == 200
+    assert (sent_to(backend), [received.json["model"] for received in sent_to(aux)]) == ([], ["tiny"])

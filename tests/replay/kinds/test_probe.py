@@ -83,7 +83,9 @@ def test_each_failure_is_named_with_what_to_change(command, model):
     assert all(bool(r["fix"]) != r["passed"] for r in receipt["results"])
     assert "--jinja" in result(receipt, "leak", "tool_call")["fix"]
     assert result(receipt, "ollama", "recall")["fix"].startswith("Set OLLAMA_CONTEXT_LENGTH")
-    assert all(word in result(receipt, "unknown", "context")["fix"] for word in ("num_ctx", "--max-model-len", "-c"))
+    assert (
+        result(receipt, "unknown", "context")["fix"] == "Raise the context size that the server loads the model with."
+    )
     assert result(receipt, "forced", "tool_choice")["honoured"] == {"required": False, "named": True, "none": True}
 
 

@@ -1,0 +1,25 @@
+"""mlx_lm.server. It has no setting for the context size, and no route that tells of itself."""
+
+import re
+
+from captures.servers.base import FEWER_THOUGHTS, Remedies, Server
+from captures.servers.observation import Observation
+
+
+class MlxLm(Server):
+    name = title = "mlx-lm"
+    # Its version, that of MLX and the platform; or the comment that it sends during a prefill.
+    reply_mark = re.compile(
+        rb'"system_fingerprint": ?"\d+\.\d+[\w.+]{0,40}-\d+\.\d+[\w.+]{0,40}-(?:macOS|Linux)-|\A: keepalive \d+/\d+\n'
+    )
+    remedies = Remedies(
+        thinking=f"""Start mlx_lm.server with --chat-template-args '{{"enable_thinking": false}}', {FEWER_THOUGHTS}""",
+        tools="Choose a model whose chat template has tools, in a format that mlx-lm has a parser for.",
+        context="Choose a model with a longer context; mlx-lm has no setting for it.",
+        concurrency="Raise --decode-concurrency and --prompt-concurrency.",
+        cache_counts="Upgrade mlx-lm; its newer versions count cached tokens with no flag.",
+    )
+
+    def is_suggested_by(self, answer: Observation) -> bool:
+        is_own_list = bool(answer.models) and all(one.keys() == {"id", "object", "created"} for one in answer.models)
+        return is_own_list and answer.server_header.startswith("BaseHTTP/")

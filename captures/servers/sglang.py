@@ -1,0 +1,40 @@
+"""SGLang. Its /server_info is read where a client asked for it, and never asked for: it can hold the server's key."""
+
+import re
+
+from captures.jsonio import Json, as_count, as_text
+from captures.servers.base import NO_THINKING_IN_TEMPLATE, ModelFacts, Remedies, Server
+from captures.servers.observation import Observation
+
+
+class Sglang(Server):
+    name, title = "sglang", "SGLang"
+    owner = "sglang"
+    reply_mark = re.compile(rb'"matched_stop":')
+    remedies = Remedies(
+        thinking=NO_THINKING_IN_TEMPLATE,
+        tools="Start SGLang with the --tool-call-parser of this model.",
+        context="Raise SGLang's --context-length.",
+        concurrency="Raise --max-running-requests.",
+        cache_counts="Start SGLang with --enable-cache-report.",
+    )
+
+    def is_shown_by(self, answer: Observation) -> bool:
+        return "mem_fraction_static" in _info(answer) or super().is_shown_by(answer)
+
+    def version_in(self, answer: Observation) -> str:
+        return as_text(_info(answer).get("version"))
+
+    def entry_of(self, answer: Observation, model: str | None) -> Json:
+        """Any name reaches its one model, which is listed before its adapters."""
+        return next(iter(answer.models), {})
+
+    def facts_in(self, answer: Observation, model: str | None) -> ModelFacts:
+        if not (info := _info(answer)):
+            return super().facts_in(answer, model)
+        size, slots = (as_count(info.get(name)) or None for name in ("context_length", "max_running_requests"))
+        return ModelFacts(context_tokens=size, slots=slots)
+
+
+def _info(answer: Observation) -> Json:
+    return answer.document if answer.route in ("/server_info", "/get_server_info") else {}
