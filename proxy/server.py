@@ -23,6 +23,7 @@ from proxy.metrics.summary import Summary
 from proxy.relay.downstream import respond
 from proxy.relay.handler import Relay
 from proxy.relay.pipeline import Instruments
+from proxy.relay.survey import Check, Survey
 from proxy.settings import Settings
 from proxy.workers.tracing.link import TracingLink
 
@@ -45,6 +46,7 @@ class Proxy:
         self.inference_requests = 0
         self.has_relayed = False
         self._has_warned_of_unread = False
+        self._survey: Survey | None = None
         self._last_main_stop: Stop | None = None
         self._unrecorded_stops: dict[str, Stop] = {}
 
@@ -68,11 +70,21 @@ class Proxy:
 
     async def __aexit__(self, *_: object) -> None:
         self._listener.stop_accepting()
+        if self._survey:
+            await self._survey.close()
         await self._relay.close(self.hurry)
         await self._listener.close()
         await self._instruments.close()
         if self._tracing:
             await self._tracing.finish(self.hurry)
+
+    def check_backend(self, check: Check) -> None:
+        """Logs the check's warning as soon as the backend's answers call for it."""
+        self._survey = Survey(self._relay, check, self._has_had_a_turn)
+
+    def _has_had_a_turn(self) -> bool:
+        in_flight = self.recorder.journal.in_flight.values()
+        return bool(self.inference_requests) or any(pending.is_inference for pending in in_flight)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:

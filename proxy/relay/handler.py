@@ -93,6 +93,10 @@ class Relay:
             client.release()
             self._handlers.discard(task)
 
+    async def destination_of(self, model: str | None) -> tuple[Settings, Pipeline]:
+        name = await self._router.backend_of(model, []) if self._router else self._default
+        return self._backends[name], self._pipelines[name]
+
     def take_note(self, exchange_id: str) -> Note:
         return self._notes.pop(exchange_id, None) or Note(self._default)
 

@@ -119,7 +119,9 @@ class Router:
 
     async def choose(self, target: str, default_headers: Headers, body: bytes) -> str:
         """`default_headers` are those that the default backend would get."""
-        model = await _model_named(target, default_headers, body)
+        return await self.backend_of(await _model_named(target, default_headers, body), default_headers)
+
+    async def backend_of(self, model: str | None, default_headers: Headers) -> str:
         if not model:
             return self.default
         if routed := self._route_of(model):

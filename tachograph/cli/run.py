@@ -116,7 +116,9 @@ async def _run(
     settings: Settings, words: list[str], routing: "Routing | None", withheld: set[str]
 ) -> tuple[int, "Proxy"]:
     from proxy.launcher.child import routed_environment, run_child
+    from proxy.launcher.hermes_context import HermesContext
     from proxy.launcher.hermes_overlay import applied
+    from proxy.relay.survey import Check
     from proxy.server import Proxy
     from tachograph.cli.live_log import LiveLog
     from tachograph.monitor.link import Monitor
@@ -132,6 +134,9 @@ async def _run(
                 words = [word.replace(f"{{url:{name}}}", url) for word in words]
             is_hermes = bool(routing and routing.setup.is_hermes)
             environment = routed_environment(environment, f"{root}/v1", is_hermes=is_hermes)
+            if routing and is_hermes:
+                context = HermesContext.of(routing.setup)
+                proxy.check_backend(Check(context.model, context.warning))
             with ExitStack() as stack:
                 environment |= stack.enter_context(applied(routing, root)) if routing else {}
                 status = await run_child(words, environment)

@@ -30,12 +30,18 @@ def streamed(text, **fields):
 
 @pytest.mark.parametrize("server", ["llama", "ollama"])
 def test_hermes_completes_a_tool_loop(request, hermes, server):
+    # The second setting changes nothing on the server. It gets Hermes past its own check of this tiny context.
     hermes.configure({"default": "echo", "ollama_num_ctx": 65536})
 
     done = hermes.run(TASK, "--backend", request.getfixturevalue(server), *STEADY, "--total-timeout", "2m")
 
     assert done.returncode == 0, done.stderr
     assert len(cli_json("sessions", "--captures", hermes.captures)) == 1
+    (served,) = cli_json("show", "last", "--captures", hermes.captures)["servers"]
+    assert (served["server"], served["context_tokens"]) == {"llama": ("llama.cpp", 1024), "ollama": ("ollama", 512)}[
+        server
+    ]
+    assert f"{served['context_tokens']:,} tokens, and Hermes believes that it has 65,536" in done.stderr
     first, *_, last = [exchange for exchange in stored(hermes.captures) if exchange.role == "main"]
     (call,) = first.tool_calls
     assert (call.name, last.outcome, last.finish_reason) == ("terminal", "ok", "stop")

@@ -212,6 +212,7 @@ def test_where_the_time_went(bench):
     bench.put(request(*history, said("A"), user("B"), stream=False), [completion(said("C"))], times=[4], started_at=148)
     overview = bench.overview()
     assert to_json(overview.time) == {
+        "load_s": 0,
         "proxy_s": 0,
         "suspect_s": 0,
         "waiting_s": 3,

@@ -26,3 +26,19 @@ def test_a_read_of_one_event_counts_as_it_would_among_others(split, offset, repe
     assert (watch.last_token_ns, watch.reply_is_over) == (len(reads), True)
     assert watch.loop == watched([b"".join(events)])[0].loop
     assert bool(watch.loop) == bool(repeated)
+
+
+def test_a_loading_notice_runs_down_the_first_token_deadline_and_starts_no_stall():
+    def notice(text):
+        return b'data: {"choices":[{"delta":{"reasoning_content":"%s"}}]}\n\n' % text.encode()
+
+    watch = Watch(Cuts(first_token_timeout=9, stall_timeout=1), CHAT, lambda: 0)
+    watch.start(200, [("Content-Type", "text/event-stream")])
+    for data in map(notice, ("━━━━━", "llama-swap loading model: m", ".", ".", ".")):
+        assert watch.feed(data, 5) == data
+    at_ns, stop = watch.next_deadline()
+    assert (at_ns, stop.reason) == (9 * 10**9, "the model was still loading after 9 s (--first-token-timeout)")
+    watch.feed(notice("━━━━━") + notice(" "), 6)
+    assert watch.next_deadline()[1].reason.startswith("no output came within 9 s")
+    refusal = b'{"error":{"message":"no room"}}'
+    assert (watch.feed(refusal, 7) + watch.release(), watch.last_token_ns) == (refusal, None)
