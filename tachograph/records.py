@@ -13,7 +13,7 @@ from captures.sessions.records import TurnRecord
 from captures.store.usage import Session
 from captures.timing import FIGURES
 
-__all__ = ["Exchange", "Finding", "Session", "Stop", "ToolCall"]
+__all__ = ["Cause", "Exchange", "Finding", "Session", "Stop", "ToolCall"]
 
 _BODY_HEADER = re.compile(
     r"content-length: \d+|content-encoding: (gzip|deflate|br|zstd|identity)"
@@ -94,3 +94,20 @@ class Exchange(TurnRecord):
     response_body: bytes | None = field(repr=False, metadata=IN_FULL)
     # The length of the response body after each read, and the read's time in nanoseconds.
     reads: Annotated[list[tuple[int, int]], AS_IT_IS] = field(repr=False, metadata=IN_FULL)
+
+
+@dataclass(slots=True, kw_only=True)
+class Cause:
+    """One reason why a run was slow or failed."""
+
+    # A finding's kind, a stop's code, an outcome, or a way to lose time such as `slow_tool`.
+    kind: Safe
+    turns: list[int]
+    # None if the cost is not known. No second is counted under two causes.
+    seconds: float | None
+    is_estimate: bool = False
+    ended_run: bool = False
+    # Its sentences are written after redaction, from what is left.
+    message: Safe
+    evidence: list[Safe] = field(default_factory=list)
+    fix: Safe

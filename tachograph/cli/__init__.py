@@ -17,6 +17,7 @@ COMMANDS = {
     "serve": "Run the proxy, for any client.",
     "demo": "Record and replay a short conversation, with simulated backends.",
     "sessions": "List the recorded sessions.",
+    "explain": "Say why a run was slow or failed, and what to change.",
     "show": "Show a session: turns, calls, findings and where the time went.",
     "report": "Write a report of a session or a run.",
     "ui": "Serve the monitor for a store, with no proxy.",
@@ -69,7 +70,7 @@ def tachograph() -> None:
 
     \b
       tachograph run --backend http://127.0.0.1:11434 -- hermes chat
-      tachograph show last
+      tachograph explain last
 
     Every option can also come from a TACHOGRAPH_* variable or from the config file.
     """

@@ -1,6 +1,6 @@
 """All that is said about a session. `show --json` prints it in brief, and a report in full."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from captures.output.sections import Tone
@@ -10,6 +10,7 @@ from captures.sessions.records import CallStatus, ExpectedFile, Launch, TurnReco
 from captures.store.usage import Session
 from captures.wire.reply import whole_prompt
 from replay.ranking.scores import AttachedScores
+from tachograph.records import Cause
 from tachograph.views.hardware import Hardware
 
 
@@ -31,6 +32,11 @@ class TimeSplit:
     suspect_s: float = 0
     # As the server announced it. It is not in `waiting_s`.
     load_s: float = 0
+
+    @property
+    def busy_s(self) -> float:
+        """All but the pauses between turns."""
+        return float(sum(astuple(self))) - self.between_turns_s
 
 
 @dataclass(slots=True)
@@ -146,6 +152,7 @@ class SessionFacts:
     verdict: Verdict = field(default_factory=lambda: Verdict("neutral", "", ""), metadata=IN_FULL)
     kind: Literal["session"] = field(default="session", metadata=IN_FULL)
     session: Session
+    causes: list[Cause] = field(default_factory=list)
     conversations: int
     # None if an imported turn came with no time.
     wall_s: float | None

@@ -32,6 +32,7 @@ from captures.store.servers import SessionServers
 from captures.store.usage import error_count
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
+from tachograph.views.causes import causes_of
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note
 from tachograph.views.facts import CallFacts, ServedModel, SessionFacts, TurnFacts, Typical
@@ -98,6 +99,7 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None) -> Sessi
         facts.is_redacted = privacy.redact
     # From what is left, so that no sentence can quote what was taken out.
     add_conclusions(facts)
+    facts.causes = causes_of(facts)
     return facts
 
 
