@@ -90,7 +90,8 @@ class RecorderLink:
     @property
     def damage(self) -> str | None:
         """Set while damage in the store keeps exchanges in the journal."""
-        return self.trouble if self._status and self._status.is_damaged else None
+        # The recorder says that the last one is stored before it says that the damage is gone.
+        return self.trouble if self.backlog and self._status and self._status.is_damaged else None
 
     def open(self, capture: Capture) -> Pending | None:
         """Adds an exchange to the journal. If that is full, returns None or raises Refusal, as the user chose."""
