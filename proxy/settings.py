@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from captures.output.sharing import REDACTED, Keep, Keyword, ModelName, Safe
+from captures.output.sharing import REDACTED, Keep, Keyword, ModelName, Safe, ToolName
 from captures.sessions.limits import Limits
 from captures.store.location import Location
 from proxy.backend import Backend
@@ -38,6 +38,7 @@ class Overrides:
     include_usage: bool = False
     extra_body: dict[Keyword, Annotated[Any, Keep(lambda *_: REDACTED)]] | None = None
     tool_policy: Safe | None = None
+    only_tools: list[ToolName] | None = None
 
     @property
     def any_set(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from captures.apis import CHAT
 from captures.apis.base import Api
+from captures.apis.tool_lists import TOOL_LISTS, offered_tools, only_tools
 from captures.exchange import Exchange, header
 from captures.jsonio import as_text, check_structure
 from captures.wire.encoding import Decoder
@@ -29,8 +30,11 @@ def without_a_field(overrides: Overrides, api: Api) -> list[str]:
 
 def apply_overrides(
     overrides: Overrides, exchange: Exchange, api: Api = CHAT, choice: LimitChoice | None = None
-) -> None:
-    """Raises ValueError when the body is not a JSON object, or is too complex."""
+) -> list[str]:
+    """Returns the names in `only_tools` that a request with tools does not offer.
+
+    Raises ValueError when the body is not a JSON object, or is too complex.
+    """
     # This runs on the event loop, so a small body must not expand into a long wait.
     limit = max(1 << 20, _MAX_EXPANSION * len(exchange.request_body))
     decoded = Decoder(header(exchange.request_headers, "content-encoding"), limit).feed(exchange.request_body)
@@ -43,6 +47,12 @@ def apply_overrides(
             written |= {name: json.dumps({name: value}, separators=(",", ":"))[1:-1] for name, value in changes.items()}
             kept = ",".join([text for name, text in written.items() if changes.get(name, name) is not None])
             exchange.sent_body, exchange.overrides = f"{{{kept}}}".encode(errors="surrogatepass"), changes
+        if not overrides.only_tools:
+            return []
+        # The schemas are in the body that was sent, and would otherwise be stored again with each turn.
+        changes |= {field: offered_tools({field: changes[field]}) for field in TOOL_LISTS if changes.get(field)}
+        offered = offered_tools(body) + [name for field in TOOL_LISTS for name in changes.get(field) or []]
+        return [name for name in overrides.only_tools if offered and name not in offered]
     except RecursionError:
         raise ValueError("it nests too deeply") from None
 
@@ -89,7 +99,9 @@ def _changes(overrides: Overrides, body: dict[str, Any], api: Api) -> dict[str, 
     # Backends refuse `stream_options` without a stream, and `tool_choice` without tools.
     if overrides.include_usage and api.asks_for_usage and body.get("stream") is True:
         changes["stream_options"] = _merged((body | changes).get("stream_options"), {"include_usage": True})
-    if overrides.tool_policy == REQUIRED_THEN_AUTO and api.has_tool_choice and body.get("tools"):
+    if overrides.only_tools:
+        changes |= only_tools(body | changes, overrides.only_tools)
+    if overrides.tool_policy == REQUIRED_THEN_AUTO and api.has_tool_choice and (body | changes).get("tools"):
         request = api.read_request(body)
         is_first = all(message.role != "assistant" for message in request.messages)
         changes["tool_choice"] = api.tool_choice(request, is_forced=is_first)

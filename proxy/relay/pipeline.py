@@ -185,7 +185,10 @@ class Pipeline:
             self._warned_of.add(api.name)
             log.warning("%s has no field for %s, so its requests go without", api.path, " or ".join(flags))
         try:
-            apply_overrides(overrides, capture.exchange, api, choice)
+            for name in apply_overrides(overrides, capture.exchange, api, choice):
+                if (flag := f"--only-tools {name}") not in self._warned_of:
+                    self._warned_of.add(flag)
+                    log.warning("%s names a tool that a request does not offer; check its spelling", flag)
         except ValueError as error:
             log.warning("A request went on without the overrides, because it cannot be read: %s", error)
 

@@ -132,9 +132,10 @@ def _as_arguments(option: click.Option, value: Any) -> Any:
         if not isinstance(value, bool):
             raise ValueError("it must be true or false, without quotes")
         return value
-    if getattr(option.type, "inner", option.type) is JSON_OBJECT and isinstance(value, dict):
+    kind = getattr(option.type, "inner", option.type)
+    if kind is JSON_OBJECT and isinstance(value, dict):
         value = json.dumps(value, default=str)
-    elif option.type in (KINDS, COUNTS, COUNTS_FROM_ZERO, NAMES) and isinstance(value, list):
+    elif kind in (KINDS, COUNTS, COUNTS_FROM_ZERO, NAMES) and isinstance(value, list):
         value = ",".join(map(str, value))
     items = value if option.multiple and isinstance(value, list) else [value]
     for item in items:

@@ -8,7 +8,7 @@ from proxy.settings import REQUIRED_THEN_AUTO, Capacity, Cuts, Overrides, Settin
 from tachograph.cli.backends import settings_for
 from tachograph.cli.options import choice, count, option, secret, switch, together
 from tachograph.cli.tracing import tracing_from, tracing_options
-from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, POSITIVE, SIZE, TEMPERATURE
+from tachograph.cli.values import DURATION, JSON_OBJECT, KINDS, NAMES, POSITIVE, SIZE, TEMPERATURE
 from tachograph.places import options_for_clients
 
 Group = TypeVar("Group", Capacity, Cuts, Limits, Overrides)
@@ -42,6 +42,7 @@ proxy_options = together(
     switch("--include-usage", "Ask for token counts in every stream."),
     option("--extra-body", type=JSON_OBJECT, help="Merge these fields into each request."),
     choice("--tool-policy", REQUIRED_THEN_AUTO, help="Require a tool call in the first turn."),
+    option("--only-tools", type=NAMES, help="Offer only these of a request's tools: terminal,read_file."),
     option("--max-body", type=SIZE, help="Largest inference request. Default: 128MB."),
     option("--max-backlog", type=SIZE, help="Memory for exchanges while the disk is unwritable. Default: 256MB."),
     choice("--when-backlog-full", "relay", "refuse", help="Relay without recording (the default), or refuse with 503."),

@@ -23,6 +23,7 @@ _HELP = {
     "max_tokens": "Override max_tokens.",
     "extra_body": "Merge these fields into each request.",
     "tool_policy": "required-then-auto sets tool_choice by the turn.",
+    "only_tools": "Offer only these of a request's tools: terminal,read_file.",
 }
 
 

@@ -188,4 +188,5 @@ PER_BACKEND: dict[str, Any] = {
     "max_tokens": click.IntRange(1),
     "extra_body": JSON_OBJECT,
     "tool_policy": click.Choice([REQUIRED_THEN_AUTO]),
+    "only_tools": NAMES,
 }

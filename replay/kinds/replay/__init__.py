@@ -1,7 +1,6 @@
 """Sends recorded sessions again. Each finished turn is stored at once."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from hashlib import sha256
@@ -10,13 +9,12 @@ from captures import jsonio
 from captures.apis import CHAT, api_of
 from captures.apis.reader import read_reply, request_bytes
 from captures.exchange import Exchange, new_id
-from captures.jsonio import Json
 from captures.servers import server_named
 from captures.store import Store
 from replay.kinds import Kind
 from replay.kinds.replay.conversation import Follower, Nonce, build_body
 from replay.kinds.replay.receipt import ReplayReceipt
-from replay.kinds.replay.sources import Recorded, ReplayPlan, ReplayState, Step, load_recorded, planned_steps
+from replay.kinds.replay.sources import Recorded, ReplayPlan, ReplayState, Step, fields_in, load_recorded, planned_steps
 from replay.runs.agreement import compare_calls, step_digest
 from replay.runs.engine import Engine, WarmUp
 from replay.runs.plan import Unit
@@ -94,15 +92,9 @@ def _warm_up_for(step: Step, store: Store) -> WarmUp:
     recorded = load_recorded(store, step.seq)
     model, api = recorded.request.model, api_of("POST", recorded.path) or CHAT
     # Ollama loads a model again for other `options`, which only its own API takes.
-    if api.sampling_field and (options := _fields(recorded.body).get(api.sampling_field)):
+    if api.sampling_field and (options := fields_in(recorded.body).get(api.sampling_field)):
         return WarmUp(model, api, {api.sampling_field: options})
     return WarmUp(model)
-
-
-def _fields(body: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        return jsonio.as_dict(jsonio.loads(body))
-    return {}
 
 
 def _next_request(step: Step, nonce: Nonce | None, follower: Follower | None, store: Store) -> tuple[Recorded, bytes]:
@@ -112,7 +104,7 @@ def _next_request(step: Step, nonce: Nonce | None, follower: Follower | None, st
 
 def _sets_temperature(exchange: Exchange) -> bool:
     body, api = request_bytes(exchange), api_of("POST", exchange.path) or CHAT
-    fields = _fields(body) if b'"temperature"' in body else {}
+    fields = fields_in(body) if b'"temperature"' in body else {}
     sampling = jsonio.as_dict(fields.get(api.sampling_field)) if api.sampling_field else fields
     return sampling.get("temperature") is not None
 

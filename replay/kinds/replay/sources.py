@@ -2,15 +2,20 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
+from captures import jsonio
 from captures.apis import CHAT, api_of
 from captures.apis.reader import request_bytes
+from captures.apis.tool_lists import offered_tools
 from captures.checks.finding import INVALID_CALL
-from captures.errors import REPAIR, NotFound, StoreDamaged
+from captures.errors import REPAIR, BadInput, NotFound, StoreDamaged
+from captures.jsonio import Json
 from captures.output.sharing import Safe
 from captures.reading import read_bodies, read_turn
 from captures.sessions.records import Outcome
@@ -92,8 +97,31 @@ class ReplayState(RunState):
             for source in plan.sources
             for number, step in enumerate(planned_steps(store, plan, source), 1)
         ]
+        check_only_tools(store, plan)
         run.recorded_models, run.recording = list(dict.fromkeys(models)), summarise(rows)
         return run
+
+
+def check_only_tools(store: Store, plan: ReplayPlan) -> None:
+    """Raises BadInput for a name that no request offers, which would silently leave the model without the tool."""
+    missing = {name for target in plan.backends for name in target.overrides.only_tools or []}
+    if not missing:
+        return
+    added = (target.overrides.extra_body or {} for target in plan.backends)
+    steps = (step for source in plan.sources for step in planned_steps(store, plan, source))
+    offered: dict[str, None] = {}
+    for body in chain(added, (fields_in(load_recorded(store, step.seq).body) for step in steps)):
+        offered |= dict.fromkeys(offered_tools(body))
+        if missing <= offered.keys():
+            return
+    known = f"the tools are {', '.join(offered)}" if offered else "they have no tools"
+    raise BadInput(f"--only-tools names {min(missing - offered.keys())!r}, which no request offers; {known}")
+
+
+def fields_in(body: bytes) -> Json:
+    with suppress(ValueError, RecursionError):
+        return jsonio.as_dict(jsonio.loads(body))
+    return {}
 
 
 def survey(store: Store, sessions: list[str], *, side_calls: bool, follow: bool) -> tuple[list[Source], Counter[str]]:
