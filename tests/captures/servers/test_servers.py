@@ -75,10 +75,10 @@ def test_answers_of_any_shape_give_no_size(server):
         assert names_of(entry) <= {"x"}
 
 
-def cut_prompt(bench, session="s", headers=(), pack=bytes, **fields):
+def cut_prompt(bench, session="s", headers=(), pack=bytes, run=None, **fields):
     reply = json.dumps(json.loads(completion(said("Hi."))) | {"usage": usage(10, 2), **fields}).encode()
     body = request(user("tide " * 900), model="m")
-    (finding,) = bench.put(body, [pack(reply)], session, response_headers=list(headers)).findings[-1:]
+    (finding,) = bench.put(body, [pack(reply)], session, response_headers=list(headers), run=run).findings[-1:]
     return finding.message.partition(". ")[2]
 
 
@@ -131,3 +131,8 @@ def test_a_turn_gets_the_facts_of_its_own_time_and_backend(bench):
 def test_only_ollama_is_told_of_its_own_settings():
     told = {server.name for server in (*SERVERS, UNKNOWN) if "num_ctx" in " ".join(server.remedies)}
     assert told == {"ollama"}
+
+
+def test_a_runs_session_has_the_lookups_of_its_setup(bench):
+    record(bench.store, lookup("/props", PROPS, named_session="r.a.setup", run="r"))
+    assert cut_prompt(bench, "r.a.1.1", run="r") == server_named("llama.cpp").remedies.context
