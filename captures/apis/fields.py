@@ -16,6 +16,16 @@ def text_of(content: Any) -> str:
     return "".join([part if isinstance(part, str) else as_text(as_dict(part).get("text")) for part in as_list(content)])
 
 
+def reasoning_of(message: Json) -> str:
+    """Of a message or a delta. Some servers mirror it under several names."""
+    reasoning = as_text(message.get("reasoning_content") or message.get("reasoning") or message.get("thinking"))
+    if not reasoning and isinstance(blocks := message.get("content"), list):
+        reasoning = "".join(text_of(block.get("thinking")) for block in objects_in(blocks))
+    if not reasoning and (details := message.get("reasoning_details")):
+        reasoning = text_of(objects_in(details))
+    return reasoning
+
+
 def attachments_of(content: Any) -> list[Any]:
     return [part for part in objects_in(content) if "text" not in part]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from captures import jsonio
 from captures.apis.base import OWN_MODEL, Assembler, Events, ListApi, NewIds
-from captures.apis.fields import arguments_of, attachments_of, id_of, model_of, name_of, text_of
+from captures.apis.fields import arguments_of, attachments_of, id_of, model_of, name_of, reasoning_of, text_of
 from captures.exchange import new_id
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text, objects_in
 from captures.wire.reply import Channel, Reply, check_call_count
@@ -179,6 +179,7 @@ class Messages(ListApi):
             ]
             text = text_of(content) if role == "assistant" else _paragraphs(content)
             messages.append(Message(role, text, calls, attachments=_attachments(blocks), items=range(index, index + 1)))
+            messages[-1].reasoning = reasoning_of(item)
             messages[-1].is_compaction = any(block.get("type") == "compaction" for block in blocks)
 
     def tool_choice(self, request: Request, *, is_forced: bool) -> Json:

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from captures import jsonio
 from captures.apis.base import OWN_MODEL, Api, Assembler, Events, ListApi
-from captures.apis.fields import arguments_of, id_of, model_of, name_of
+from captures.apis.fields import arguments_of, id_of, model_of, name_of, reasoning_of
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text, objects_in
 from captures.wire.framing import Framing
 from captures.wire.reply import Channel, Reply
@@ -95,6 +95,7 @@ class OllamaChat(_OllamaTurn, ListApi):
         message = Message(as_text(item.get("role")).lower(), as_text(item.get("content")), calls)
         message.call_id, message.attachments = id_of(item.get("tool_call_id")), as_list(item.get("images"))
         message.tool_name, message.items = as_text(item.get("tool_name") or item.get("name")), range(index, index + 1)
+        message.reasoning = reasoning_of(item)
         messages.append(message)
 
     def items_of(self, reply: Reply) -> list[Json]:

@@ -224,6 +224,8 @@ class Responses(ListApi):
             answer.items = range(answer.items.start, index + 1)
             if kind == "message":
                 answer.text += text_of(content)
+            elif kind == "reasoning":
+                answer.reasoning += _text_of_item(Channel.REASONING, item)
             elif kind == "item_reference":
                 answer.attachments.append(item)
             elif "call_id" in item or kind == "function_call":

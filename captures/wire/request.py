@@ -42,6 +42,8 @@ class Message:
     items: range = range(0)
     # It holds a server's summary, which stands for all the messages before it.
     is_compaction: bool = False
+    # On an assistant's message: reasoning that is sent back apart from its text. It tells no messages apart.
+    reasoning: str = ""
 
     @property
     def is_system(self) -> bool:

@@ -6,7 +6,16 @@ from typing import Any
 from captures import jsonio
 from captures.apis.base import OWN_MODEL, Events, ListApi
 from captures.apis.chat.reply import ChatAssembler
-from captures.apis.fields import arguments_of, attachments_of, id_of, model_of, name_of, runs_to_limit, text_of
+from captures.apis.fields import (
+    arguments_of,
+    attachments_of,
+    id_of,
+    model_of,
+    name_of,
+    reasoning_of,
+    runs_to_limit,
+    text_of,
+)
 from captures.jsonio import Json, as_dict, as_list, as_text, objects_in
 from captures.wire.reply import Reply
 from captures.wire.request import Message, Request, ToolCall
@@ -50,7 +59,7 @@ class Chat(ListApi):
         elif isinstance(content, dict):
             message.text = jsonio.dumps(content).decode()
         if role == "assistant":
-            message.items = range(index, index + 1)
+            message.items, message.reasoning = range(index, index + 1), reasoning_of(item)
         if message.role == "tool":
             message.call_id, message.is_error = id_of(item.get("tool_call_id")), item.get("is_error") is True
         elif item.get("tool_calls") or item.get("function_call"):

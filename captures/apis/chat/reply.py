@@ -10,7 +10,7 @@ import orjson
 from captures.apis.base import FAILED_ENDINGS, Assembler
 from captures.apis.chat.calls import CallJoiner
 from captures.apis.chat.llama_swap import LoadingNotice
-from captures.apis.fields import text_of
+from captures.apis.fields import reasoning_of, text_of
 from captures.jsonio import SAFE_LENGTH, Json, as_count, as_dict, as_text, objects_in
 from captures.wire.reply import Channel, Delta, Reply
 from captures.wire.request import Request
@@ -172,13 +172,7 @@ class ChatAssembler(Assembler):
         return first
 
     def _take_text(self, part: Json) -> tuple[str, str]:
-        # Some servers mirror the reasoning under both names.
-        reasoning = as_text(part.get("reasoning_content") or part.get("reasoning") or part.get("thinking"))
-        content = text_of(given := part.get("content"))
-        if not reasoning and isinstance(given, list):
-            reasoning = "".join(text_of(block.get("thinking")) for block in objects_in(given))
-        if not reasoning and (details := part.get("reasoning_details")):
-            reasoning = text_of(objects_in(details))
+        reasoning, content = reasoning_of(part), text_of(part.get("content"))
         if reasoning:
             self._reasoning.append(reasoning)
         if content:
