@@ -7,6 +7,7 @@ import pytest
 from tests.support.command import cli_json
 from tests.support.offline import DEAD_END
 from tests.support.ports import reserved_port
+from tests.support.processes import stored
 from tests.support.programs import program
 from tests.support.servers import running
 
@@ -35,3 +36,8 @@ def test_a_request_of_ours_is_answered_though_no_model_is_listed(mlx, captures, 
     (found,), (row,) = receipt["backends"], receipt["rows"]
     assert (found["identity"]["models"], found["model"]) == ([], None)
     assert (row["outcome"], row["completion_tokens"]) == ("ok", 2)
+    (exchange,) = stored(captures)
+    assert exchange.cached_tokens == 0
+    assert [one["server"] for one in cli_json("show", exchange.session, "--captures", captures)["servers"]] == [
+        "mlx-lm"
+    ]

@@ -53,6 +53,8 @@ def test_hermes_needs_a_lower_limit_then_completes_a_tool_loop_that_is_replayed(
     first, last = [exchange for exchange in stored(hermes.captures, "cured") if exchange.role == "main"]
     assert [(call.name, call.status) for call in first.tool_calls] == [("terminal", "ok")]
     assert (last.outcome, last.finish_reason, last.completion_tokens, last.cached_tokens) == ("ok", "stop", 21, 0)
+    (server,) = cli_json("show", "cured", "--captures", hermes.captures)["servers"]
+    assert server["server"] == "vllm"
 
     receipt = cli_json("replay", "cured", "--backend", vllm, "--repeats", "1", *CURE, "--captures", hermes.captures)
     (found,) = receipt["backends"]

@@ -133,7 +133,7 @@ async def _agent_request(subject: Subject) -> Decision:
     if not turn.failure:
         limit = read_request(turn.exchange).max_tokens
         asked = f"a limit of {limit:,} tokens" if limit else "no limit"
-        return None, f"it took {len(tools)} tools, about {probe.tokens:,} tokens of prompt and {asked}"
+        return None, f"it answered a request of about {probe.tokens:,} tokens, with {len(tools)} tools and {asked}"
     mode, error = turn.failure
     if mode != "backend_error" or not (turn.exchange.status in (400, 422) or "token" in (error or "")):
         return turn.failure
