@@ -22,6 +22,12 @@ def one_line(text: str) -> str:
     return safe(text).replace("\n", "\\n").replace("\t", " ")
 
 
+def last_line(output: str) -> str:
+    """Where a program says why it failed."""
+    line = output.rstrip().rpartition("\n")[2].strip()
+    return line if len(line) <= 200 else f"{line[:199]}…"
+
+
 def seconds(value: float | None) -> str:
     if value is None:
         return UNKNOWN

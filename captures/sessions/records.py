@@ -9,7 +9,7 @@ from captures.checks.finding import INVALID_CALL, Finding, found
 from captures.exchange import Stop
 from captures.output.serialise import IF_SET, fields_of
 from captures.output.sharing import REDACTED, FileName, Hidden, Keep, Keyword, ModelName, Safe
-from captures.output.text import marked, seconds
+from captures.output.text import last_line, listed, marked, seconds
 from captures.sessions.conversation import DIGEST_BYTES
 from captures.timing import Timing
 
@@ -281,15 +281,46 @@ class ExpectedFile:
     state: Safe
 
 
+class CheckState(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+    # These two say nothing of the agent's work.
+    NOT_STARTED = "not started"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    """Of the command that `--check` ran after the agent."""
+
+    state: Safe
+    exit_status: int | None = None
+    duration_s: float | None = None
+    # The end of what it printed.
+    output: str = ""
+
+    def __str__(self) -> str:
+        how = {
+            CheckState.FAILED: f"failed with status {self.exit_status}",
+            CheckState.TIMED_OUT: f"timed out after {seconds(self.duration_s)}",
+            CheckState.NOT_STARTED: "could not be started",
+            CheckState.INTERRUPTED: "was interrupted",
+        }
+        said = last_line(self.output) if self.state != CheckState.PASSED else ""
+        return listed([f"check {how.get(CheckState(self.state), self.state)}", said], ": ")
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A command that `run` started in a session."""
+    """A command that `run` or `trial` started in a session."""
 
     started_at: float
     ended_at: float
     program: str | None = field(default=None, kw_only=True, metadata=IF_SET)
     exit_status: int
     expected_files: list[ExpectedFile]
+    check: CheckResult | None = field(default=None, kw_only=True, metadata=IF_SET)
 
 
 class Opening(NamedTuple):

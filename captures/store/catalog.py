@@ -8,7 +8,7 @@ from captures import jsonio
 from captures.errors import NotFound
 from captures.masking import mask_keys
 from captures.output.serialise import to_json
-from captures.sessions.records import ExpectedFile, Launch
+from captures.sessions.records import CheckResult, ExpectedFile, Launch
 from captures.store.database import LABELS_PART, NO_LIMIT, Database, decoding
 from captures.store.runs import LAST_RUN
 
@@ -279,8 +279,14 @@ class Catalog:
         with decoding(f"a launch of session {session}"):
             return [launch_of(row["started_at"], jsonio.loads(row["details"])) for row in rows]
 
+    def final_launch(self, session: str, last_at: float) -> Launch | None:
+        """None if the session went on after it, until `last_at`."""
+        launches = self.launches(session)
+        return launches[-1] if launches and launches[-1].ended_at >= last_at else None
+
 
 def launch_of(started_at: float, details: jsonio.Json) -> Launch:
     files = [ExpectedFile(**file) for file in details["expected_files"]]
     others: jsonio.Json = {"started_at": started_at, "expected_files": files}
+    others |= {"check": CheckResult(**details["check"])} if details.get("check") else {}
     return Launch(**details | others)

@@ -59,6 +59,8 @@ class Session:
     reset_at: float | None = field(default=None, metadata=IF_SET)
     # Hermes' own ids for it: its conversations, and then their subagents.
     agent_ids: list[str] | None = field(default=None, metadata=IF_SET)
+    # The state of the check that ran after its last turn.
+    check: Safe | None = field(default=None, metadata=IF_SET)
 
 
 class ErrorCount(NamedTuple):
@@ -77,8 +79,10 @@ def session_totals(store: Store, session: str, counted: ErrorCount | None = None
         raise NotFound(f"session {session} is not in the store")
     last, outcome, code, reason = db.one(_LAST_ENDING, (session,)) or (None, None, None, "")
     errors, cap = counted or _error_count(store, session, last)
+    launch = store.catalog.final_launch(session, row["last_at"])
     return Session(
         **dict(row),
+        check=launch.check.state if launch and launch.check else None,
         models=db.column(_MODELS, (session,)),
         errors=len(errors),
         max_errors=cap,

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from captures.errors import StoreRefused, TachographError
 from captures.store.location import is_url, split_url
@@ -12,6 +13,11 @@ from proxy.backend import KEY_PREFIX
 _SECRETS = ("TACHOGRAPH_BACKEND_KEY", "TACHOGRAPH_TOKEN")
 # Their URLs may hold a user's name and password.
 _ADDRESSES = ("TACHOGRAPH_BACKEND", "TACHOGRAPH_OTLP_ENDPOINT")
+
+
+class Command(NamedTuple):
+    words: list[str]
+    environment: dict[str, str]
 
 
 class NotStarted(TachographError):
@@ -24,7 +30,7 @@ class NotStarted(TachographError):
 
 
 def routed_environment(environment: Mapping[str, str], base_url: str, *, is_hermes: bool = False) -> dict[str, str]:
-    routed = {name: value for name, value in environment.items() if not _is_secret(name, value)}
+    routed = without_secrets(environment)
     # Hermes follows CUSTOM_BASE_URL, the official clients OPENAI_BASE_URL, and older libraries OPENAI_API_BASE.
     routed |= dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), base_url)
     # The official clients refuse to start without a key.
@@ -39,6 +45,11 @@ def routed_environment(environment: Mapping[str, str], base_url: str, *, is_herm
         exempt = ",".join(filter(None, (routed.get("no_proxy") or routed.get("NO_PROXY"), "127.0.0.1")))
         routed |= {"no_proxy": exempt, "NO_PROXY": exempt}
     return routed
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without Tachograph's own keys and passwords."""
+    return {name: value for name, value in environment.items() if not _is_secret(name, value)}
 
 
 def _is_secret(name: str, value: str) -> bool:

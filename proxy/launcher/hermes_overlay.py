@@ -27,7 +27,7 @@ _WATCH_S = 0.2
 
 
 @contextmanager
-def applied(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
+def applied(routing: Routing, proxy_url: str, scratch: Path | None = None) -> Iterator[dict[str, str]]:
     """Gives the variables to start Hermes with. `proxy_url` has no `/v1`."""
 
     def url_of(target: Target) -> str:
@@ -47,7 +47,7 @@ def applied(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
         overlay = with_value(overlay, place, _without_secrets(value_at(config, place), secrets))
     targets = [value for value in (*routing.config.values(), *routing.variables.values()) if isinstance(value, Target)]
     real_urls = {url_of(target): target.url for target in reversed(targets)}
-    with tempfile.TemporaryDirectory(prefix="tachograph-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tachograph-", dir=scratch) as folder:
         Path(folder, CONFIG).write_text(yaml.safe_dump(overlay))
         # Any other command might show its environment, so there the keys go where only Hermes looks.
         variables, hidden = (urls | secrets, {}) if setup.is_hermes else ({}, secrets)

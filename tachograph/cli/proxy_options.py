@@ -31,6 +31,12 @@ guard_options = together(
 )
 
 
+check_options = together(
+    option("--check", metavar="SHELL_COMMAND", help="Runs after the agent, and exits 0 if the task is done."),
+    option("--check-timeout", type=DURATION, help="Longest time for the check. Default: 10m."),
+)
+
+
 proxy_options = together(
     secret("--backend-key"),
     guard_options,

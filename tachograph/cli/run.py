@@ -1,7 +1,6 @@
 import os
 import shlex
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +13,18 @@ from captures.agent_names import learn_names
 from captures.errors import StoreError, TachographError
 from captures.exchange import new_id
 from captures.journal.catch_up import catch_up
-from captures.sessions.records import FileState, Launch
+from captures.sessions.records import CheckResult, CheckState, FileState, Launch
 from captures.store import Location, Store
 from proxy.backend import URL_PREFIX, variable_suffix
+from proxy.launcher.expected_files import Earlier, ExpectedFiles
 from proxy.settings import Access, Settings
+from replay.runs.defaults import CHECK_TIMEOUT_S
 from tachograph.cli.agent_routing import routed_settings, why_nothing_came
 from tachograph.cli.backends import backend_options, variables_with_keys
-from tachograph.cli.expected_files import Earlier, ExpectedFiles
 from tachograph.cli.options import option, secret, store_options_without_catch_up
 from tachograph.cli.output import remark
-from tachograph.cli.proxy_options import proxy_options, settings_from
-from tachograph.cli.statuses import MISSING_FILE, NO_TRAFFIC, STOPPED_BY_GUARD
+from tachograph.cli.proxy_options import check_options, proxy_options, settings_from
+from tachograph.cli.statuses import CHECK_FAILED, MISSING_FILE, NO_TRAFFIC, STOPPED_BY_GUARD
 from tachograph.cli.values import NAME
 from tachograph.places import options_for
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from proxy.launcher.hermes import Routing
     from proxy.server import Proxy
 
-URL_PLACEHOLDER = "{url}"
 # Anything shorter is more likely a new name than the start of an id.
 _SHORTEST_PREFIX = 4
 
@@ -47,6 +46,7 @@ _SHORTEST_PREFIX = 4
     multiple=True,
     help="A file that the session must write. Repeatable.",
 )
+@check_options
 @secret("--token")
 @proxy_options
 @store_options_without_catch_up
@@ -58,12 +58,16 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     with a name in TACHOGRAPH_URL_<NAME>, and wherever {url:NAME} stands.
 
     Exits with the command's status; 3 if a guard ended the run; 4 if the command succeeded but no inference
-    request came; 5 if it succeeded but an expected file is missing, empty or left from before the session.
+    request came; 5 if it succeeded but the check did not pass, or an expected file is missing, empty or left from
+    before the session.
     """
+    from proxy.launcher.check import require_runnable
     from proxy.listening.listener import run_loop
 
     if not words:
         raise click.UsageError("no command is given; put one after --, as in `tachograph run -- hermes chat`")
+    if options["check"] is not None:
+        require_runnable(options["check"])
     may_continue = options["session"] is not None
     session = _session(options["captures"], options["session"])
     access = Access(options["token"], is_token_optional=True)
@@ -75,14 +79,19 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     started_at = time.time()
     expected = ExpectedFiles(expect_file, started_at, earlier)
 
-    own_status, proxy = run_loop(_run(settings, list(words), routing, variables_with_keys(settings)))
+    withheld = variables_with_keys(settings)
+    environment = {name: value for name, value in os.environ.items() if name not in withheld}
 
-    files = expected.states()
+    own_status, proxy = run_loop(_run(settings, list(words), routing, dict(environment)))
+
+    files, ended_at = expected.states(), time.time()
+    check = _check(options, environment) if options["check"] and proxy.inference_requests else None
     missing = any(file.state != FileState.PRESENT for file in files)
     status = own_status or (NO_TRAFFIC if not proxy.inference_requests else MISSING_FILE if missing else 0)
+    status = status or (CHECK_FAILED if check and check.state != CheckState.PASSED else 0)
     status = STOPPED_BY_GUARD if proxy.final_stop else status
     # The program's name alone, since arguments may hold keys.
-    launch = Launch(started_at, time.time(), status, files, program=Path(words[0]).name)
+    launch = Launch(started_at, ended_at, status, files, program=Path(words[0]).name, check=check)
     if proxy.inference_requests:
         learn_names(settings.captures, [session], [routing.setup.own.folder] if routing else None)
         _sum_up(settings, session, launch, proxy)
@@ -90,7 +99,24 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
         remark(f"NOTHING WAS RECORDED: {why_nothing_came(routing, own_status, has_reached_proxy=proxy.has_relayed)}")
     for file in files:
         remark(f"expected file {file.path}: {file.state}")
+    if check:
+        remark(str(check))
     return status
+
+
+def _check(options: dict[str, Any], environment: dict[str, str]) -> CheckResult:
+    import asyncio
+
+    from proxy.launcher.check import check_command, result_of
+    from proxy.launcher.unattended import run_unattended
+    from tachograph.cli.listening import until_signalled
+
+    async def run() -> CheckResult:
+        check, interrupt = check_command(options["check"], environment), until_signalled()
+        ended = await run_unattended(check, Path(), options["check_timeout"] or CHECK_TIMEOUT_S, interrupt)
+        return CheckResult(CheckState.INTERRUPTED.value) if interrupt.is_set() else result_of(ended)
+
+    return asyncio.run(run())
 
 
 def _under_callers_trace(settings: Settings) -> Settings:
@@ -113,11 +139,11 @@ def _session(captures: Location, wanted: str | None) -> str:
 
 
 async def _run(
-    settings: Settings, words: list[str], routing: "Routing | None", withheld: set[str]
+    settings: Settings, words: list[str], routing: "Routing | None", environment: dict[str, str]
 ) -> tuple[int, "Proxy"]:
-    from proxy.launcher.child import routed_environment, run_child
+    from proxy.launcher.child import Command, run_child
     from proxy.launcher.hermes_context import HermesContext
-    from proxy.launcher.hermes_overlay import applied
+    from proxy.launcher.routed import routed
     from proxy.relay.survey import Check
     from proxy.server import Proxy
     from tachograph.cli.live_log import LiveLog
@@ -127,19 +153,14 @@ async def _run(
     with LiveLog():
         async with Proxy(settings, pages=monitor.handle) as proxy:
             root = f"http://127.0.0.1:{proxy.port}/s/{quote(settings.session or '', safe='')}"
-            words = [word.replace(URL_PLACEHOLDER, f"{root}/v1") for word in words]
-            environment = {name: value for name, value in os.environ.items() if name not in withheld}
             for name in settings.by_backend() if settings.backend_name else ():
                 url = environment[URL_PREFIX + variable_suffix(name)] = f"{root}/b/{quote(name)}/v1"
                 words = [word.replace(f"{{url:{name}}}", url) for word in words]
-            is_hermes = bool(routing and routing.setup.is_hermes)
-            environment = routed_environment(environment, f"{root}/v1", is_hermes=is_hermes)
-            if routing and is_hermes:
+            if routing and routing.setup.is_hermes:
                 context = HermesContext.of(routing.setup)
                 proxy.check_backend(Check(context.model, context.warning))
-            with ExitStack() as stack:
-                environment |= stack.enter_context(applied(routing, root)) if routing else {}
-                status = await run_child(words, environment)
+            with routed(Command(words, environment), root, routing) as agent:
+                status = await run_child(*agent)
     await monitor.close()
     return status, proxy
 

@@ -3,5 +3,5 @@
 # One status for all three, so that CI can tell a broken limit from a broken run.
 STOPPED_BY_GUARD = LIMIT_BROKEN = GATE_FAILED = 3
 NO_TRAFFIC = 4
-MISSING_FILE = 5
+MISSING_FILE = CHECK_FAILED = 5
 INTERRUPTED = 130

@@ -4,9 +4,9 @@ from dataclasses import astuple, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from captures.output.sections import Tone
-from captures.output.serialise import IN_BRIEF, IN_FULL, NEVER
+from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
 from captures.output.sharing import AS_IT_IS, Keep, ModelName, Safe, ToolName
-from captures.sessions.records import CallStatus, ExpectedFile, Launch, TurnRecord
+from captures.sessions.records import CallStatus, CheckResult, ExpectedFile, Launch, TurnRecord
 from captures.store.usage import Session
 from captures.wire.reply import whole_prompt
 from replay.ranking.scores import AttachedScores
@@ -168,6 +168,7 @@ class SessionFacts:
     # Of the last command, unless turns came after it.
     exit_status: int | None = field(metadata=IN_FULL)
     deliverables: list[ExpectedFile] = field(metadata=IN_FULL)
+    check: CheckResult | None = field(default=None, metadata=IF_SET)
     figures: Typical = field(metadata=IN_FULL)
     # The last turn that a reset took out of the counts.
     reset_after: int | None = field(metadata=NEVER)

@@ -124,7 +124,7 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         turn.spans = spans.get(turn.seq, turn.spans)
         turn.at_s = None if turn.started_at is None else turn.started_at - turns[0].started_at
     ends = (seconds_between(turns[0], turn) + (turn.ended_at or time.time()) - turn.started_at for turn in turns)
-    launch = launches[-1] if launches and launches[-1].ended_at >= totals.last_at else None
+    launch = store.catalog.final_launch(session, totals.last_at)
     main, lost = [turn for turn in shown if turn.role == "main"], sum(entry.is_lost for entry in entries)
     return SessionFacts(
         session=totals,
@@ -140,6 +140,7 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         damage=damage_note(store, lost),
         exit_status=launch.exit_status if launch else None,
         deliverables=_deliverables(launches) if launch else [],
+        check=launch.check if launch else None,
         figures=_typical(main),
         servers=_servers(store, session, turns),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),

@@ -81,6 +81,8 @@ def sessions_table(sessions: list[Session]) -> ui.Table:
     columns = [*ui.words("Label", "Id"), *ui.words("Last used", drop=1), ui.Column("Model", "word", 3, 28)]
     columns += [*ui.figures("Turns"), *ui.figures("Calls", drop=2), *ui.figures("Errors")]
     columns += [*ui.figures("Findings", drop=4), *ui.words("Last turn")]
+    has_checks = any(one.check for one in sessions)
+    columns += ui.words("Check") if has_checks else []
     rows: list[list[ui.Line]] = [
         [
             ui.Span(one.label or "", link=(link := f"session?id={quote(one.id)}")),
@@ -93,6 +95,7 @@ def sessions_table(sessions: list[Session]) -> ui.Table:
             else errors_of(one),
             str(sum(one.findings.values())),
             outcome_of(one.outcome, one.stop) if one.turns else text.UNKNOWN,
+            *([ui.status(one.check) if one.check else text.UNKNOWN] if has_checks else []),
         ]
         for one in sessions
     ]
@@ -165,6 +168,9 @@ def _verdict(facts: SessionFacts) -> ui.Section:
     for file in facts.deliverables:
         state = ui.Span(file.state, "warn") if file.state == FileState.UNCHANGED else ui.status(file.state)
         blocks.append(ui.Paragraph(["Expected file ", ui.Span(file.path, "code"), ": ", state]))
+    if facts.check:
+        blocks.append(ui.Paragraph(["Check: ", ui.status(facts.check.state)]))
+        blocks += [ui.Quote(facts.check.output)] if facts.check.output and facts.check.exit_status != 0 else []
     blocks += [ui.Figures(values, list(headline(facts))), ui.Paragraph(" · ".join(names), is_note=True)]
     return ui.Section("verdict", verdict.title, blocks, tone=verdict.state)
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from captures.checks.finding import KINDS
 from captures.output.text import count, percent, plural, rate, seconds, tallies
-from captures.sessions.records import FileState
+from captures.sessions.records import CheckState, FileState
 from captures.timing import percentile
 from tachograph.views.facts import SessionFacts, TurnFacts, Verdict
 
@@ -49,6 +49,10 @@ def _verdict(facts: SessionFacts) -> Verdict:
         return Verdict("bad", "Failed", f"The run ended without {', '.join(missing)}.")
     if failed := [file for file in facts.deliverables if file.state not in (FileState.PRESENT, FileState.UNCHANGED)]:
         return Verdict("bad", "Failed", " ".join(f"Expected file {file.path}: {file.state}." for file in failed))
+    if facts.check and facts.check.state != CheckState.PASSED:
+        if facts.check.state in (CheckState.FAILED, CheckState.TIMED_OUT):
+            return Verdict("bad", "Failed", f"The {facts.check}")
+        return Verdict("warn", "Unconfirmed", f"The {facts.check}")
     if facts.exit_status:
         return Verdict("bad", "Failed", f"The run ended with status {facts.exit_status}.")
     if last.outcome == "incomplete":

@@ -9,6 +9,7 @@ from captures.apis import api_of
 from captures.exchange import Exchange
 from captures.jsonio import clean
 from captures.sample import Sample
+from captures.sessions.records import CheckState
 from captures.store.catalog import SessionHead, launch_of
 from captures.store.runs import RUN_PREFIX, Run
 
@@ -85,7 +86,12 @@ def _tells_its_ending(item: Launch) -> bool:
         launch = launch_of(item.started_at, item.details)
     except (KeyError, TypeError):
         return False
-    has_numbers = all(isinstance(number, int | float) for number in (launch.ended_at, launch.exit_status))
+    numbers = [launch.ended_at, launch.exit_status]
+    if check := launch.check:
+        if check.state not in list(CheckState) or type(check.output) is not str:
+            return False
+        numbers += [check.exit_status or 0, check.duration_s or 0]
+    has_numbers = all(isinstance(number, int | float) for number in numbers)
     return has_numbers and all(type(file.path) is type(file.state) is str for file in launch.expected_files)
 
 

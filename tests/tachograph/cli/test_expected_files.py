@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from captures.sessions.records import ExpectedFile, FileState, Launch
-from tachograph.cli.expected_files import Earlier, ExpectedFiles
+from proxy.launcher.expected_files import Earlier, ExpectedFiles
 
 OUT, OLD = Path("out"), Path("old")
 WATCHED = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports writes")

@@ -1,4 +1,4 @@
-"""Whether the files of `run --expect-file` were written during the session."""
+"""Whether the files of `--expect-file` were written during the session."""
 
 import stat
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captures.sessions.records import ExpectedFile, FileState, Launch
-from tachograph.cli.write_watch import WriteWatch
+from proxy.launcher.write_watch import WriteWatch
 
 # White space, and the marks and zeros that it has in any Unicode encoding.
 _BLANK = b" \t\r\n\v\f\x00\xef\xbb\xbf\xff\xfe"
