@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
+from captures.output.serialise import NEVER
 from captures.output.sharing import REDACTED, Keep, Safe
 
 Headers = list[tuple[str, str]]
@@ -119,6 +120,8 @@ class Exchange:
 
     # The format of another program that it came from. None of those times the reads, so one read holds the whole body.
     imported_from: str | None = None
+    # It came into this store from a file of any format, so its address is not the user's own. No file can unset this.
+    is_foreign: bool = field(default=False, compare=False, metadata=NEVER)
     # Its file gave no time, so `started_at` is that of the import, and only orders it.
     is_undated: bool = False
     # "warm" if the backend may have had the prompt cached, else "cold". A bundle brings it along, because it rests on

@@ -78,6 +78,12 @@ class Raw:
     def machine_of(self, seq: int) -> str:
         return self._db.value("SELECT machine FROM exchanges WHERE seq = ?", (seq,)) or ""
 
+    def was_recorded_here(self, seq: int) -> bool:
+        """Whether a proxy of this machine stored it. A bundle can claim any machine's name, so that is not enough."""
+        exchange = self.load_what_is_left(seq, request=False, response=False)
+        is_foreign = exchange.is_foreign or exchange.imported_from or Part.DETAILS in exchange.missing
+        return not is_foreign and self.machine_of(seq) == self._db.machine
+
     def turn_entries(self, session: str) -> list[Entry]:
         """Its exchanges but for the lookups, oldest first."""
         return [entry for entry in self.entries(session) if entry.api]

@@ -103,7 +103,7 @@ def learn_sources(masker: Masker, store: Store, receipt: Receipt) -> None:
     """A receipt quotes pieces of exchanges. Only the whole ones show which pieces are of a credential."""
     quoting = (row for row in receipt.rows if row.error or row.difference or row.differing_arguments)
     sessions = {row.session for row in quoting} | {row.source for row in receipt.rows if row.recorded_exchange}
-    learn_sessions(masker, store, sorted(sessions))
+    learn_sessions(masker, store, sorted(sessions | receipt.quoted_sessions))
 
 
 def built_in_cases(kind: str) -> Any:

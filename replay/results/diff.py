@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from captures import jsonio
 from captures.errors import NotFound
@@ -25,6 +25,9 @@ class Side(NamedTuple):
     name: str
     # For each conversation, the number and the exchange of each turn.
     conversations: dict[str, list[tuple[int, str]]]
+    # Set if it is a backend of a run, whose times can be set against another's.
+    run: str | None = None
+    backend: str = ""
 
 
 @dataclass(slots=True)
@@ -62,7 +65,10 @@ def sides_of(store: Store, references: tuple[str, ...], repeat: int) -> tuple[Si
             raise NotFound(f"{run.id} has one backend and no recording; name two sides, as RUN:BACKEND")
         first, second = names[:2] if len(names) > 1 else (RECORDING, names[0])
         references = (f"{run.id}:{first}", f"{run.id}:{second}")
-    return _side(store, references[0], repeat), _side(store, references[1], repeat)
+    a, b = (_side(store, reference, repeat) for reference in references)
+    if a.run and b.run and a.run != b.run:
+        a, b = (side._replace(name=f"{side.run}:{side.name}") for side in (a, b))
+    return a, b
 
 
 def turns_side_by_side(store: Store, a: Side, b: Side) -> Iterator[TurnPair]:
@@ -70,7 +76,8 @@ def turns_side_by_side(store: Store, a: Side, b: Side) -> Iterator[TurnPair]:
     if not shared and (len(a.conversations), len(b.conversations)) != (1, 1):
         raise NotFound(f"{a.name} and {b.name} have no session in common; `tachograph sessions --run RUN` lists them")
     for left, right in [(name, name) for name in shared] or zip(a.conversations, b.conversations, strict=True):
-        for places in zip_longest(a.conversations[left], b.conversations[right]):
+        own, other = a.conversations[left], b.conversations[right]
+        for places in _by_number(own, other) if shared and a.run and b.run else zip_longest(own, other):
             first, second = (_turn(store, *place) if place else None for place in places)
             pair = TurnPair(left, (places[0] or places[1])[0], first, second)
             if not first or not second:
@@ -82,6 +89,12 @@ def turns_side_by_side(store: Store, a: Side, b: Side) -> Iterator[TurnPair]:
                 pair.same, pair.summary = not agreement.summary, agreement.summary
                 pair.differences = agreement.differences
             yield pair
+
+
+def _by_number(own: list[tuple[int, str]], other: list[tuple[int, str]]) -> Iterator[tuple[Any, Any]]:
+    """Two runs may have sent different turns of one session."""
+    first, second = ({place[0]: place for place in places} for places in (own, other))
+    return ((first.get(number), second.get(number)) for number in sorted(first | second))
 
 
 def _side(store: Store, reference: str, repeat: int) -> Side:
@@ -104,7 +117,8 @@ def _side(store: Store, reference: str, repeat: int) -> Side:
         turns.setdefault(row.source, {})[row.turn] = (shown.turn, exchange or "")
     if not turns:
         raise NotFound(f"{backend} has no turn in repeat {repeat} of {run.id}")
-    return Side(backend, {source: [own[turn] for turn in sorted(own)] for source, own in turns.items()})
+    conversations = {source: [own[turn] for turn in sorted(own)] for source, own in turns.items()}
+    return Side(backend, conversations, None if backend == RECORDING else run.id, backend)
 
 
 def _turn(store: Store, number: int, exchange_id: str) -> SideTurn | None:

@@ -135,6 +135,15 @@ class Receipt(ABC):
         """How much of `planned_turns`."""
         return len(self.rows)
 
+    @property
+    def quoted_sessions(self) -> set[str]:
+        """Those whose text it has, beyond what its rows have."""
+        return set()
+
+    @property
+    def has_results(self) -> bool:
+        return any(backend.turns > backend.failed for backend in self.backends)
+
     def rank(self, changes: Json) -> None:  # noqa: B027
         """Ranks the backends, if its kind does. `changes` are the reader's, to the plan's settings."""
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "export": "Write exchanges as JSON Lines, a bundle, CSV, Parquet, HAR and more.",
     "import": "Take in a bundle, HAR, request JSON Lines or a claude-tap trace.",
     "replay": "Send recorded sessions to other backends, and compare them.",
+    "shrink": "Reduce a failing request to a small one, for a bug report.",
     "bench": "Run a benchmark: contract, probe, sweep or tasks.",
     "scores": "Attach another harness's scores to a session, and rank them.",
     "runs": "List replays and benchmarks, or show one again.",

@@ -21,6 +21,12 @@ def print_json(value: Any) -> None:
     sys.stdout.write(json.dumps(to_json(value), indent=2) + "\n")
 
 
+def print_text(text: str) -> None:
+    """In UTF-8 whatever the locale, for text that a program reads. It must be safe for a terminal already."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+
+
 def print_sections(sections: "list[Section]") -> None:
     from tachograph.render import terminal
 

@@ -1,6 +1,7 @@
 """Executes a run with a progress bar on stderr. Ctrl-C stops it, and keeps what finished."""
 
 import asyncio
+from collections.abc import Coroutine
 from typing import Any
 
 from rich.console import Console
@@ -14,13 +15,18 @@ from tachograph.cli.live_log import LiveLog
 from tachograph.cli.output import remark
 
 
-def execute(engine: Engine) -> bool:
-    """False if it was interrupted."""
+def progress_bar() -> Progress:
+    """It is disabled unless stderr is a terminal."""
     out = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     # Redrawn between turns and not by a thread, which would make timestamps late. Turns can take minutes each.
     style: dict[str, Any] = {"transient": True, "auto_refresh": False, "speed_estimate_period": 3600}
-    bar = Progress(*columns, console=out, disable=not out.is_terminal, **style)
+    return Progress(*columns, console=out, disable=not out.is_terminal, **style)
+
+
+def execute(engine: Engine) -> bool:
+    """False if it was interrupted."""
+    bar = progress_bar()
     task = bar.add_task("starting", total=engine.planned or None, completed=engine.settled)
     drawn_at = 0.0
 
@@ -35,11 +41,11 @@ def execute(engine: Engine) -> bool:
     if engine.planned:
         remark(f"{engine.run.id}: {plural(engine.planned - engine.settled, engine.plan.unit_name)} to send")
     with bar, LiveLog():
-        return run_loop(_until_interrupted(engine))
+        return run_loop(until_interrupted(engine.execute()))
 
 
-async def _until_interrupted(engine: Engine) -> bool:
-    work = asyncio.create_task(engine.execute())
+async def until_interrupted(job: Coroutine[Any, Any, None]) -> bool:
+    work = asyncio.create_task(job)
     # Once only: a second signal must not cut short the storing of what finished, or the stopping of a backend.
     on_signal(lambda: work.cancelling() or work.cancel())
     await asyncio.wait([work])

@@ -81,7 +81,7 @@ def execute_run(
     if receipt.status != "finished":
         remark(f"the run is not finished; what is done is kept. Go on with: tachograph {own.command} {again}")
         return status or 1 if was_left_alone else INTERRUPTED
-    return status or int(all(backend.turns == backend.failed for backend in receipt.backends))
+    return status or int(not receipt.has_results)
 
 
 def _new_run(

@@ -7,8 +7,8 @@ from captures.output.serialise import to_json
 from captures.output.text import safe
 from captures.store import Entry, Location, Store
 from tachograph.cli.damage import with_store
-from tachograph.cli.options import choice, count, json_option, session_argument, store_options
-from tachograph.cli.output import print_json, print_sections, remark
+from tachograph.cli.options import choice, count, json_option, option, session_argument, store_options, switch
+from tachograph.cli.output import print_json, print_sections, print_text, remark
 from tachograph.library import body_of, load_exchange
 from tachograph.views.session import session_facts
 from tachograph.views.session_view import session_view
@@ -19,12 +19,20 @@ from tachograph.views.turn_view import stored_turn, turn_view
 @session_argument(default="last")
 @count("--turn", "Show this turn in full.")
 @choice("--body", "request", "sent", "response", help="With --turn, print that body's exact bytes.")
+@switch("--curl", "With --turn, print a command that sends the request again. It holds no key.")
+@option("--mask/--no-mask", default=True, help="With --curl, mask credentials in the body. Default: yes.")
 @json_option
 @store_options
-def command(session: str, turn: int | None, body: str | None, as_json: bool, captures: Location) -> int:
+def command(
+    session: str, turn: int | None, body: str | None, curl: bool, mask: bool, as_json: bool, captures: Location
+) -> int:
     """Show SESSION: `last`, a label, or the start of an id."""
-    if body and turn is None:
-        raise click.UsageError("--body needs a turn; add --turn N")
+    if (body or curl) and turn is None:
+        raise click.UsageError(f"{'--body' if body else '--curl'} needs a turn; add --turn N")
+    if body and curl:
+        raise click.UsageError("give --body or --curl, not both")
+    if turn and curl:
+        return with_store(captures, lambda store: _print_curl(store, session, turn, mask, as_json))
     return with_store(captures, lambda store: _show(store, store.catalog.resolve(session), turn, body, as_json))
 
 
@@ -41,6 +49,18 @@ def _show(store: Store, session: str, number: int | None, part: str | None, as_j
         print_sections(turn_view(store, session, number, sys.maxsize // 2, mask=False).sections)
     else:
         print_sections(session_view(session_facts(store, session)).sections)
+
+
+def _print_curl(store: Store, session: str, number: int, mask: bool, as_json: bool) -> None:
+    from tachograph.views.curl import turn_curl
+
+    curl = turn_curl(store, stored_turn(store, store.catalog.resolve(session), number)[0].entry, mask=mask)
+    if as_json:
+        print_json({"curl": curl.command, "notes": curl.notes})
+        return
+    for note in curl.notes:
+        remark(note)
+    print_text(curl.command + "\n")
 
 
 def _print_body(store: Store, entry: Entry, part: str) -> None:

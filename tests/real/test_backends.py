@@ -9,7 +9,7 @@ from tests.support.command import cli, cli_json
 from tests.support.processes import stored
 from tests.support.programs import ollama_serving, program
 from tests.support.read_times import assert_the_decode_rate_is_of_the_later_tokens, tokens_in_the_decode_rate
-from tests.support.wire import user
+from tests.support.wire import call, called, result, said, tool, user
 
 pytestmark = [pytest.mark.real, pytest.mark.model]
 
@@ -127,3 +127,19 @@ def test_ollama_creates_a_model_under_run(offline, models, captures, tmp_path):
     with Store(captures) as store:
         uploads = [store.raw.load(entry.seq) for entry in store.raw.entries()]
     assert [(each.status, each.request_size) for each in uploads if each.request_size] == [(201, size)]
+
+
+def test_a_request_that_llama_server_refuses_is_shrunk_to_its_cause(llama, serve, tmp_path):
+    fine = {"note": {"type": "string", "description": "A few words about the tide. " * 20}}
+    # Its converter of schemas to grammars knows no such type.
+    tools = [*(tool(f"fine_{n}", fine) for n in range(12)), tool("odd", fine | {"when": {"type": "date"}})]
+    history = [user("Find a book."), called(call()), result("shelf 4"), said("It is on shelf 4."), user("And now?")]
+    proxy = serve(url=llama)
+    assert proxy.send({"messages": history, "tools": tools, "max_tokens": 1}).status >= 400
+    proxy.exchanges()
+
+    found = cli_json("shrink", "last", "--turn", 1, "-o", tmp_path / "bug.sh", "--captures", proxy.captures)
+
+    assert found["request"]["tools"] == [tool("odd", {"when": {"type": "date"}})]
+    assert (len(found["request"]["messages"]), found["reproduced"]["count"]) == (1, 10)
+    assert "Unrecognized schema" in subprocess.run([tmp_path / "bug.sh"], capture_output=True, text=True).stdout

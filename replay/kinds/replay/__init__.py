@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from captures import jsonio
 from captures.apis import CHAT, api_of
+from captures.apis.fields import model_of
 from captures.apis.reader import read_reply, request_bytes
 from captures.exchange import Exchange, new_id
 from captures.servers import server_named
@@ -14,7 +15,16 @@ from captures.store import Store
 from replay.kinds import Kind
 from replay.kinds.replay.conversation import Follower, Nonce, build_body
 from replay.kinds.replay.receipt import ReplayReceipt
-from replay.kinds.replay.sources import Recorded, ReplayPlan, ReplayState, Step, fields_in, load_recorded, planned_steps
+from replay.kinds.replay.sources import (
+    Recorded,
+    ReplayPlan,
+    ReplayState,
+    Step,
+    fields_in,
+    load_recorded,
+    load_step,
+    planned_steps,
+)
 from replay.runs.agreement import compare_calls, step_digest
 from replay.runs.engine import Engine, WarmUp
 from replay.runs.plan import Unit
@@ -60,7 +70,9 @@ class Replayer(Engine):
             await self.pause_if_hot()
             nonce = self._nonce(backend, session, number)
             recorded, body = await with_store(partial(_next_request, step, nonce, follower))
-            exchange = await self.clients[backend].send(session, body, recorded.path, is_borrowed=not plan.follow)
+            # A refusal of one turn's own `max_tokens` may be the very error that is being tested.
+            marks = {"is_borrowed": not plan.follow, "is_ours": not plan.turn}
+            exchange = await self.clients[backend].send(session, body, recorded.path, **marks)
             if await self.has_gone(backend, exchange):
                 return self.on_progress(doing, source.turns - number + 1)
             row = await with_store(partial(self.row, exchange=exchange, backend=backend, unit=unit, number=number))
@@ -89,8 +101,9 @@ class Replayer(Engine):
 
 
 def _warm_up_for(step: Step, store: Store) -> WarmUp:
-    recorded = load_recorded(store, step.seq)
-    model, api = recorded.request.model, api_of("POST", recorded.path) or CHAT
+    recorded = load_step(store, step)
+    model = model_of(fields_in(recorded.body)) if step.edited else recorded.request.model
+    api = api_of("POST", recorded.path) or CHAT
     # Ollama loads a model again for other `options`, which only its own API takes.
     if api.sampling_field and (options := fields_in(recorded.body).get(api.sampling_field)):
         return WarmUp(model, api, {api.sampling_field: options})
@@ -98,7 +111,7 @@ def _warm_up_for(step: Step, store: Store) -> WarmUp:
 
 
 def _next_request(step: Step, nonce: Nonce | None, follower: Follower | None, store: Store) -> tuple[Recorded, bytes]:
-    recorded = load_recorded(store, step.seq)
+    recorded = load_step(store, step)
     return recorded, build_body(recorded, nonce, follower)
 
 

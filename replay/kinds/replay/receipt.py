@@ -1,14 +1,15 @@
 """A replay's receipt: each backend beside the recording, and where it left it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from captures.output import sections as ui
-from captures.output.serialise import IN_FULL, fields_of
+from captures.output.serialise import IF_SET, IN_FULL, fields_of
 from captures.output.text import UNKNOWN, percent, plural
 from captures.store import Store
 from replay.kinds.replay.advice import Divergence, Pass, Recording, ReplayBackend, advise
+from replay.kinds.replay.one_turn import OneTurnResults, one_turn_results
 from replay.kinds.replay.quality import quality_of, self_agreement
 from replay.kinds.replay.sources import ReplayPlan, ReplayState
 from replay.results import sections as common
@@ -35,6 +36,7 @@ class ReplayReceipt(Receipt):
     plan: ReplayPlan
     backends: Sequence[ReplayBackend]
     recording: Recording
+    turn: OneTurnResults | None = field(metadata=IF_SET)
     disagreements: list[Disagreement] = field(metadata=IN_FULL)
     disagreements_left_out: int = field(metadata=IN_FULL)
 
@@ -43,6 +45,10 @@ class ReplayReceipt(Receipt):
         super().__init__(store, run, sent)
         self.rows, recorded = as_numbered_in_show(store, sent), fields_of(run.recording, Summary)
         self.recording = Recording(**recorded, models=run.recorded_models, left_out=self.plan.left_out)
+        self.turn = None
+        if turn := self.plan.turn:
+            self.rows = [replace(row, turn=turn.number) for row in sent]
+            self.turn = one_turn_results(store, turn, self.rows, run.recording)
         for backend in self.backends:
             own = self.rows_of(backend.name)
             backend.failure_modes = dict(Counter(map(_mode, own)).most_common())
@@ -71,7 +77,27 @@ class ReplayReceipt(Receipt):
         for backend in (backend for backend in self.backends if backend.turns):
             passes = {(one.source, one.repeat, 0): one.matched / one.of for one in backend.follow or []}
             quality[backend.name] = quality_of(self.rows_of(backend.name), passes)
-        return advise(self, self.backends, self.recording, quality)
+        advice = advise(self, self.backends, self.recording, quality)
+        if not (self.turn and self.rows):
+            return advice
+        # One turn says too little of a backend to recommend it.
+        absent = [f"{one.name} did not start: {one.reason}." for one in self.backends if one.status != "ok"]
+        return Advice([*self.turn.sentences(), *absent, *self._conditions_of_one_turn()])
+
+    def _conditions_of_one_turn(self) -> Iterator[str]:
+        if self.plan.repeats == 1:
+            yield "A model answers differently each time; --repeats 5 shows how often."
+        if self.plan.cache == "verbatim":
+            yield "The backend may have had the prompt cached; --cache cold times it without."
+
+    @property
+    def quoted_sessions(self) -> set[str]:
+        return {row.session for row in self.rows} if self.turn else set()
+
+    @property
+    def has_results(self) -> bool:
+        """An error that came back is a result."""
+        return super().has_results or bool(self.turn and self.rows and self.recording.failed)
 
     def conclude(self) -> None:
         super().conclude()
@@ -90,11 +116,20 @@ class ReplayReceipt(Receipt):
     def describe_plan(self) -> str:
         plan = self.plan
         turns = f"{plural(plan.size // plan.repeats, 'turn')} of {plural(len(plan.sources), 'session')}"
+        if plan.turn:
+            turns = f"turn {plan.turn.number}{', edited' if plan.turn.request else ''}"
         pace = "back to back" if plan.pace == "back-to-back" else f"recorded pace ×{plan.speed:g}"
         mode = f"{'following' if plan.follow else 'recorded history'}, cache {plan.cache}, order {plan.order}"
         return f"{turns}, {plural(plan.repeats, 'repeat')}, {mode}, {pace}, {plan.concurrency} at once"
 
     def sections(self) -> list[ui.Section]:
+        if self.turn:
+            backends = common.backends_section(self.backends, "as recorded")
+            return [
+                backends,
+                *self.turn.sections(),
+                common.comparison_section(self.comparisons, self.plan.margin_percent),
+            ]
         sides, timed = self.sides, self.sides
         if len(sides) == 1:
             sides["recording"] = timed["recording (not comparable)"] = self.recording

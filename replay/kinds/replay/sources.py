@@ -3,26 +3,29 @@
 import logging
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field
 
 from captures import jsonio
 from captures.apis import CHAT, api_of
+from captures.apis.fields import model_of
 from captures.apis.reader import request_bytes
 from captures.apis.tool_lists import offered_tools
 from captures.checks.finding import INVALID_CALL
 from captures.errors import REPAIR, BadInput, NotFound, StoreDamaged
 from captures.jsonio import Json
-from captures.output.sharing import Safe
+from captures.output.sharing import Hidden, Safe
 from captures.reading import read_bodies, read_turn
-from captures.sessions.records import Outcome
+from captures.sessions.records import Outcome, Turn
 from captures.store import Store
 from captures.store.usage import session_totals
 from captures.wire.reply import Reply
 from captures.wire.request import Request
+from replay.kinds.replay.edited import read_edited
 from replay.results.summary import Summary, summarise
 from replay.runs.plan import Plan, Positive, Strict
 from replay.runs.rows import row_of
@@ -41,6 +44,14 @@ class Source(Strict):
     turns: Annotated[int, Field(ge=1)]
 
 
+class OneTurn(Strict):
+    # As `show` numbered it.
+    number: Annotated[int, Field(ge=1)]
+    exchange: Safe
+    # Sent in the place of the recorded one.
+    request: Hidden | None = None
+
+
 class ReplayPlan(Plan):
     sources: Annotated[list[Source], Field(min_length=1)]
     # How many recorded turns are not sent, by the field through which they depend on the recorded server's state.
@@ -50,6 +61,8 @@ class ReplayPlan(Plan):
     cache: Literal["session-warm", "cold", "verbatim"] = "session-warm"
     pace: Literal["back-to-back", "recorded"] = "back-to-back"
     speed: Positive = 1
+    # If set, only this turn of the only source is sent.
+    turn: OneTurn | None = None
 
     @property
     def is_cold(self) -> bool:
@@ -67,6 +80,7 @@ class Step(NamedTuple):
     seq: int
     # How long the agent took before it sent this request.
     think_s: float
+    edited: str | None = None
 
 
 @dataclass(slots=True)
@@ -91,7 +105,10 @@ class ReplayState(RunState):
     def start(cls, store: Store, kind: str, plan: Plan, command: list[str]) -> Self:
         assert isinstance(plan, ReplayPlan)
         run = super().start(store, kind, plan, command)
-        models = (model for source in plan.sources for model in session_totals(store, source.session).models)
+        models = [model for source in plan.sources for model in session_totals(store, source.session).models]
+        if plan.turn:
+            body = load_step(store, planned_steps(store, plan, plan.sources[0])[0]).body
+            models = list(filter(None, [model_of(fields_in(body))]))
         rows = [
             row_of(store, step.seq, backend="", source=source.session, repeat=1, turn=number)
             for source in plan.sources
@@ -110,7 +127,7 @@ def check_only_tools(store: Store, plan: ReplayPlan) -> None:
     added = (target.overrides.extra_body or {} for target in plan.backends)
     steps = (step for source in plan.sources for step in planned_steps(store, plan, source))
     offered: dict[str, None] = {}
-    for body in chain(added, (fields_in(load_recorded(store, step.seq).body) for step in steps)):
+    for body in chain(added, (fields_in(load_step(store, step).body) for step in steps)):
         offered |= dict.fromkeys(offered_tools(body))
         if missing <= offered.keys():
             return
@@ -160,10 +177,33 @@ def _steps(store: Store, session: str, side_calls: bool, only_answered: bool) ->
 
 
 def planned_steps(store: Store, plan: ReplayPlan, source: Source) -> list[Step]:
-    steps, _ = _steps(store, source.session, plan.side_calls, plan.follow)
+    if plan.turn:
+        entry = store.raw.find(plan.turn.exchange)
+        steps = [Step(entry.seq, 0, plan.turn.request)] if entry else []
+    else:
+        steps, _ = _steps(store, source.session, plan.side_calls, plan.follow)
     if len(steps) < source.turns:
         raise NotFound(f"session {source.session} is not in this store, or not whole; name its store with --captures")
     return steps[: source.turns]
+
+
+def one_turn(store: Store, turn: Turn, number: int, edited: Path | None) -> OneTurn:
+    """Raises BadInput for a turn that cannot be sent again."""
+    exchange = store.raw.load_what_is_left(turn.seq, response=False)
+    if turn.outcome is None or not store.raw.entry(turn.seq).ending:
+        raise BadInput(f"turn {number} has not ended yet")
+    if not exchange.has_whole_request:
+        raise BadInput(f"turn {number} cannot be replayed: its request is damaged, or was not kept whole")
+    if turn.report.server_state and not edited:
+        raise BadInput(f"turn {number} cannot be replayed: {_reason(turn.report.server_state)}, or give --request")
+    request = read_edited(edited, api_of(exchange.method, exchange.path) or CHAT) if edited else None
+    return OneTurn(number=number, exchange=exchange.id, request=request)
+
+
+def load_step(store: Store, step: Step) -> Recorded:
+    """The recorded turn, with the body that is to be sent."""
+    recorded = load_recorded(store, step.seq)
+    return replace(recorded, body=step.edited.encode()) if step.edited else recorded
 
 
 def load_recorded(store: Store, seq: int) -> Recorded:

@@ -179,7 +179,7 @@ class Intake:
         exchange = Exchange(**fields_of(item, Exchange))
         # Anybody can write a bundle.
         exchange.path, exchange.request_headers = storable_target(item.path), storable(item.request_headers)
-        exchange.response_headers = storable(item.response_headers)
+        exchange.response_headers, exchange.is_foreign = storable(item.response_headers), True
         # Naming its session is the way to place it. Then it is given back the names that it came with.
         placed = replace(exchange, named_session=session, label=None)
         if session:
