@@ -61,6 +61,10 @@ def _answer(store: Store, route: str, query: Mapping[str, str]) -> Page:
         from tachograph.views.run import run_facts, run_view
 
         return _page(run_view(run_facts(store, store.runs.resolve(reference), Privacy())))
+    if route == "turn" and (entry := store.raw.find(query.get("exchange", ""))) and entry.session and entry.api:
+        return _page(
+            turn_view(store, entry.session, store.raw.turn_numbers(entry.session)[entry], _FULL_WIDTH, mask=True)
+        )
     if route == "turn":
         return _page(turn_view(store, store.catalog.resolve(reference), _number(query, "n"), _FULL_WIDTH, mask=True))
     if route == "raw" and (entry := store.raw.find(reference)):
