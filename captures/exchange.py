@@ -102,7 +102,7 @@ class Exchange:
     response_size: int | None = None
     # The parts that damage took. Their fields hold nothing real.
     missing: list[Part] = field(default_factory=list)
-    # How long the request waited in the proxy, for memory or for the guards, before it went on.
+    # How long the request waited in the proxy, for memory, the guards or a snapshot, before it went on.
     held_ns: int = 0
     # The proxy had stood still for this long when it took the request, which may have come at any moment of that.
     unattended_ns: int = 0

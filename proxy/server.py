@@ -25,6 +25,7 @@ from proxy.relay.handler import Relay
 from proxy.relay.pipeline import Instruments
 from proxy.relay.survey import Check, Survey
 from proxy.settings import Settings
+from proxy.workers.snapshots.link import SnapshotLink
 from proxy.workers.tracing.link import TracingLink
 
 log = logging.getLogger("tachograph")
@@ -61,10 +62,15 @@ class Proxy:
         with suppress(StoreDamaged):
             prepare_store(settings.captures)
         self._listener = Listener(self._handle, self._count_refusal)
+        self._snapshots = None
+        if settings.snapshots and settings.session:
+            self._snapshots = SnapshotLink(settings.captures.folder, settings.session, settings.snapshots)
+            await self._snapshots.start()
         self.port = await self._listener.open(settings.host, settings.port)
         self._instruments = Instruments(settings, self._take_turn)
         self._metrics, self.recorder = self._instruments.metrics, self._instruments.recorder
-        self._relay = Relay(settings, self._instruments, self._take_ending, self._listener.room_for_backend)
+        room = self._listener.room_for_backend
+        self._relay = Relay(settings, self._instruments, self._take_ending, room, self._snapshots)
         self._tracing = settings.tracing and TracingLink(settings.tracing, settings.captures, self._metrics)
         return self
 
@@ -75,6 +81,8 @@ class Proxy:
         await self._relay.close(self.hurry)
         await self._listener.close()
         await self._instruments.close()
+        if self._snapshots:
+            await self._snapshots.finish()
         if self._tracing:
             await self._tracing.finish(self.hurry)
 

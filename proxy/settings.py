@@ -1,6 +1,7 @@
 """Everything that the user can set about a proxy."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -105,6 +106,17 @@ class Tracing:
 
 
 @dataclass(frozen=True, slots=True)
+class SnapshotFolder:
+    """The working folder, to be kept as it stands at each turn."""
+
+    path: Path
+    # Where the agent sees it, if it is a copy that a sandbox puts in another folder's place.
+    seen_at: Path | None = None
+    # The proxy does not start if the first snapshot fails.
+    is_required: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     # The default backend. `overrides` are for it alone.
     backend: Backend
@@ -126,6 +138,8 @@ class Settings:
     # A pattern of model names, and the name of its backend. The first match wins.
     routes: tuple[tuple[str, str], ...] = ()
     tracing: Tracing | None = None
+    # They are kept for `session`.
+    snapshots: SnapshotFolder | None = None
     # What a command that a client is told to run needs, to find the store.
     store_options: tuple[str, ...] = ()
 

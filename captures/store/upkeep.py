@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from captures.errors import StoreDamaged
+from captures.snapshots.place import discard, is_in_use, place_of, places, size_of
 from captures.store import Store
 from captures.store.database import UNNAMED_PART, Row, decoding, session_part
 from captures.store.faults import faults
@@ -81,9 +83,14 @@ def prune(
     max_bytes: int | None,
     removal: Removal | None = None,
     unstored: Mapping[str, Unstored] | None = None,
+    dry_run: bool = False,
 ) -> Removal:
-    """Removes what is too old or does not fit: telemetry, then sessions and runs, least recently used first."""
-    with _removing(store, removal, unstored) as remover:
+    """Removes what is too old or does not fit: telemetry, then sessions and runs, least recently used first.
+
+    With `dry_run`, the store is a copy, and snapshots only count as removed.
+    """
+    with _removing(store, removal, unstored, dry_run=dry_run) as remover:
+        remover.snapshots_without_a_session()
 
         def fits() -> bool:
             return max_bytes is None or remover.used() <= max_bytes
@@ -118,8 +125,10 @@ def damage(store: Store) -> Iterator[str]:
 
 
 @contextmanager
-def _removing(store: Store, removal: Removal | None, unstored: Mapping[str, Unstored] | None) -> Iterator["_Remover"]:
-    remover = _Remover(store, removal or Removal(), unstored or {})
+def _removing(
+    store: Store, removal: Removal | None, unstored: Mapping[str, Unstored] | None, *, dry_run: bool = False
+) -> Iterator["_Remover"]:
+    remover = _Remover(store, removal or Removal(), unstored or {}, dry_run)
     size = remover.used()
     try:
         store.db.after_batch()
@@ -136,11 +145,23 @@ class _Use(NamedTuple):
 
 
 class _Remover:
-    def __init__(self, store: Store, removal: Removal, unstored: Mapping[str, Unstored]) -> None:
-        self._unstored = unstored
+    def __init__(self, store: Store, removal: Removal, unstored: Mapping[str, Unstored], dry_run: bool) -> None:
+        self._unstored, self._dry_run = unstored, dry_run
         self._store, self._db, self.removal, self._pacer = store, store.db, removal, Pacer()
-        self.used = store.db.start_removing()
+        self._used_by_rows = store.db.start_removing()
+        self._snapshot_sizes = {place: size_of(place) for place in places(store.folder)}
+        self._used_by_snapshots = sum(self._snapshot_sizes.values())
         self.used_at_last_commit = self.used()
+
+    def used(self) -> int:
+        return self._used_by_rows() + self._used_by_snapshots
+
+    def snapshots_without_a_session(self) -> None:
+        """Those of a run that was killed before its first turn, or of a session that another machine removed."""
+        if idle := {place for place in self._snapshot_sizes if not is_in_use(place)}:
+            sessions = [*self._db.column("SELECT id FROM sessions"), *self._unstored]
+            for place in idle - {place_of(self._store.folder, session) for session in sessions}:
+                self._discard(place)
 
     def by_last_use(self) -> list[_Use]:
         """A turn that waits in the journal is a use too."""
@@ -160,16 +181,19 @@ class _Remover:
         """From its last exchange back, so that an interruption leaves a shorter session and not a broken one."""
         db, unstored = self._db, self._unstored.get(session, Unstored())
         starts, last = self._batches("session = ?", session)
+        snapshots = place_of(self._store.folder, session)
         for first in starts:
             with self._writing(UNNAMED_PART, session_part(session)):
                 if only_if and not only_if(session):
                     return
-                if unstored.is_streaming or self._is_streaming(session) or self._last_of(session) != last:
+                is_written = unstored.is_streaming or self._is_streaming(session) or is_in_use(snapshots)
+                if is_written or self._last_of(session) != last:
                     self.removal.in_use += [] if session in self.removal.in_use else [session]
                     return
                 # Before any room is made, in which a recorder would store them.
                 while unstored.discards:
                     unstored.discards.pop()()
+                self._discard(snapshots)
                 self._store.derived.forget(session, first)
                 count, last = self._delete_exchanges("session = ?", session, first), self._last_of(session)
                 if not first:
@@ -228,6 +252,11 @@ class _Remover:
             self._rest()
         self._db.checkpoint(wait=True)
         self.used_at_last_commit = self.used()
+
+    def _discard(self, snapshots: Path) -> None:
+        if not self._dry_run:
+            discard(snapshots)
+        self._used_by_snapshots -= self._snapshot_sizes.pop(snapshots, 0)
 
     def _batches(self, condition: str, value: object) -> tuple[list[int], int | None]:
         """The first exchange of each batch, newest first, and the last of all. None takes a body that is still used."""

@@ -21,6 +21,7 @@ from proxy.relay.pipeline import Addition, Instruments, Pipeline
 from proxy.relay.upstream import Room
 from proxy.routing.router import Router
 from proxy.settings import Settings
+from proxy.workers.snapshots.link import SnapshotLink
 
 log = logging.getLogger("tachograph")
 
@@ -37,11 +38,18 @@ class Note(NamedTuple):
 
 class Relay:
     def __init__(
-        self, settings: Settings, instruments: Instruments, on_end: Callable[[Exchange], None], room: Room
+        self,
+        settings: Settings,
+        instruments: Instruments,
+        on_end: Callable[[Exchange], None],
+        room: Room,
+        snapshots: SnapshotLink | None = None,
     ) -> None:
         self._settings, self._backends = settings, settings.by_backend()
         self._default = next(iter(self._backends))
-        self._pipelines = {name: Pipeline(own, instruments, on_end, room) for name, own in self._backends.items()}
+        self._pipelines = {
+            name: Pipeline(own, instruments, on_end, room, snapshots) for name, own in self._backends.items()
+        }
         by_name_only = {other.name for other in settings.others if other.is_agents_own}
         by_model = {name: own for name, own in self._backends.items() if name not in by_name_only}
         self._router = Router(by_model, settings.routes) if len(by_model) > 1 else None

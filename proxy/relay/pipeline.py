@@ -25,6 +25,7 @@ from proxy.settings import Settings
 from proxy.telemetry.sampler import Sampler
 from proxy.workers.recorder.capture import Capture
 from proxy.workers.recorder.link import RecorderLink
+from proxy.workers.snapshots.link import SnapshotLink
 
 log = logging.getLogger("tachograph")
 
@@ -72,7 +73,9 @@ class Pipeline:
         shared: Instruments,
         on_end: Callable[[Exchange], None] = lambda _: None,
         room: Room = nullcontext,
+        snapshots: SnapshotLink | None = None,
     ) -> None:
+        self._snapshots = snapshots
         self._settings, self._on_end, self._limits = settings, on_end, settings.limits.to_json()
         self._recorder, self._metrics = shared.recorder, shared.metrics
         self._sampler, self._lag = shared.sampler, shared.lag
@@ -140,10 +143,13 @@ class Pipeline:
                 exchange.stop = verdict.stop or (await self._sampler.verdict() if self._watches_heat else None)
             else:
                 self._recorder.open(capture)
+            # The files stand still while the agent waits, and the turn's clock has not started.
+            if snapshots := self._snapshots if capture.api and capture.api.can_be_a_turn else None:
+                await snapshots.take(exchange.id)
             if exchange.stop:
                 capture.end(Ending.STOPPED)
                 return self._answer(capture, session)
-            if capture.api and self._is_guarded:
+            if capture.api and (self._is_guarded or snapshots):
                 exchange.held_ns += (time.monotonic_ns() - capture.began_ns) // 1000 * 1000
             transfer = Transfer(self._upstream, capture, sink, upload)
             await transfer.run(target, headers)

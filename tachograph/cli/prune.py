@@ -27,7 +27,7 @@ def command(older_than: float | None, max_size: int | None, dry_run: bool, as_js
     removal, before = Removal(), older_than and time.time() - older_than
 
     def work(store: Store) -> None:
-        prune(store, before=before, max_bytes=max_size, removal=removal, unstored=unstored)
+        prune(store, before=before, max_bytes=max_size, removal=removal, unstored=unstored, dry_run=dry_run)
 
     with Store(captures, upgrade=False) as store:
         exists, unstored = store.db.exists, JournalSessions(store).by_session

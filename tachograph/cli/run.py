@@ -17,11 +17,11 @@ from captures.sessions.records import CheckResult, CheckState, FileState, Launch
 from captures.store import Location, Store
 from proxy.backend import URL_PREFIX, variable_suffix
 from proxy.launcher.expected_files import Earlier, ExpectedFiles
-from proxy.settings import Access, Settings
+from proxy.settings import Access, Settings, SnapshotFolder
 from replay.runs.defaults import CHECK_TIMEOUT_S
 from tachograph.cli.agent_routing import routed_settings, why_nothing_came
 from tachograph.cli.backends import backend_options, variables_with_keys
-from tachograph.cli.options import option, secret, store_options_without_catch_up
+from tachograph.cli.options import option, secret, store_options_without_catch_up, switch
 from tachograph.cli.output import remark
 from tachograph.cli.proxy_options import check_options, proxy_options, settings_from
 from tachograph.cli.statuses import CHECK_FAILED, MISSING_FILE, NO_TRAFFIC, STOPPED_BY_GUARD
@@ -47,6 +47,7 @@ _SHORTEST_PREFIX = 4
     help="A file that the session must write. Repeatable.",
 )
 @check_options
+@switch("--snapshots", "Keep the working folder as it stands at each turn, for the report and for `fork`.")
 @secret("--token")
 @proxy_options
 @store_options_without_catch_up
@@ -75,6 +76,8 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
         words, options, partial(settings_from, port=0, session=session, label=label, access=access)
     )
     settings = _under_callers_trace(settings)
+    if options["snapshots"]:
+        settings = replace(settings, snapshots=SnapshotFolder(Path.cwd(), is_required=True))
     earlier = _earlier_runs(options["captures"], session) if may_continue and expect_file else []
     started_at = time.time()
     expected = ExpectedFiles(expect_file, started_at, earlier)
@@ -178,6 +181,7 @@ def _earlier_runs(captures: Location, session: str) -> list[Earlier]:
 
 def _sum_up(settings: Settings, session: str, launch: Launch, proxy: "Proxy") -> None:
     from proxy.guards.advice import reset_advice
+    from tachograph.views.files_view import folder_notes
     from tachograph.views.session import session_facts
     from tachograph.views.session_view import headline
 
@@ -193,7 +197,7 @@ def _sum_up(settings: Settings, session: str, launch: Launch, proxy: "Proxy") ->
     except TachographError as error:
         remark(proxy.final_stop.message if proxy.final_stop else f"no summary: {error}")
     else:
-        for line in headline(facts):
+        for line in (*headline(facts), *(folder_notes(facts.folder) if facts.folder else ())):
             remark(line)
         if stop := facts.session.stop:
             remark(f"{stop.message} [{stop.code}]")

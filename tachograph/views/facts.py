@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from captures.output.sections import Tone
 from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
-from captures.output.sharing import AS_IT_IS, Keep, ModelName, Safe, ToolName
+from captures.output.sharing import AS_IT_IS, Hidden, Keep, ModelName, Safe, ToolName
 from captures.sessions.records import CallStatus, CheckResult, ExpectedFile, Launch, TurnRecord
+from captures.snapshots.records import FileChange, LeftOut
 from captures.store.usage import Session
 from captures.wire.reply import whole_prompt
 from replay.ranking.scores import AttachedScores
@@ -26,7 +27,7 @@ class TimeSplit:
     side_calls_s: float = 0
     # The person, the agent's own work, and pauses before a retry.
     between_turns_s: float = 0
-    # Requests that waited for the guards' verdict, or for memory.
+    # Requests that waited for the guards' verdict, for memory or for a snapshot.
     proxy_s: float = 0
     # Turns with suspect timing, and the time before a turn in which the proxy stood still.
     suspect_s: float = 0
@@ -139,6 +140,29 @@ class ServedModel:
     supports_tools: bool | None
 
 
+@dataclass(frozen=True, slots=True)
+class ChangedFile(FileChange):
+    # The main turn after which it changed, or the first and last of several if a snapshot between them failed.
+    # None before a run's first turn.
+    turn: int | None
+    last_turn: int | None
+
+
+@dataclass(slots=True, kw_only=True)
+class FolderFacts:
+    """What the snapshots show."""
+
+    changes: list[ChangedFile] = field(default_factory=list)
+    # As of the last snapshot.
+    left_out: list[LeftOut] = field(default_factory=list)
+    # The main turns that have no snapshot.
+    turns_without: list[int]
+    # One was taken when the agent ended.
+    has_last: bool
+    is_readable: bool = True
+    problems: list[Hidden]
+
+
 @dataclass(slots=True)
 class Verdict:
     state: Tone
@@ -174,6 +198,7 @@ class SessionFacts:
     reset_after: int | None = field(metadata=NEVER)
     backends: list[Safe] = field(default_factory=list, metadata=IN_FULL)
     servers: list[ServedModel] = field(default_factory=list)
+    folder: FolderFacts | None = field(default=None, metadata=IF_SET)
     limits: Annotated[dict[str, Any], AS_IT_IS] = field(default_factory=dict, metadata=IN_FULL)
     hardware: Hardware | None = field(default=None, metadata=IN_FULL)
     strengths: list[Safe] = field(default_factory=list, metadata=IN_FULL)

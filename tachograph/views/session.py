@@ -36,6 +36,7 @@ from tachograph.views.causes import causes_of
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note
 from tachograph.views.facts import CallFacts, ServedModel, SessionFacts, TurnFacts, Typical
+from tachograph.views.files import folder_facts
 from tachograph.views.hardware import Telemetry
 from tachograph.views.lineage import add_lineage
 from tachograph.views.privacy import Privacy
@@ -143,6 +144,7 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         check=launch.check if launch else None,
         figures=_typical(main),
         servers=_servers(store, session, turns),
+        folder=folder_facts(store.folder, session, main),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),
     )
 

@@ -16,6 +16,7 @@ from captures.timing import ALL_FIGURES
 from tachograph.records import Session
 from tachograph.views.damage import damage_section
 from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical
+from tachograph.views.files_view import files_section
 from tachograph.views.hardware import machine_section
 from tachograph.views.lineage import lineage_note
 from tachograph.views.story import unread_note
@@ -61,6 +62,7 @@ def session_view(facts: SessionFacts) -> ui.View:
         _turns(facts),
         _conversations(facts.turns),
         calls_section(facts.calls),
+        files_section(facts.folder),
         _context(facts),
         findings_section(facts.turns),
         _bullets("strengths", "Strengths", [*facts.strengths]),
