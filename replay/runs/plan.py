@@ -1,12 +1,15 @@
 """The plan of a run: everything that decides what is sent. It holds no key, so it can be published."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, field_serializer, field_validator, model_validator
 
+from captures.apis.tool_lists import offered_tools
+from captures.errors import BadInput
 from captures.jsonio import Json
 from captures.output.sharing import Hidden, Safe
 from captures.sessions.limits import Limits
@@ -98,6 +101,19 @@ class Plan(Strict):
     def units(self) -> list[Unit]:
         sources = range(len(self.source_names))
         return [Unit(source, repeat) for repeat in range(1, self.repeats + 1) for source in sources]
+
+    def check_only_tools(self, offers: Iterable[Iterable[str]]) -> None:
+        """`offers` are the tools of each request. Raises BadInput for a name in `only_tools` that none has."""
+        wanted = {name for target in self.backends for name in target.overrides.only_tools or []}
+        if not wanted:
+            return
+        offered: dict[str, None] = {}
+        for names in chain((offered_tools(target.overrides.extra_body or {}) for target in self.backends), offers):
+            offered |= dict.fromkeys(names)
+            if wanted <= offered.keys():
+                return
+        known = f"the tools are {', '.join(offered)}" if offered else "they have no tools"
+        raise BadInput(f"--only-tools names {min(wanted - offered.keys())!r}, which no request offers; {known}")
 
     def batches(self, backends: list[str]) -> Iterator[tuple[str, list[Unit]]]:
         """One backend works at a time. A session is never split, since that would lose its cache."""

@@ -7,7 +7,7 @@ from captures.store import Store
 from tests.support.bench import kinds
 from tests.support.command import cli, cli_json
 from tests.support.processes import stored
-from tests.support.programs import ollama_serving, program
+from tests.support.programs import ollama_serving, program, run_in_shell
 from tests.support.read_times import assert_the_decode_rate_is_of_the_later_tokens, tokens_in_the_decode_rate
 from tests.support.wire import call, called, result, said, tool, user
 
@@ -142,4 +142,4 @@ def test_a_request_that_llama_server_refuses_is_shrunk_to_its_cause(llama, serve
 
     assert found["request"]["tools"] == [tool("odd", {"when": {"type": "date"}})]
     assert (len(found["request"]["messages"]), found["reproduced"]["count"]) == (1, 10)
-    assert "Unrecognized schema" in subprocess.run([tmp_path / "bug.sh"], capture_output=True, text=True).stdout
+    assert b"Unrecognized schema" in run_in_shell("sh", str(tmp_path / "bug.sh"))

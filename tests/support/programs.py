@@ -1,7 +1,9 @@
 """The outside programs that `make test-real` installs."""
 
 import os
+import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.hermes import TOOLS_FOLDER
 from tests.support.offline import DEAD_END
@@ -13,6 +15,14 @@ def program(*parts):
     path = TOOLS_FOLDER.joinpath(*parts)
     assert path.exists(), f"{path} is missing; `make test-real` installs it"
     return str(path)
+
+
+def run_in_shell(shell, command, **env):
+    """Gives it on stdin, as if pasted, to sh, bash or zsh. Returns what it printed."""
+    root = Path(program("shells"))
+    env["PATH"] = f"{root / 'bin'}:{root / 'usr/bin'}:{os.defpath}"
+    env["LD_LIBRARY_PATH"] = ":".join(map(str, [*root.glob("lib/*-gnu"), *root.glob("usr/lib/*-gnu")]))
+    return subprocess.run([shell], input=command.encode(), env=env, check=True, capture_output=True).stdout
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -105,34 +104,19 @@ class ReplayState(RunState):
     def start(cls, store: Store, kind: str, plan: Plan, command: list[str]) -> Self:
         assert isinstance(plan, ReplayPlan)
         run = super().start(store, kind, plan, command)
-        models = [model for source in plan.sources for model in session_totals(store, source.session).models]
-        if plan.turn:
-            body = load_step(store, planned_steps(store, plan, plan.sources[0])[0]).body
-            models = list(filter(None, [model_of(fields_in(body))]))
         rows = [
             row_of(store, step.seq, backend="", source=source.session, repeat=1, turn=number)
             for source in plan.sources
             for number, step in enumerate(planned_steps(store, plan, source), 1)
         ]
-        check_only_tools(store, plan)
+        steps = (step for source in plan.sources for step in planned_steps(store, plan, source))
+        plan.check_only_tools(offered_tools(fields_in(load_step(store, step).body)) for step in steps)
+        models = [model for source in plan.sources for model in session_totals(store, source.session).models]
+        if plan.turn:
+            body = load_step(store, planned_steps(store, plan, plan.sources[0])[0]).body
+            models = list(filter(None, [model_of(fields_in(body))]))
         run.recorded_models, run.recording = list(dict.fromkeys(models)), summarise(rows)
         return run
-
-
-def check_only_tools(store: Store, plan: ReplayPlan) -> None:
-    """Raises BadInput for a name that no request offers, which would silently leave the model without the tool."""
-    missing = {name for target in plan.backends for name in target.overrides.only_tools or []}
-    if not missing:
-        return
-    added = (target.overrides.extra_body or {} for target in plan.backends)
-    steps = (step for source in plan.sources for step in planned_steps(store, plan, source))
-    offered: dict[str, None] = {}
-    for body in chain(added, (fields_in(load_step(store, step).body) for step in steps)):
-        offered |= dict.fromkeys(offered_tools(body))
-        if missing <= offered.keys():
-            return
-    known = f"the tools are {', '.join(offered)}" if offered else "they have no tools"
-    raise BadInput(f"--only-tools names {min(missing - offered.keys())!r}, which no request offers; {known}")
 
 
 def fields_in(body: bytes) -> Json:

@@ -60,17 +60,23 @@ class Search:
         self._kept = [self.original]
         self._refused: set[bytes] = set()
         self._tries = max(1, min(TRIES, budget // 4))
-        self._rate = _HIGHEST_RATE
+        # The whole request, and each that passed the stricter test.
+        self._trusted = [self.original]
 
     @property
     def best(self) -> Candidate:
         return self._kept[-1]
 
+    @property
+    def _rate(self) -> float:
+        """The first tries are few, so the later ones of requests that are known to fail are added."""
+        failures, tries = sum(one.failures for one in self._trusted), sum(one.tries for one in self._trusted)
+        return min(_HIGHEST_RATE, (failures + 1) / (tries + 2))
+
     async def run(self) -> None:
         await self._measure()
         if not self.original.failures:
             return
-        self._rate = min(_HIGHEST_RATE, (self.original.failures + 1) / (self.original.tries + 2))
         try:
             while await self._round():
                 pass
@@ -128,6 +134,8 @@ class Search:
         chosen = self.best
         while len(self._kept) > trusted and not await self._test(self.best, _TO_TRUST):
             self._kept.pop()
+        if len(self._kept) > trusted:
+            self._trusted.append(self.best)
         return self.best is chosen
 
     async def _test(self, candidate: Candidate, enough: float) -> bool:

@@ -40,6 +40,7 @@ class TasksEngine(BenchEngine):
 
     def prepare(self, store: Store) -> None:
         super().prepare(store)
+        self.plan.check_only_tools([tool.name for tool in case.tools] for case in self.plan.cases)
         # By name, each with its credentials. Only the user can give them.
         self.judges: dict[str, Backend] = {}
 

@@ -70,3 +70,8 @@ def test_a_replay_takes_a_list_from_the_config_file_and_refuses_an_unknown_name(
     assert [[tool["function"]["name"] for tool in sent.json["tools"]] for sent in turns_sent(backend)] == [
         ["find_book"]
     ] * 3
+
+
+def test_a_benchmark_refuses_a_name_that_no_case_offers(backend, captures):
+    done = cli("bench", "tasks", "--backend", backend.url, "--only-tools", "typo", "--captures", captures, status=2)
+    assert "'typo', which no request offers" in done.stderr and not backend.received
