@@ -64,13 +64,14 @@ def speed_diff(a: Measured, b: Measured) -> SpeedDiff:
         if obstacles:
             one.verdict, one.reason = "inconclusive", "the runs are not comparable"
         elif one.needs_more_data:
-            one.reason = f"{one.reason}; add sessions{' or --repeats' if one.unit == 'repeat' else ''} to both"
+            more = "sessions" if b.receipt.kind == "replay" else "cases"
+            one.reason = f"{one.reason}; add {more}{' or --repeats' if one.unit == 'repeat' else ''} to both"
     return SpeedDiff(comparisons, not obstacles, obstacles, notes, plan.margin_percent)
 
 
 def _obstacles(a: Receipt, b: Receipt) -> list[str]:
     if a.kind != b.kind:
-        return [f"one is a {a.kind} and the other a {b.kind}"]
+        return [f"they are different kinds of run, {a.kind} and {b.kind}"]
     own, other = ({**receipt.plan.to_json(), "warmup": bool(receipt.plan.warmup)} for receipt in (a, b))
     return [
         _change(name, own[name], other[name]) for name in own if name not in _NO_CONDITION and own[name] != other[name]
