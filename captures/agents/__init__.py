@@ -3,7 +3,7 @@
 A request does not say which agent sent it, so the signs of all are tried on every one.
 """
 
-from captures.agents.base import Role, SameResult, TextResult
+from captures.agents.base import FewerTools, Role, SameResult, TextResult
 from captures.agents.cline import Cline
 from captures.agents.codex import Codex
 from captures.agents.goose import Goose
@@ -22,6 +22,10 @@ def role_of(request: Request) -> Role:
     if not request.messages:
         return Role.AUXILIARY if request.only_loads else Role.MAIN
     return next(filter(None, (agent.side_call(request) for agent in AGENTS)), Role.MAIN)
+
+
+def fewer_tools(request: Request, called: set[str]) -> FewerTools | None:
+    return next(filter(None, (agent.fewer_tools(request, called) for agent in AGENTS)), None)
 
 
 def is_automatic(user_text: str) -> bool:

@@ -34,6 +34,16 @@ class SameResult(NamedTuple):
     call_id: str | None
 
 
+class FewerTools(NamedTuple):
+    """An agent's own way to leave out tools that it did not call."""
+
+    # It holds no captured text.
+    sentence: str
+    dropped: set[str]
+    # What its system prompt then loses too.
+    guidance: str
+
+
 class Agent:
     # How the names of its tools that start a subagent begin.
     delegation_tools: tuple[str, ...] = ()
@@ -59,6 +69,10 @@ class Agent:
 
     def side_call(self, request: Request) -> Role | None:
         """The role of a request with messages, if it is one of this agent's side calls."""
+        return None
+
+    def fewer_tools(self, request: Request, called: set[str]) -> FewerTools | None:
+        """None unless the request is this agent's, and it can do without some of the other tools."""
         return None
 
     def is_automatic(self, user_text: str) -> bool:

@@ -1,6 +1,6 @@
 import re
 
-from captures.agents.base import OPENING_CHARS, Agent, Role, SameResult
+from captures.agents.base import OPENING_CHARS, Agent, FewerTools, Role, SameResult
 from captures.jsonio import Json, as_text
 from captures.wire.request import Request
 
@@ -10,6 +10,44 @@ _NOTE = re.compile(r"\[hermes-agent:[^\n]*\n+")
 _LOOP_NOTES = ("\n\n[Tool loop ", "\n[hermes note: ")
 _SAME = r"\[hermes note: [^\n]{0,200}?byte-identical"
 _SAME_RESULT = re.compile(_SAME + r"(?:[^\n]{0,300}?tool_call_id ([^\s)\]]{1,200}))?")
+
+# What `hermes -t` takes. Those that only join others, or serve one messaging platform, are left out.
+_TOOLSETS = {
+    "browser": "browser_navigate browser_snapshot browser_click browser_type browser_scroll browser_back browser_press "
+    "browser_get_images browser_vision browser_console browser_cdp browser_dialog web_search",
+    "clarify": "clarify",
+    "code_execution": "execute_code",
+    "computer_use": "computer_use",
+    "cronjob": "cronjob",
+    "delegation": "delegate_task",
+    "file": "read_file write_file patch search_files",
+    "homeassistant": "ha_list_entities ha_get_state ha_list_services ha_call_service",
+    "image_gen": "image_generate",
+    "memory": "memory",
+    "session_search": "session_search",
+    "skills": "skills_list skill_view skill_manage",
+    "terminal": "terminal process read_terminal close_terminal",
+    "todo": "todo",
+    "tts": "text_to_speech",
+    "video": "video_analyze",
+    "video_gen": "video_generate xai_video_edit xai_video_extend",
+    "vision": "vision_analyze",
+    "web": "web_search web_extract",
+    "x_search": "x_search",
+}
+TOOLSETS = {name: frozenset(tools.split()) for name, tools in _TOOLSETS.items()}
+# `web_search` is in two, and the later one is the smaller.
+_TOOLSET_OF = {tool: name for name, tools in TOOLSETS.items() for tool in tools}
+# With a system prompt of the user's own, two of these show that the agent is Hermes.
+_OWN_TOOLS = {"cronjob", "delegate_task", "session_search", "skill_manage", "skill_view", "skills_list"}
+_BASIC_TOOLSETS = ("file", "terminal")
+# The words with which the system prompt starts and ends what it says only beside a tool.
+_GUIDANCE = (
+    ("memory", "You have persistent memory", "not memory."),
+    ("session_search", "When the user references something", "repeat themselves."),
+    ("skill_manage", "After completing a complex task", "liabilities."),
+    ("skill_view", "## Skills (mandatory)", "</available_skills>"),
+)
 
 
 class Hermes(Agent):
@@ -58,6 +96,25 @@ class Hermes(Agent):
         is_summariser = not request.stream and not first.is_system and "You are a summarization agent" in opening
         return Role.COMPRESSION if is_checkpoint or is_summariser else None
 
+    def fewer_tools(self, request: Request, called: set[str]) -> FewerTools | None:
+        system = request.messages[0].text if request.messages[0].is_system else ""
+        if "Hermes Agent" not in system and len(_OWN_TOOLS & request.tools.keys()) < 2:
+            return None
+        offered = {_TOOLSET_OF[tool] for tool in request.tools if tool in _TOOLSET_OF}
+        needed = {_TOOLSET_OF[tool] for tool in called if tool in _TOOLSET_OF}
+        # An empty list would mean all of them.
+        kept = needed or offered.intersection(_BASIC_TOOLSETS)
+        dropped = {tool for tool in request.tools.keys() & _TOOLSET_OF if all(tool not in TOOLSETS[k] for k in kept)}
+        if not (kept and dropped):
+            return None
+        sentence = f"Start Hermes with `hermes -t {','.join(sorted(kept))}`"
+        if not called:
+            sentence += ", or with the toolsets that the task needs"
+        elif called - _TOOLSET_OF.keys():
+            sentence += ", and add to that list the MCP servers and other toolsets whose tools it called"
+        guidance = (_passage(system, start, end) for tool, start, end in _GUIDANCE if tool in dropped)
+        return FewerTools(f"{sentence}.", dropped, " ".join(filter(None, guidance)))
+
     def is_automatic(self, user_text: str) -> bool:
         # It joins adjacent user messages, so the person's own words may follow its note.
         last_part = user_text.rpartition("]\n\n" if user_text.startswith("[") else "\n\n")[2]
@@ -81,3 +138,8 @@ class Hermes(Agent):
     def accepts_exit_code(self, result: Json, code: int) -> bool:
         meaning = as_text(result.get("exit_code_meaning"))
         return "not an error" in meaning or (bool(meaning) and code == 1)
+
+
+def _passage(text: str, start: str, end: str) -> str:
+    inner, found, _ = text.partition(start)[2].partition(end)
+    return start + inner + end if found else ""

@@ -5,6 +5,8 @@ from typing import Any
 from captures import jsonio
 from captures.jsonio import Json, as_dict, as_list, as_text, objects_in
 
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+
 
 def model_of(body: Json) -> str | None:
     return jsonio.shorten(as_text(body.get("model"))) or None

@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
-from captures.jsonio import Json, as_count, as_text
-from captures.servers.observation import MODELS_PATH, Observation, Question
+from captures import jsonio
+from captures.jsonio import Json, as_count, as_text, shorten
+from captures.servers.observation import MODELS_PATH, Observation, Question, Send
+from captures.wire.reply import Reply
 
 FEWER_THOUGHTS = "or choose a model that thinks less."
 NO_THINKING_IN_TEMPLATE = (
     f"Send chat_template_kwargs with enable_thinking false (--extra-body does it), {FEWER_THOUGHTS}"
 )
+
+
+Value = TypeVar("Value")
+
+
+class CannotCount(Exception):
+    """Why a backend gave no count of a prompt."""
 
 
 class Remedies(NamedTuple):
@@ -94,3 +104,20 @@ class Server:
     def loading_question(self, facts: ModelFacts) -> Question | None:
         """What to ask again, while a request loads the model, until the answer has changed."""
         return Question(MODELS_PATH) if facts.is_loaded is False else None
+
+    async def count_tokens(self, send: Send, body: Json, facts: ModelFacts) -> int:
+        """Of a chat completion's prompt, with the model's template. It loads no model. Raises CannotCount."""
+        raise CannotCount(f"{self.title} is not known to render and tokenise a prompt, as llama-server and vLLM do")
+
+
+async def posted(send: Send, path: str, body: Json, field: str, kind: type[Value]) -> Value:
+    """A field of the answer. Raises CannotCount."""
+    if not (exchange := await send(Question(path, jsonio.dumps(body)))):
+        raise CannotCount(f"{path} did not answer in time")
+    document, refusal = {}, Reply()
+    with suppress(ValueError, RecursionError):
+        document = jsonio.as_dict(jsonio.loads(exchange.response_body))
+    if exchange.status == 200 and isinstance(value := document.get(field), kind):
+        return value
+    refusal.take_error(document or f"it has no `{field}`")
+    raise CannotCount(f"{path.partition('?')[0]} answered HTTP {exchange.status}: {shorten(refusal.error or '')}")

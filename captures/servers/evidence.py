@@ -1,17 +1,13 @@
 """From a backend's answers to which server it is, and what it said of a model."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from captures.exchange import Exchange
 from captures.jsonio import as_text, shorten
 from captures.servers import SERVERS, UNKNOWN
 from captures.servers.base import ModelFacts, Server
-from captures.servers.observation import MODELS_PATH, Observation, Question
-
-# Sends a question to the backend. None if no answer came in time.
-Send = Callable[[Question], Awaitable[Exchange | None]]
+from captures.servers.observation import MODELS_PATH, Observation, Question, Send
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,8 +7,8 @@ from typing import ClassVar
 from urllib.parse import urlencode
 
 from captures.jsonio import Json, as_count, as_dict, as_list
-from captures.servers.base import FEWER_THOUGHTS, ModelFacts, Remedies, Server
-from captures.servers.observation import Observation, Question
+from captures.servers.base import FEWER_THOUGHTS, CannotCount, ModelFacts, Remedies, Server, posted
+from captures.servers.observation import Observation, Question, Send
 
 _PROPS = "/props"
 
@@ -55,6 +55,19 @@ class LlamaServer(Server):
         if is_loaded(entry := self.entry_of(listing, model)):
             # Without `autoload`, a router that has unloaded the model meanwhile would load it again.
             yield Question(f"{_PROPS}?{urlencode({'model': entry.get('id'), 'autoload': 'false'})}")
+
+    async def count_tokens(self, send: Send, body: Json, facts: ModelFacts) -> int:
+        return await count_at(send, "{}?autoload=false", body, facts)
+
+
+async def count_at(send: Send, route: str, body: Json, facts: ModelFacts) -> int:
+    """`route` has a place for each of llama-server's own paths."""
+    if facts.is_loaded is False:
+        raise CannotCount("the model is not loaded; send it a request first")
+    prompt = await posted(send, route.format("/apply-template"), body, "prompt", str)
+    # A router chooses the model by this field.
+    text = {"model": body.get("model"), "content": prompt, "add_special": True, "parse_special": True}
+    return len(await posted(send, route.format("/tokenize"), text, "tokens", list))
 
 
 def facts_in_props(props: Json) -> ModelFacts:

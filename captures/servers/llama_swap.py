@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text
-from captures.servers.base import FEWER_THOUGHTS, ModelFacts, Remedies, Server
-from captures.servers.llama_server import facts_in_props, is_loaded
-from captures.servers.observation import Observation, Question
+from captures.servers.base import FEWER_THOUGHTS, CannotCount, ModelFacts, Remedies, Server
+from captures.servers.llama_server import count_at, facts_in_props, is_loaded
+from captures.servers.observation import Observation, Question, Send
 
 _IN_CMD = "In this model's cmd in llama-swap's config,"
 _UPSTREAM_PROPS = re.compile(r"/upstream/(.+)/props")
@@ -53,3 +53,9 @@ class LlamaSwap(Server):
         # This route starts a model that is not running.
         if is_loaded(entry := self.entry_of(listing, model)):
             yield Question(f"/upstream/{quote(model or as_text(entry.get('id')))}/props")
+
+    async def count_tokens(self, send: Send, body: Json, facts: ModelFacts) -> int:
+        """As llama-server does, which is what it usually starts. These routes would start it too."""
+        if facts.is_loaded is None:
+            raise CannotCount("llama-swap does not list the model as running; give the address of its own server")
+        return await count_at(send, f"/upstream/{quote(as_text(body.get('model')))}{{}}", body, facts)

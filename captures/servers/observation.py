@@ -1,5 +1,6 @@
 """An exchange, as far as it tells of the server that answered."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,6 +20,10 @@ class Question(NamedTuple):
     path: str
     # With one, it is a POST.
     body: bytes | None = None
+
+
+# Sends a question to the backend. None if no answer came in time.
+Send = Callable[[Question], Awaitable[Exchange | None]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,9 @@
 
 import re
 
-from captures.servers.base import NO_THINKING_IN_TEMPLATE, Remedies, Server
+from captures.jsonio import Json
+from captures.servers.base import NO_THINKING_IN_TEMPLATE, ModelFacts, Remedies, Server, posted
+from captures.servers.observation import Send
 
 
 class Vllm(Server):
@@ -18,3 +20,7 @@ class Vllm(Server):
         concurrency="Raise --max-num-seqs.",
         cache_counts="Start vLLM with --enable-prompt-tokens-details.",
     )
+
+    async def count_tokens(self, send: Send, body: Json, facts: ModelFacts) -> int:
+        # Without a name it takes its one model, whatever that is served as.
+        return await posted(send, "/tokenize", body | {"model": None}, "count", int)

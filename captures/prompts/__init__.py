@@ -1,0 +1,1 @@
+"""What fills a prompt, and what its fixed part costs."""
