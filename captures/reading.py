@@ -1,7 +1,7 @@
 """Reads turns back without writing, so that it works beside a proxy and on a read-only copy."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from captures.apis.reader import read_reply, read_request
 from captures.checks.finding import Finding
@@ -14,6 +14,13 @@ from captures.wire.reply import Reply
 from captures.wire.request import Request
 
 Result = TypeVar("Result")
+
+
+class StoredTurn(NamedTuple):
+    number: int
+    entry: Entry
+    turn: Turn
+    findings: list[Finding]
 
 
 def despite_damage(store: Store, read: Callable[[], Result]) -> Result:

@@ -38,9 +38,8 @@ async def measured_sizes(request: Request, chat_body: Json | None, count: Count)
     # Reasoning goes first, since it may be inside the assistant's text.
     for key in sorted(places, key=lambda key: key != REASONING):
         for index in places[key]:
-            items[index] = (
-                _without_reasoning(items[index], kept[index][1]) if key == REASONING else _blank(items[index])
-            )
+            item, message = items[index], kept[index][1]
+            items[index] = _without_reasoning(item, message) if key == REASONING else _blank(item)
         sizes[key] = left - (left := await count(body | {"messages": items}))
 
     bare = {name: value for name, value in body.items() if name not in TOOL_LISTS} | {"messages": _GREETING}

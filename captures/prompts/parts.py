@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Annotated, NamedTuple
 
-from captures.checks.finding import Finding
 from captures.output.sharing import REDACTED, Keep
 from captures.prompts.sizes import EARLIER_REASONING, HELD, MEDIA, REASONING, Key, Part, Sizes, is_opaque
-from captures.sessions.records import Turn
+from captures.reading import StoredTurn
 from captures.wire.reply import whole_prompt
 
 # An estimate of text is taken to be this close. Beyond it, images and held history make up the difference.
@@ -62,9 +61,10 @@ class Counted(NamedTuple):
     tools_ignored: bool = False
 
     @classmethod
-    def of(cls, number: int, turn: Turn, findings: list[Finding]) -> "Counted":
-        kinds, tokens = {one.kind for one in findings}, whole_prompt(turn.prompt_tokens, turn.report.cached_tokens)
-        return cls(number, tokens, "context_truncated" in kinds, "tools_ignored" in kinds)
+    def of(cls, stored: StoredTurn) -> "Counted":
+        kinds = {finding.kind for finding in stored.findings}
+        tokens = whole_prompt(stored.turn.prompt_tokens, stored.turn.report.cached_tokens)
+        return cls(stored.number, tokens, "context_truncated" in kinds, "tools_ignored" in kinds)
 
 
 def estimated_prompt(sizes: Sizes, counted: Counted, *, forbids_calls: bool = False) -> Prompt:

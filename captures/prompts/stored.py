@@ -1,17 +1,15 @@
 """The prompts of stored turns."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from captures.agents.base import Role
-from captures.checks.finding import Finding
 from captures.prompts.parts import Counted, Prompt, PromptPart, estimated_prompt, parts_of
 from captures.prompts.prefill import Prefill, Reading
 from captures.prompts.sizes import HistorySizes, Key, Part, Sizes, head_sizes, joined
 from captures.prompts.unused import Read, UnusedTools, called_tools, unused_tools
-from captures.reading import read_bodies
+from captures.reading import StoredTurn, read_bodies
 from captures.sessions.conversation import DIGEST_BYTES, Conversation
 from captures.sessions.records import Call, Turn
 from captures.store import Store
@@ -23,10 +21,10 @@ _LARGE_TOKENS, _LARGE_S = 2000, 2
 _DRIFT = 0.03
 
 
-class NumberedTurn(NamedTuple):
-    number: int
-    turn: Turn
-    findings: list[Finding]
+@dataclass(slots=True)
+class TurnParts:
+    turn: int
+    tokens: dict[Part, int]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,7 +35,7 @@ class SessionPrompts:
     last: Prompt | None
     # Each part's tokens, added up over the turns.
     totals: list[PromptPart]
-    by_turn: dict[int, dict[Part, int]]
+    by_turn: list[TurnParts]
     unused_tools: UnusedTools | None
 
 
@@ -62,15 +60,16 @@ def stored_request(store: Store, turn: Turn) -> Request | None:
     return request if request and request.messages else None
 
 
-def prompt_of(store: Store, numbered: NumberedTurn) -> Prompt | None:
-    return _Sizer(store).prompt(numbered)
+def prompt_of(store: Store, stored: StoredTurn) -> Prompt | None:
+    return _Sizer(store).prompt(stored)
 
 
-def session_prompts(store: Store, turns: Sequence[NumberedTurn], calls: list[Call]) -> SessionPrompts:
+def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> SessionPrompts:
     sizers, prefills = defaultdict[int, _Sizer](lambda: _Sizer(store)), _prefills(turns)
     main = [one for one in turns if one.turn.role is Role.MAIN]
-    totals, by_turn, reads = Sizes(), dict[int, dict[Part, int]](), list[Read]()
-    last, with_tools = None, None
+    totals, by_turn, reads = Sizes(), list[TurnParts](), list[Read]()
+    last: Prompt | None = None
+    with_tools: tuple[Request, Prompt] | None = None
     # The last first: its request holds the history of those before it.
     for one in reversed(main):
         turn, sizer = one.turn, sizers[one.turn.conversation]
@@ -79,10 +78,13 @@ def session_prompts(store: Store, turns: Sequence[NumberedTurn], calls: list[Cal
         if not (prompt := sizer.prompt(one)):
             continue
         last = prompt if one is main[-1] else last
-        with_tools = with_tools or ((sizer.request, prompt) if turn.has_tools else None)
-        by_turn[one.number] = by_part = Counter()
+        # The latest tools, as the first turn that offered them had them: that is the wait that fewer would shorten.
+        is_same = with_tools and prompt.is_counted and with_tools[0].tools.keys() == sizer.request.tools.keys()
+        if is_same or (turn.has_tools and not with_tools):
+            with_tools = (sizer.request, prompt)
+        by_turn.append(TurnParts(one.number, by_part := {}))
         for part in prompt.parts:
-            by_part[part.part] += part.tokens
+            by_part[part.part] = by_part.get(part.part, 0) + part.tokens
             totals[Key(part.part, part.name)] += part.tokens if turn.reached_backend else 0
         reading = Reading.of(turn)
         if reading and (read := Read(prompt, reading, turn, prefills[turn.model])).has_fixed_part:
@@ -90,12 +92,12 @@ def session_prompts(store: Store, turns: Sequence[NumberedTurn], calls: list[Cal
     return SessionPrompts(
         last=last,
         totals=parts_of(totals),
-        by_turn={number: dict(parts) for number, parts in reversed(by_turn.items())},
+        by_turn=by_turn[::-1],
         unused_tools=with_tools and unused_tools(*with_tools, called_tools(calls, with_tools[0]), reads[::-1]),
     )
 
 
-def large_prompts(store: Store, turns: Sequence[NumberedTurn], calls: list[Call]) -> list[LargePrompt]:
+def large_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> list[LargePrompt]:
     """It reads only the requests of slow first turns, so every view of a session can afford it."""
     prefills, found = _prefills(turns), []
     for one in _first_answered(turns):
@@ -123,8 +125,8 @@ def large_prompts(store: Store, turns: Sequence[NumberedTurn], calls: list[Call]
     return found
 
 
-def _first_answered(turns: Iterable[NumberedTurn]) -> Iterable[NumberedTurn]:
-    first: dict[int, NumberedTurn] = {}
+def _first_answered(turns: Iterable[StoredTurn]) -> Iterable[StoredTurn]:
+    first: dict[int, StoredTurn] = {}
     for one in turns:
         has_output = one.turn.report.ttft_s or one.turn.prompt_tokens
         if has_output and one.turn.role in (Role.MAIN, Role.SUBAGENT):
@@ -132,7 +134,7 @@ def _first_answered(turns: Iterable[NumberedTurn]) -> Iterable[NumberedTurn]:
     return first.values()
 
 
-def _prefills(turns: Iterable[NumberedTurn]) -> dict[str | None, Prefill]:
+def _prefills(turns: Iterable[StoredTurn]) -> dict[str | None, Prefill]:
     by_model = defaultdict(list)
     for one in turns:
         by_model[one.turn.model].append(one.turn)
@@ -147,8 +149,8 @@ class _Sizer:
         # Of the request that was read last.
         self.request, self._head, self._head_digests, self._scale = Request(), Sizes(), b"", 0.0
 
-    def prompt(self, numbered: NumberedTurn) -> Prompt | None:
-        turn, counted = numbered.turn, Counted.of(*numbered)
+    def prompt(self, stored: StoredTurn) -> Prompt | None:
+        turn, counted = stored.turn, Counted.of(stored)
         sizes = self._known(turn)
         if sizes is None or abs(counted.tokens / sizes.total() - self._scale) > _DRIFT * self._scale:
             if not (request := stored_request(self._store, turn)):

@@ -8,6 +8,7 @@ from captures.errors import NotFound
 from captures.exchange import Exchange, Part, Stop
 from captures.journal.files import set_aside_of
 from captures.output.text import listed, one_line, plural, why_suspect
+from captures.reading import StoredTurn
 from captures.recovery import look_for_damage
 from captures.sample import Thinned
 from captures.sessions.limits import Limits, Tally, breaches
@@ -21,7 +22,7 @@ from tachograph.cli.options import json_option, session_argument, store_options
 from tachograph.cli.output import print_json, remark
 from tachograph.cli.proxy_options import group_from, guard_options
 from tachograph.cli.statuses import LIMIT_BROKEN
-from tachograph.views.session import StoredTurn, stored_turns
+from tachograph.views.session import stored_turns
 from tachograph.views.story import unread_note
 from tachograph.views.time_split import has_start
 

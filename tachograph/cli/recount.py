@@ -14,7 +14,8 @@ from captures.jsonio import Json, shorten
 from captures.prompts.exact import measured_sizes
 from captures.prompts.parts import Counted, Prompt, exact_prompt
 from captures.prompts.sizes import Key, request_sizes
-from captures.prompts.stored import NumberedTurn, stored_request
+from captures.prompts.stored import stored_request
+from captures.reading import StoredTurn
 from captures.servers.base import CannotCount
 from captures.servers.evidence import Evidence
 from captures.servers.observation import Question
@@ -28,18 +29,18 @@ _TIMEOUT_S, _CONNECT_S = 120, 10
 _MAX_BYTES = 64 << 20
 
 
-def recounted(store: Store, numbered: NumberedTurn, backend: Backend) -> Prompt | None:
+def recounted(store: Store, stored: StoredTurn, backend: Backend) -> Prompt | None:
     """None, with a remark, if the backend cannot count it. Raises BadInput if the backend does not answer."""
-    if not (request := stored_request(store, numbered.turn)):
+    if not (request := stored_request(store, stored.turn)):
         return None
-    exchange = store.raw.load_what_is_left(numbered.turn.seq, response=False)
+    exchange = store.raw.load_what_is_left(stored.turn.seq, response=False)
     body = read_object(request_bytes(exchange)) if api_of(exchange.method, exchange.path) is CHAT else None
     try:
         measured = asyncio.run(_measure(backend, request, body))
     except CannotCount as reason:
         remark(f"the prompt's parts stay estimates: {reason}")
         return None
-    return exact_prompt(measured, request_sizes(request), Counted.of(*numbered))
+    return exact_prompt(measured, request_sizes(request), Counted.of(stored))
 
 
 async def _measure(backend: Backend, request: Request, body: Json | None) -> dict[Key, int]:

@@ -16,7 +16,11 @@ from tachograph.cli.output import print_json, print_text, remark, write_private
 from tachograph.cli.proxy_options import group_from
 from tachograph.cli.run_output import writable
 from tachograph.cli.statuses import INTERRUPTED
-from tachograph.cli.targets import backend_tables, named_urls, parsed_backend, with_key
+from tachograph.cli.targets import (
+    given_backend,
+    parsed_backend,
+    with_its_tables_key,
+)
 from tachograph.cli.values import DURATION, JSON_OBJECT, NAME, TEMPERATURE
 
 if TYPE_CHECKING:
@@ -89,26 +93,14 @@ def _backend(given: tuple[str, ...], key: str | None, store: Store, entry: Entry
         raise click.UsageError("a request is shrunk on one backend; give --backend once")
     # The file's key belongs to the file's backend.
     key = None if is_chosen and source_of("backend_key") is ParameterSource.DEFAULT_MAP else key
-    known = [_given(word, None if place else key) for place, word in enumerate(given)]
+    known = [given_backend(word, None if place else key) for place, word in enumerate(given)]
     if not is_chosen and store.raw.was_recorded_here(entry.seq):
         # A recorded address gets a key only where the user has set one for that same address.
         recorded = parsed_backend(store.raw.load_what_is_left(entry.seq, request=False, response=False).backend)
-        return next((one for one in known if one.root == recorded.root), None) or _with_its_tables_key(recorded)
+        return next((one for one in known if one.root == recorded.root), None) or with_its_tables_key(recorded)
     if not known:
         raise click.UsageError("this machine did not record that turn, so its address is not used; give --backend URL")
     return known[0]
-
-
-def _given(word: str, key: str | None) -> Backend:
-    ((name, url),) = named_urls((word,))
-    return with_key(name, url) if word != url else _with_its_tables_key(parsed_backend(url, key))
-
-
-def _with_its_tables_key(backend: Backend) -> Backend:
-    for name, table in backend_tables().items():
-        if not backend.authorization and "url" in table and parsed_backend(table["url"]).root == backend.root:
-            return with_key(name, table["url"])
-    return backend
 
 
 def _execute(shrinker: "Shrinker", backend: Backend, total_timeout: float | None) -> str | None:

@@ -120,6 +120,19 @@ def with_key(name: str, url: str, *, is_trusted: bool = True) -> Backend:
     return parsed_backend(url, key, name)
 
 
+def given_backend(word: str, key: str | None) -> Backend:
+    """`word` is a URL, NAME=URL, or the NAME of a table in the config file."""
+    ((name, url),) = named_urls((word,))
+    return with_key(name, url) if word != url else with_its_tables_key(parsed_backend(url, key))
+
+
+def with_its_tables_key(backend: Backend) -> Backend:
+    for name, table in backend_tables().items():
+        if not backend.authorization and "url" in table and parsed_backend(table["url"]).root == backend.root:
+            return with_key(name, table["url"])
+    return backend
+
+
 def backend_tables() -> dict[str, dict[str, Any]]:
     """Each [backends.NAME] of the config file."""
     context = click.get_current_context(silent=True)

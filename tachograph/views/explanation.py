@@ -1,15 +1,19 @@
 """What `explain` prints, and the first causes with which the other views open."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from captures.errors import NotFound
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.serialise import NEVER
 from captures.output.sharing import Safe
+from captures.prompts.parts import Prompt, PromptPart
+from captures.prompts.unused import UnusedTools
 from tachograph.records import Cause
 from tachograph.views.causes import causes_of
 from tachograph.views.damage import damage_section
 from tachograph.views.facts import SessionFacts, Verdict
+from tachograph.views.prompt import IN_A_TERMINAL, prompt_section, session_sections
 
 
 @dataclass(slots=True, kw_only=True)
@@ -19,6 +23,22 @@ class Explanation:
     turn: int | None
     verdict: Verdict
     causes: list[Cause]
+    # Of that turn, or of the last main one.
+    prompt: list[PromptPart] = field(default_factory=list)
+    prompt_turn: int | None = None
+    # None if no count came.
+    prompt_tokens: int | None = None
+    # Of the session: the parts added up over its main turns, and the tools that it never called.
+    prompt_totals: list[PromptPart] = field(default_factory=list)
+    unused_tools: UnusedTools | None = None
+    whole_prompt: Prompt | None = field(default=None, metadata=NEVER)
+
+    def add_prompt(self, facts: SessionFacts, prompt: Prompt | None) -> None:
+        if prompt:
+            self.whole_prompt, self.prompt, self.prompt_turn = prompt, prompt.parts, prompt.turn
+            self.prompt_tokens = prompt.tokens if prompt.is_counted else None
+        if facts.prompts:
+            self.prompt_totals, self.unused_tools = facts.prompts.totals, facts.prompts.unused_tools
 
 
 def explanation_of(facts: SessionFacts, turn: int | None = None) -> Explanation:
@@ -31,6 +51,8 @@ def explanation_of(facts: SessionFacts, turn: int | None = None) -> Explanation:
 def explanation_view(facts: SessionFacts, explanation: Explanation) -> ui.View:
     verdict = ui.Section("verdict", facts.verdict.title, [ui.Paragraph(facts.verdict.reason)], tone=facts.verdict.state)
     sections = [damage_section(facts.damage), verdict, *map(_section, explanation.causes)]
+    sections.append(prompt_section(explanation.whole_prompt, IN_A_TERMINAL))
+    sections += session_sections(facts.prompts, IN_A_TERMINAL) if explanation.turn is None else []
     return ui.View(facts.session.label or facts.session.id, sections, is_redacted=facts.is_redacted)
 
 

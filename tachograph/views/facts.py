@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from captures.output.sections import Tone
 from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
 from captures.output.sharing import AS_IT_IS, Hidden, Keep, ModelName, Safe, ToolName
+from captures.prompts.stored import LargePrompt, SessionPrompts
 from captures.sessions.records import CallStatus, CheckResult, ExpectedFile, Launch, TurnRecord
 from captures.snapshots.records import FileChange, LeftOut
 from captures.store.usage import Session
@@ -200,6 +201,8 @@ class SessionFacts:
     servers: list[ServedModel] = field(default_factory=list)
     folder: FolderFacts | None = field(default=None, metadata=IF_SET)
     limits: Annotated[dict[str, Any], AS_IT_IS] = field(default_factory=dict, metadata=IN_FULL)
+    large_prompts: list[LargePrompt] = field(default_factory=list, metadata=NEVER)
+    prompts: SessionPrompts | None = field(default=None, metadata=IN_FULL)
     hardware: Hardware | None = field(default=None, metadata=IN_FULL)
     strengths: list[Safe] = field(default_factory=list, metadata=IN_FULL)
     weaknesses: list[Safe] = field(default_factory=list, metadata=IN_FULL)

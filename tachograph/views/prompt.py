@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 
 from captures.jsonio import shorten
@@ -10,7 +11,7 @@ from captures.output import text
 from captures.output.sharing import REDACTED
 from captures.prompts.parts import Prompt, PromptPart
 from captures.prompts.sizes import Part
-from captures.prompts.stored import SessionPrompts
+from captures.prompts.stored import SessionPrompts, TurnParts
 from captures.prompts.unused import UnusedTools
 
 # Each part's name, and its colour.
@@ -24,6 +25,7 @@ _PARTS = {
     Part.IMAGE: ("images and files", 7),
     Part.TEMPLATE: ("chat template", 6),
 }
+_NOTICEABLE_S = 0.5
 IN_A_TERMINAL, IN_A_PAGE = 6, 100
 _MOST_TURNS, _MOST_NAMES, _NAME_CHARS = 12, 40, 60
 
@@ -38,20 +40,24 @@ def prompt_section(prompt: Prompt | None, most_names: int) -> ui.Section:
 def session_sections(prompts: SessionPrompts | None, most_names: int) -> list[ui.Section]:
     growth = ui.Section("prompts", "What filled the prompts of all main turns", [])
     if prompts and len(prompts.by_turn) > 1:
-        note = "Estimates. Each turn sends its history again, and counts here whether or not the cache held it."
-        shown = _some_turns(prompts.by_turn)
-        growth.blocks += [ui.Charts([_lanes(shown)]), _growth_table(shown), _parts_table(prompts.totals, most_names)]
-        growth.blocks.append(ui.Paragraph(note, is_note=True))
+        note = f"Added up over {len(prompts.by_turn):,} turns, whether or not the cache held them:"
+        shown, totals = _some_turns(prompts.by_turn), _parts_table(prompts.totals, most_names)
+        growth.blocks += [ui.Charts([_lanes(shown)]), _growth_table(shown), ui.Paragraph(note, is_note=True), totals]
     unused = prompts.unused_tools if prompts else None
     blocks: list[ui.Block] = [*map(ui.Paragraph, _unused_lines(unused))] if unused else []
     return [growth, ui.Section("unused-tools", "Tools that were never called", blocks)]
+
+
+def report_sections(prompts: SessionPrompts | None) -> list[ui.Section]:
+    sections = [prompt_section(prompts.last if prompts else None, IN_A_PAGE), *session_sections(prompts, IN_A_PAGE)]
+    return [replace(section, is_detail=True) for section in sections]
 
 
 def unused_fix(unused: UnusedTools) -> str:
     names = ",".join(unused.called) if unused.called and REDACTED not in unused.called else "NAME,NAME"
     by_proxy = f"Turn them off in the agent's settings, or have the proxy do it: `--only-tools {shlex.quote(names)}`."
     saving = f"That takes {_about(unused.saved_tokens)} tokens off each prompt"
-    if unused.saved_s and unused.first_ttft_s and unused.saved_s < unused.first_ttft_s:
+    if unused.saved_s and unused.first_ttft_s and _NOTICEABLE_S <= unused.saved_s < unused.first_ttft_s:
         after = text.ESTIMATE + text.seconds(unused.first_ttft_s - unused.saved_s)
         wait = f"turn {unused.turns[0]} would wait {after} in place of {text.seconds(unused.first_ttft_s)}"
         saving += f", and {wait}{'' if unused.knows_depth else ' (less, if prefill slows with length)'}"
@@ -65,7 +71,7 @@ def _unused_lines(unused: UnusedTools) -> Iterator[str]:
     yield f"{len(unused.tools)} of {offered}, with {_tokens(unused.tools)} tokens: {text.listed([*sizes, more])}."
     if unused.seconds is not None:
         where = f"turn {unused.turns[0]}" if len(unused.turns) == 1 else text.plural(len(unused.turns), "turn")
-        yield f"Reading them took {text.ESTIMATE}{text.seconds(unused.seconds)}, in {where}. Cache hits are not counted."
+        yield f"Reading them took {text.ESTIMATE}{text.seconds(unused.seconds)}, in {where}. Cache hits are left out."
     elif unused.turns:
         yield "What they cost in time is not known, since this session measured no prefill."
     else:
@@ -87,7 +93,7 @@ def _basis(prompt: Prompt) -> Iterator[str]:
     elif prompt.is_counted:
         yield f"Estimates, scaled to the server's count of {total} tokens."
     else:
-        yield f"No count came for this turn, so these are estimates from the text alone: {_about(prompt.tokens)} tokens."
+        yield f"No count came, so these are estimates from the text alone: {_about(prompt.tokens)} tokens."
     if prompt.tools_ignored:
         yield "The backend never showed the model its tools."
 
@@ -114,11 +120,10 @@ def _parts_table(parts: list[PromptPart], most_names: int) -> ui.Table:
     return ui.Table([*ui.words("Part"), name, *ui.figures("Tokens", "Share"), *ui.words("Size")], rows)
 
 
-def _some_turns(by_turn: dict[int, dict[Part, int]]) -> dict[int, dict[Part, int]]:
+def _some_turns(turns: list[TurnParts]) -> dict[int, dict[Part, int]]:
     """Evenly spaced, with the first and the last."""
-    numbers = list(by_turn)
-    places = (round(step * (len(numbers) - 1) / (_MOST_TURNS - 1)) for step in range(_MOST_TURNS))
-    return {numbers[place]: by_turn[numbers[place]] for place in places}
+    places = (round(step * (len(turns) - 1) / (_MOST_TURNS - 1)) for step in range(_MOST_TURNS))
+    return {turns[place].turn: turns[place].tokens for place in places}
 
 
 def _kinds_in(by_turn: dict[int, dict[Part, int]]) -> list[Part]:

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from statistics import median
-from typing import NamedTuple
 
 from captures.agents.base import Role
-from captures.checks.finding import Finding
 from captures.errors import NotFound
 from captures.output.serialise import fields_of
-from captures.reading import despite_damage, read_turn
+from captures.prompts.stored import large_prompts, session_prompts
+from captures.reading import StoredTurn, despite_damage, read_turn
 from captures.servers import UNKNOWN
 from captures.sessions.limits import Error
 from captures.sessions.records import (
@@ -47,13 +46,6 @@ from tachograph.views.time_split import has_end, has_start, split_time
 _TEXT_BUDGET = 2_000_000
 _WIDTHS = (300, 4000)
 _MOST_MODELS = 20
-
-
-class StoredTurn(NamedTuple):
-    number: int
-    entry: Entry
-    turn: Turn
-    findings: list[Finding]
 
 
 def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
@@ -95,6 +87,8 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None) -> Sessi
         facts, offered = _in_brief(store, session, entries, stored), set[str]()
         if privacy:
             offered = _add_details(store, facts, [row.turn for row in stored], privacy)
+            with decoding(f"the calls of session {session}"):
+                facts.prompts = session_prompts(store, stored, store.derived.calls_in(session))
     if privacy:
         facts = privacy.applied_to(facts, offered)
         facts.is_redacted = privacy.redact
@@ -145,6 +139,7 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         figures=_typical(main),
         servers=_servers(store, session, turns),
         folder=folder_facts(store.folder, session, main),
+        large_prompts=large_prompts(store, stored, calls),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),
     )
 

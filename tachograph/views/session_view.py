@@ -19,6 +19,7 @@ from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFac
 from tachograph.views.files_view import files_section
 from tachograph.views.hardware import machine_section
 from tachograph.views.lineage import lineage_note
+from tachograph.views.prompt import report_sections
 from tachograph.views.story import unread_note
 from tachograph.views.turn_view import (
     calls_section,
@@ -64,6 +65,7 @@ def session_view(facts: SessionFacts) -> ui.View:
         calls_section(facts.calls),
         files_section(facts.folder),
         _context(facts),
+        *report_sections(facts.prompts),
         findings_section(facts.turns),
         _bullets("strengths", "Strengths", [*facts.strengths]),
         _bullets("weaknesses", "Weaknesses", [*facts.weaknesses]),

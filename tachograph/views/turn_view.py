@@ -10,7 +10,8 @@ from captures.exchange import Exchange, Stop
 from captures.masking import Masker
 from captures.output import sections as ui
 from captures.output import text
-from captures.reading import read_turn
+from captures.prompts.stored import prompt_of
+from captures.reading import StoredTurn, read_turn
 from captures.sessions.records import Turn
 from captures.store import Store
 from captures.store.database import decoding
@@ -21,7 +22,8 @@ from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.facts import CallFacts, TurnFacts
 from tachograph.views.lineage import add_lineage, lineage_note
-from tachograph.views.session import StoredTurn, call_facts, turn_facts
+from tachograph.views.prompt import IN_A_PAGE, prompt_section
+from tachograph.views.session import call_facts, turn_facts
 
 
 def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, int]:
@@ -49,10 +51,11 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)
+        prompt = prompt_of(store, stored)
     calls, details = [call_facts(call, number, errors) for call in made], _details(stored.turn, exchange)
     if masker:
         masker.learn_label(label)
-        turn, calls, details, label = masker.record((turn, calls, details, label))
+        turn, calls, details, label, prompt = masker.record((turn, calls, details, label, prompt))
     address, steps = f"?id={quote(session)}", {"Previous": number - 1, "Next": number + 1}
     links = [ui.Span(label, link=f"session{address}")]
     links += [ui.Span(name, link=f"turn{address}&n={n}") for name, n in steps.items() if 1 <= n <= turns]
@@ -73,6 +76,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         damage_section(damage_note(store)),
         ui.Section("verdict", f"Turn {number} ({turn.role})", head, tone="neutral"),
         ui.table_section("figures", "Figures", ui.Table(["Figure", *ui.figures("Value"), "Note"], rows)),
+        prompt_section(prompt, IN_A_PAGE),
         calls_section(calls),
         findings_section([turn]),
         ui.Section("conversation", "Conversation", list(turn_body(turn))),

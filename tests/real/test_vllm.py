@@ -13,6 +13,7 @@ from tests.support.processes import stored
 from tests.support.programs import program
 from tests.support.receipts import modes
 from tests.support.servers import running
+from tests.support.wire import request, system, user
 
 pytestmark = [pytest.mark.real, pytest.mark.model]
 
@@ -82,3 +83,19 @@ def test_a_sweep_hits_its_sizes(vllm, captures):
     cells = cli_json("bench", "sweep", "--backend", vllm, *sizes, "--captures", captures)["cells"]
     assert [cell["prompt_tokens"] for cell in cells] == pytest.approx([200, 2200], rel=0.05)
     assert [(cell["completion_tokens"], cell["failed"]) for cell in cells] == [(32, 0)] * 2
+
+
+def test_vllm_counts_the_parts_of_a_prompt(vllm, serve):
+    proxy, words = serve(url=vllm), "The tide came in and went out."
+    proxy.send(
+        request(system(words), user(" ".join([words] * 3)), model="smol", stream_options={"include_usage": True})
+    )
+    (exchange,) = proxy.exchanges()
+
+    parts = cli_json("explain", "--backend", vllm, "--captures", proxy.captures)["prompt"]
+
+    # The model's own template has no tools.
+    expected = {"system": 8, "tool": 0, "user": 24, "template": exchange.prompt_tokens - 32}
+    assert {(part["part"], part["tokens"], part["is_estimate"]) for part in parts} == {
+        (part, tokens, False) for part, tokens in expected.items()
+    }

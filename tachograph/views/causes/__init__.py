@@ -6,14 +6,14 @@ A finder reads no store: it writes its sentences from the facts that `--redact` 
 from collections.abc import Callable, Iterable
 
 from tachograph.records import Cause
-from tachograph.views.causes import model_load
+from tachograph.views.causes import large_prompt, model_load
 from tachograph.views.causes.scope import Scope
 from tachograph.views.facts import SessionFacts
 
 Finder = Callable[[Scope], Iterable[Cause]]
 
 # Seconds that two causes could claim go to the earlier one.
-FINDERS: tuple[Finder, ...] = (model_load.find,)
+FINDERS: tuple[Finder, ...] = (model_load.find, large_prompt.find)
 
 
 def causes_of(facts: SessionFacts, turn: int | None = None) -> list[Cause]:

@@ -39,10 +39,8 @@ def find(scope: Scope) -> Iterator[Cause]:
 
 def _evidence(large: LargePrompt) -> Iterator[str]:
     total = count(large.tokens if large.is_counted else None, large.tokens)
-    shares = {
-        "the system prompt": large.system_tokens,
-        f"the schemas of {plural(large.tools, 'tool')}": large.tool_tokens,
-    }
+    schemas = f"the schemas of {plural(large.tools, 'tool')}"
+    shares = {"the system prompt": large.system_tokens, schemas: large.tool_tokens}
     parts = (f"{name} took {ESTIMATE}{percent(tokens / large.tokens)}" for name, tokens in shares.items() if tokens)
     yield f"Of the {total} tokens of turn {large.turn}, {' and '.join(parts)}."
     if unused := large.unused_tools:
