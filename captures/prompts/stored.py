@@ -82,7 +82,7 @@ def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]
         is_same = with_tools and prompt.is_counted and with_tools[0].tools.keys() == sizer.request.tools.keys()
         if is_same or (turn.has_tools and not with_tools):
             with_tools = (sizer.request, prompt)
-        by_turn.append(TurnParts(one.number, by_part := {}))
+        by_turn.append(TurnParts(one.number, by_part := dict[Part, int]()))
         for part in prompt.parts:
             by_part[part.part] = by_part.get(part.part, 0) + part.tokens
             totals[Key(part.part, part.name)] += part.tokens if turn.reached_backend else 0
