@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 from captures.errors import NotFound, StoreError, TachographError
 
 if TYPE_CHECKING:
-    from tachograph.library import Captures, open
-    from tachograph.records import Exchange, Finding, Session, Stop, ToolCall
+    from tachograph.api import Captures, open
+    from tachograph.records import Cause, Exchange, Finding, Session, Stop, ToolCall
 
 __all__ = [
     "Captures",
+    "Cause",
     "Exchange",
     "Finding",
     "NotFound",
@@ -40,6 +41,4 @@ if not TYPE_CHECKING:
         """The command starts from this package too, and `--help` needs none of these."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(
-            import_module("tachograph.library" if name in ("Captures", "open") else "tachograph.records"), name
-        )
+        return getattr(import_module("tachograph.api" if name in ("Captures", "open") else "tachograph.records"), name)

@@ -1,89 +1,23 @@
-"""A store, opened for reading."""
+"""Reads the public records from a store."""
 
-import logging
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self, TypeVar
 
-from captures.errors import REPAIR, NotFound, StoreDamaged
+from captures.errors import NotFound, StoreDamaged
 from captures.exchange import Exchange as RawExchange
 from captures.exchange import Part
-from captures.journal.catch_up import catch_up
 from captures.output.serialise import fields_of
 from captures.reading import despite_damage, read_bodies, read_turn
-from captures.recovery import open_readable
 from captures.sessions.records import Turn, TurnRecord
 from captures.store import Store
 from captures.store.database import Loss, decoding
 from captures.store.raw import LOST_PREFIX, Entry
 from captures.store.usage import ErrorCount, session_totals
-from tachograph.places import captures_location
 from tachograph.records import Exchange, Session, ToolCall
 
-log = logging.getLogger("tachograph")
-Item = TypeVar("Item")
-
 _PAGE = 200
-
-
-class Captures:
-    """Get one from `tachograph.open`. It is safe to read while a proxy writes."""
-
-    def __init__(self, captures: str | os.PathLike[str] | None = None) -> None:
-        location = captures_location(captures)
-        catch_up(location)
-        self._store = open_readable(location)
-        self._has_warned = False
-
-    @property
-    def damage(self) -> list[str]:
-        """What could not be read so far, a line for each thing. Empty for a sound store."""
-        return list(map(str, self._store.db.losses))
-
-    def sessions(self) -> Iterator[Session]:
-        """The recordings, the most recently used first."""
-        return self._with_warning(load_sessions(self._store))
-
-    def session(self, reference: str) -> Session:
-        """By `last`, a label, an id or the start of an id."""
-        session = load_session(self._store, self._store.catalog.resolve(reference))
-        self._warn_of_damage()
-        return session
-
-    def exchanges(self, session: Session | str | None = None) -> Iterator[Exchange]:
-        """The inference exchanges that have ended, oldest first: of one session, or of all."""
-        if session is not None:
-            session = session.id if isinstance(session, Session) else self._store.catalog.resolve(session)
-        loaded = (load_exchange(self._store, entry) for entry in self._store.raw.entries(session))
-        return self._with_warning(exchange for exchange in loaded if exchange)
-
-    def _with_warning(self, items: Iterator[Item]) -> Iterator[Item]:
-        for item in items:
-            self._warn_of_damage()
-            yield item
-        self._warn_of_damage()
-
-    def _warn_of_damage(self) -> None:
-        if self._store.db.losses and not self._has_warned:
-            self._has_warned = True
-            log.warning("%s is damaged, and `Captures.damage` says what is missing; %s", self._store.location, REPAIR)
-
-    def close(self) -> None:
-        self._store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def open(captures: str | os.PathLike[str] | None = None) -> Captures:
-    """Opens the folder or postgresql:// URL given, else that in TACHOGRAPH_CAPTURES, else the default folder."""
-    return Captures(captures)
 
 
 def load_sessions(store: Store, limit: int | None = None, run: str | None = None) -> Iterator[Session]:

@@ -1,9 +1,11 @@
 """The agents that are known. Each has a module here, and a place in `AGENTS`.
 
-A request does not say which agent sent it, so the signs of all are tried on every one.
+A request need not say which agent sent it, so the signs of all are tried on every one.
 """
 
-from captures.agents.base import FewerTools, Role, SameResult, TextResult
+import re
+
+from captures.agents.base import Agent, FewerTools, Role, SameResult, TextResult
 from captures.agents.cline import Cline
 from captures.agents.codex import Codex
 from captures.agents.goose import Goose
@@ -16,6 +18,17 @@ from captures.agents.smolagents import Smolagents
 from captures.wire.request import Message, Request
 
 AGENTS = (Hermes(), Opencode(), Codex(), Goose(), PydanticAi(), OpenAiAgents(), Smolagents(), Cline(), Prompted())
+ASKING_TOOLS = frozenset(name for agent in AGENTS for name in agent.asking_tools)
+
+
+def agent_named(name: str | None) -> Agent:
+    return next((agent for agent in AGENTS if agent.name == name), Agent())
+
+
+def sender_of(request: Request, user_agent: str) -> Agent | None:
+    """The agent that names itself in a request. Only advice rests on this."""
+    texts = [user_agent, *(message.text for message in request.messages[:2] if message.is_system)]
+    return next((one for one in AGENTS if one.signature and any(re.search(one.signature, t) for t in texts)), None)
 
 
 def role_of(request: Request) -> Role:

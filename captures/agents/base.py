@@ -42,9 +42,24 @@ class FewerTools(NamedTuple):
     dropped: set[str]
     # What its system prompt then loses too.
     guidance: str
+class AgentRemedies(NamedTuple):
+    """What to change in an agent for each problem, as a sentence."""
+
+    timeout: str = "Raise the client's timeout above the time that the prompt takes to read."
+    side_calls: str = "Give the agent's side calls a backend of their own, or turn them off."
+    max_tokens: str = "Set the limit in the agent, or override it with --max-tokens."
+    context: str = "Tell the agent the real context size, so that it compresses in time."
+    compression: str = "Give the agent a quicker model to compress with, or a larger context."
+    max_turns: str = "Raise the agent's own limit on steps, or split the task."
 
 
 class Agent:
+    name, title = "unknown", "the agent"
+    # A pattern for how its system prompt or its User-Agent header names it.
+    signature: str | None = None
+    remedies = AgentRemedies()
+    # Its tools that wait for the person's answer.
+    asking_tools: tuple[str, ...] = ()
     # How the names of its tools that start a subagent begin.
     delegation_tools: tuple[str, ...] = ()
     # Patterns for how its text in place of a tool's output begins: the call failed, was not run,

@@ -9,6 +9,7 @@ _HEAD = re.compile(r"\[(\w{1,100})(?: [^\n]{0,2000}?)?\] Result:\s*")
 
 
 class Cline(Agent):
+    asking_tools = ("ask_followup_question", "plan_mode_respond", "attempt_completion")
     failed = (r"The tool execution failed with the following error", r"Command failed with exit code")
     worked = (r"The content was successfully saved to",)
     not_run = (r"The user denied this operation",)

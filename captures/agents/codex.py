@@ -1,6 +1,6 @@
 from typing import Any
 
-from captures.agents.base import Agent
+from captures.agents.base import Agent, AgentRemedies
 from captures.jsonio import Json, as_dict
 
 # The lines that stand before a command's output, as far as its exit code.
@@ -8,6 +8,12 @@ _HEAD = r"(?:(?:Chunk ID|Wall time): [^\n]{0,80}\n){0,2}(?:Exit code:|Process ex
 
 
 class Codex(Agent):
+    name, title, signature = "codex", "Codex", r"running in the Codex CLI|\Acodex_\w+/"
+    remedies = AgentRemedies(
+        timeout="Raise the provider's stream_idle_timeout_ms in Codex's config.toml.",
+        context="Set model_context_window in Codex's config.toml to the real size, so that it compresses in time.",
+    )
+    asking_tools = ("request_user_input",)
     failed = (
         r"unsupported (?:custom tool )?call: ",
         r"failed to parse function arguments",

@@ -1,6 +1,6 @@
 import re
 
-from captures.agents.base import OPENING_CHARS, Agent, FewerTools, Role, SameResult
+from captures.agents.base import OPENING_CHARS, Agent, AgentRemedies, FewerTools, Role, SameResult
 from captures.jsonio import Json, as_text
 from captures.wire.request import Request
 
@@ -51,6 +51,18 @@ _GUIDANCE = (
 
 
 class Hermes(Agent):
+    name, title, signature = "hermes", "Hermes", r"You (?:are|run on) Hermes Agent"
+    remedies = AgentRemedies(
+        timeout="Raise Hermes' HERMES_LOCAL_STREAM_STALE_TIMEOUT and HERMES_API_TIMEOUT, in seconds. A provider's "
+        "stale_timeout_seconds and request_timeout_seconds in its config.yaml win over them.",
+        side_calls="In Hermes' config.yaml, set auxiliary.title_generation.enabled to false, "
+        "or give the side call a base_url of its own under auxiliary.",
+        max_tokens="Set model.max_tokens in Hermes' config.yaml, or override it with --max-tokens.",
+        context="Set model.context_length in Hermes' config.yaml to the real size, so that it compresses in time.",
+        compression="In Hermes' config.yaml, give auxiliary.compression a quicker model, or a longer timeout.",
+        max_turns="Raise agent.max_turns in Hermes' config.yaml, or split the task.",
+    )
+    asking_tools = ("clarify",)
     delegation_tools = ("delegate",)
     failed = (
         r"Tool '[^\n]{0,200}' does not exist",

@@ -1,10 +1,18 @@
 """opencode sends a failed call's message as plain text, with no flag."""
 
-from captures.agents.base import Agent, Role
+from captures.agents.base import Agent, AgentRemedies, Role
 from captures.wire.request import Request
 
 
 class Opencode(Agent):
+    name, title, signature = "opencode", "opencode", r"(?i:You are opencode|\Aopencode/)"
+    remedies = AgentRemedies(
+        timeout="Raise the provider's options.timeout in opencode.json, in milliseconds.",
+        side_calls="Set small_model in opencode.json to a model on another backend.",
+        max_tokens="Set the model's limit.output in opencode.json, or override it with --max-tokens.",
+        context="Set the model's limit.context in opencode.json to the real size, so that it compresses in time.",
+    )
+    asking_tools = ("question",)
     delegation_tools = ("task",)
     failed = (
         r"(?:Error: )?(?:"

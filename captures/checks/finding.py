@@ -14,8 +14,8 @@ class Kind(NamedTuple):
     # `call` makes a call invalid. `no_step` is a reply that is neither a call nor an answer. `history` is about the
     # request, so a replay does not hold it against its backend.
     scope: Literal["call", "no_step", "reply", "history"]
-    # For a report's weaknesses.
-    sentence: str = ""
+    # What its cause says.
+    sentence: str
     # What `--redact` keeps: details, and `message` if that is built from figures alone.
     safe: tuple[str, ...] = ()
     # Agents answer it by sending the same request again.
@@ -24,14 +24,18 @@ class Kind(NamedTuple):
 
 KINDS = {
     "unknown_tool": Kind("model", "call", "The model called a tool that does not exist", ("call",)),
-    "invalid_json": Kind("model", "call", safe=("call",), is_retried=True),
-    "schema_violation": Kind("model", "call", safe=("call", "rule")),
-    "truncated_call": Kind("model", "call", safe=("call",), is_retried=True),
+    "invalid_json": Kind("model", "call", "The arguments of a call were not JSON", safe=("call",), is_retried=True),
+    "schema_violation": Kind("model", "call", "The arguments of a call broke the tool's schema", safe=("call", "rule")),
+    "truncated_call": Kind("model", "call", "The token limit cut a call", safe=("call",), is_retried=True),
     "leaked_call": Kind("model", "no_step", "The model wrote a call as text, so nothing ran it", ("place",)),
-    "tool_choice_ignored": Kind("backend", "reply"),
-    "parallel_not_allowed": Kind("backend", "reply", safe=("message",)),
-    "response_format_violation": Kind("backend", "reply", safe=("rule",)),
-    "bad_call_id": Kind("backend", "reply", safe=("call",)),
+    "tool_choice_ignored": Kind("backend", "reply", "The backend ignored tool_choice"),
+    "parallel_not_allowed": Kind(
+        "backend", "reply", "A reply had several calls where one was allowed", safe=("message",)
+    ),
+    "response_format_violation": Kind(
+        "backend", "reply", "A reply was not in the format that was asked for", safe=("rule",)
+    ),
+    "bad_call_id": Kind("backend", "reply", "A call had no id of its own, so its result may go astray", safe=("call",)),
     "empty_reply": Kind("model", "no_step", "A reply was empty", ("message",), is_retried=True),
     "token_limit": Kind("client", "reply", "The token limit cut a reply", ("message", "limit", "place")),
     "stray_token": Kind("backend", "reply", "A control token or a tokeniser's mark reached the answer"),
@@ -42,9 +46,9 @@ KINDS = {
         "The backend refused a request whose calls and results do not pair up",
         ("message", "message_index", "rule"),
     ),
-    "tool_error": Kind("tool", "history"),
-    "bad_schema": Kind("client", "reply", safe=("call",)),
-    "protocol": Kind("backend", "reply", safe=("message", "rule")),
+    "tool_error": Kind("tool", "history", "A tool call failed"),
+    "bad_schema": Kind("client", "reply", "A request held a schema that cannot be used", safe=("call",)),
+    "protocol": Kind("backend", "reply", "A reply would break the API's official client", safe=("message", "rule")),
     "loop": Kind("model", "reply", "The model's output kept repeating", ("place", "period_chars")),
     "repeated_call": Kind("model", "history", "The model repeated a call that kept giving the same result"),
     "context_truncated": Kind(

@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
 
 UNKNOWN = "–"
 ESTIMATE = "~"
@@ -86,6 +87,12 @@ def count(value: int | None, estimate: int | None = None) -> str:
 
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ranges(numbers: list[int]) -> list[str]:
+    """Rising numbers, with those that follow each other joined."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
 
 
 def size(value: int) -> str:

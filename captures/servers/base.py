@@ -32,6 +32,12 @@ class Remedies(NamedTuple):
     context: str = "Raise the context size that the server loads the model with."
     concurrency: str = "Raise the number of requests that the server runs or queues at once."
     cache_counts: str = "If the server can report cached tokens in its usage, turn that on."
+    loading: str = "Have the server keep the model loaded between requests, and load it before the run."
+    memory: str = "Use a smaller quantisation or context size, or unload other models."
+    template: str = "Check that the server uses this model's own chat template, and upgrade the server."
+    repetition: str = "Use the sampling settings of the model's card; a temperature near 0 invites loops."
+    models: str = "Use a name that the backend lists at /v1/models (--model overrides the agent's)."
+    log: str = "Read the server's log for that moment."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,6 +64,8 @@ class Server:
     owner: str | None = None
     # What only its replies hold, near their start or their end.
     reply_mark: re.Pattern[bytes] | None = None
+    # Words of its errors, which a server that is built on it may pass on.
+    error_mark: re.Pattern[bytes] | None = None
     # What to ask a backend to see whether it is this server.
     known_at: tuple[str, ...] = ()
     version_path: str | None = None
@@ -68,6 +76,10 @@ class Server:
     default_tag = ""
     # Fields with which a request is read without the prefix cache.
     uncached: ClassVar[Json] = {}
+    # How many requests it runs at once unless it is told otherwise, if that is fixed.
+    usual_slots: int | None = None
+    # A request may have to wait while it loads the model.
+    loads_on_demand = True
     remedies = Remedies()
 
     def is_shown_by(self, answer: Observation) -> bool:
@@ -78,7 +90,7 @@ class Server:
 
     def is_suggested_by(self, answer: Observation) -> bool:
         """Whether it answers so, as servers that imitate it do too."""
-        return bool(self.version_in(answer))
+        return bool(self.version_in(answer) or (self.error_mark and self.error_mark.search(answer.reply_ends)))
 
     def version_in(self, answer: Observation) -> str:
         return as_text(answer.document.get(self.version_field)) if answer.route == self.version_path else ""

@@ -20,12 +20,18 @@ class LlamaServer(Server):
     known_at = (_PROPS,)
     version_path, version_field = _PROPS, "build_info"
     uncached: ClassVar[Json] = {"cache_prompt": False}
+    error_mark = re.compile(rb'"type": ?"exceed_context_size_error"')
     remedies = Remedies(
         thinking=f"Limit the thinking with --reasoning-budget, {FEWER_THOUGHTS}",
         tools="Start llama-server with --jinja, and a chat template that has tools.",
         context="Raise llama-server's -c (ctx-size in a router's preset). Each -np slot may get only its share of it.",
         concurrency="Raise -np, and -c with it.",
         cache_counts="Upgrade llama-server; its newer builds count cached tokens with no flag.",
+        loading="In router mode, raise --models-max so that each model stays loaded. Leave --sleep-idle-seconds off.",
+        memory="Lower llama-server's -c or -ngl, quantise the cache (-ctk q8_0 -ctv q8_0), or use a smaller model.",
+        template="Upgrade llama-server, and give it --jinja and this model's own template (--chat-template-file).",
+        repetition="Use the sampling settings of the model's card, and try llama-server's --presence-penalty 1.",
+        log="Read llama-server's output for that moment.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

@@ -25,6 +25,11 @@ class LlamaSwap(Server):
         context=f"{_IN_CMD} raise the context size (-c for llama-server).",
         concurrency=f"{_IN_CMD} allow more requests at once (-np for llama-server). Raise its concurrencyLimit too.",
         cache_counts=f"{_IN_CMD} have the server report cached tokens; llama-swap passes them on.",
+        loading="In llama-swap's config, raise or remove this model's ttl. "
+        "Put models that a run uses together in a group with swap: false.",
+        memory=f"{_IN_CMD} lower the context size or the layers on the GPU (-c and -ngl for llama-server).",
+        template=f"{_IN_CMD} give this model's own chat template (--jinja and --chat-template-file for llama-server).",
+        log="Read llama-swap's /logs for that moment.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

@@ -20,6 +20,11 @@ class LmStudio(Server):
         context="Load the model again in LM Studio with a larger Context Length: lms load --context-length 65536.",
         concurrency="Load the model again in LM Studio with a higher Max Concurrent Predictions.",
         cache_counts="LM Studio has no setting that gives one.",
+        loading="Load the model before the run with `lms load`, which keeps it loaded, or raise LM Studio's idle TTL.",
+        memory="Load the model in LM Studio with a smaller Context Length or GPU Offload, or eject other models.",
+        template="Update LM Studio's runtime, and check the Prompt Template in the model's settings.",
+        models="Use a name from `lms ls` (--model overrides the agent's), and load it with `lms load`.",
+        log="Read LM Studio's Developer Logs for that moment.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

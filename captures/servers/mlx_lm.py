@@ -18,6 +18,7 @@ class MlxLm(Server):
         context="Choose a model with a longer context; mlx-lm has no setting for it.",
         concurrency="Raise --decode-concurrency and --prompt-concurrency.",
         cache_counts="Upgrade mlx-lm; its newer versions count cached tokens with no flag.",
+        loading="Start mlx_lm.server with --model, and ask for that model alone; it holds one at a time.",
     )
 
     def is_suggested_by(self, answer: Observation) -> bool:

@@ -19,6 +19,10 @@ class Ollama(Server):
     known_at = ("/api/version", _LOADED)
     version_path = "/api/version"
     default_tag = ":latest"
+    error_mark = re.compile(
+        rb'\A\{"error":.{0,300}(?:registry\.ollama\.ai|(?:llama|model) runner|more system memory|try pulling it)'
+    )
+    usual_slots = 1
     remedies = Remedies(
         thinking=f'Send reasoning_effort "none" or "low" (--extra-body does it), {FEWER_THOUGHTS}',
         tools="Choose a model for which `ollama show` lists the tools capability.",
@@ -26,6 +30,13 @@ class Ollama(Server):
         "or set PARAMETER num_ctx in the model's Modelfile, which wins over that.",
         concurrency="Raise OLLAMA_NUM_PARALLEL and OLLAMA_MAX_QUEUE.",
         cache_counts="Ollama has no setting that gives one.",
+        loading="Set OLLAMA_KEEP_ALIVE=-1 for the server, so that the model stays loaded.",
+        memory="Lower OLLAMA_CONTEXT_LENGTH or OLLAMA_NUM_PARALLEL, unload other models (`ollama ps` lists them), "
+        "or pull a smaller quantisation.",
+        template="Upgrade Ollama and pull the model again. For an imported GGUF, check `ollama show --template`.",
+        repetition="Use the sampling settings of the model's card, and try a presence_penalty in a Modelfile.",
+        models="Use a name from `ollama list` (--model overrides the agent's), or fetch the model with `ollama pull`.",
+        log="Read Ollama's log for that moment: `journalctl -u ollama`, or ~/.ollama/logs/server.log on a Mac.",
     )
 
     def is_suggested_by(self, answer: Observation) -> bool:

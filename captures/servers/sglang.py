@@ -11,12 +11,15 @@ class Sglang(Server):
     name, title = "sglang", "SGLang"
     owner = "sglang"
     reply_mark = re.compile(rb'"matched_stop":')
+    usual_slots, loads_on_demand = 256, False
     remedies = Remedies(
         thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start SGLang with the --tool-call-parser of this model.",
         context="Raise SGLang's --context-length.",
         concurrency="Raise --max-running-requests.",
         cache_counts="Start SGLang with --enable-cache-report.",
+        memory="Lower SGLang's --mem-fraction-static or --chunked-prefill-size, or serve a quantised model.",
+        template="Check that SGLang's --chat-template, --tool-call-parser and --reasoning-parser are this model's.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

@@ -13,12 +13,17 @@ class Vllm(Server):
     reply_mark = re.compile(rb'"system_fingerprint": ?"vllm-|"prompt_logprobs":|"stop_reason": ?\w+, ?"token_ids":')
     known_at = ("/version",)
     version_path = "/version"
+    error_mark = re.compile(rb'\A\{"(?:error|object)":.{0,300}(?:--enable-auto-tool-choice|max_model_len)')
+    usual_slots, loads_on_demand = 256, False
     remedies = Remedies(
         thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start vLLM with --enable-auto-tool-choice and the --tool-call-parser of this model.",
         context="Raise vLLM's --max-model-len.",
         concurrency="Raise --max-num-seqs.",
         cache_counts="Start vLLM with --enable-prompt-tokens-details.",
+        memory="Lower vLLM's --max-model-len or --max-num-seqs, or serve a quantised model.",
+        template="Check that vLLM's --chat-template, --tool-call-parser and --reasoning-parser are this model's.",
+        models="Use the name in vLLM's --served-model-name (--model overrides the agent's).",
     )
 
     async def count_tokens(self, send: Send, body: Json, facts: ModelFacts) -> int:

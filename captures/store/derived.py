@@ -54,6 +54,11 @@ _AROUND = """
 SELECT e.id, t.seq, t.started_at, coalesce(t.ended_at, :end), e.api FROM exchanges e JOIN turns t USING (seq)
 WHERE e.started_at BETWEEN :start AND :end AND t.reached_backend ORDER BY t.started_at
 """
+_TRAFFIC = """
+SELECT t.seq, t.session, t.role, t.model, e.backend, e.machine, t.started_at, t.ended_at
+FROM exchanges e JOIN turns t USING (seq)
+WHERE e.started_at BETWEEN ? AND ? AND t.reached_backend AND t.ended_at IS NOT NULL ORDER BY t.started_at, t.seq
+"""
 _ORDER = """
 SELECT seq, started_at, steady_at, CASE WHEN extends_parent THEN parent ELSE 0 END FROM turns
 WHERE session = ? AND seq > ? ORDER BY seq
@@ -76,6 +81,19 @@ class Span(NamedTuple):
     started_at: float
     ended_at: float
     api: str
+
+
+class Served(NamedTuple):
+    """An ended turn that reached a backend."""
+
+    seq: int
+    session: str
+    role: str
+    model: str | None
+    backend: str
+    machine: str
+    started_at: float
+    ended_at: float
 
 
 class Derived:
@@ -147,6 +165,10 @@ class Derived:
     def turns_between(self, start: float, end: float) -> list[Span]:
         """Those of any session that began then and reached a backend. One in flight lasts until `end`."""
         return [Span(*row) for row in self._db.all(_AROUND, {"start": start, "end": end})]
+
+    def served_between(self, start: float, end: float) -> list[Served]:
+        """Those of any session that began then, the earliest first."""
+        return [Served(*row) for row in self._db.all(_TRAFFIC, (start, end))]
 
     def calls_in(self, session: str) -> list[Call]:
         return self._calls("WHERE session = ? ORDER BY seq", session)

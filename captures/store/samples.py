@@ -101,6 +101,11 @@ class Samples:
         query = "SELECT * FROM samples WHERE at BETWEEN ? AND ? AND machine = ? ORDER BY at"
         return self._readable(self._db.all(query, (start, end, self._db.machine if machine is None else machine)))
 
+    def any_throttled(self, start: float, end: float) -> bool:
+        """On any machine. It is far quicker than reading the samples."""
+        query = "SELECT 1 FROM samples WHERE at BETWEEN ? AND ? AND CAST(readings AS TEXT) LIKE ? LIMIT 1"
+        return bool(self._db.value(query, (start, end, '%"throttling":["%')))
+
     def machines_of(self, session: str) -> list[str]:
         """Those whose proxies served it."""
         query = "SELECT DISTINCT machine FROM exchanges WHERE session = ? AND api IS NOT NULL ORDER BY 1"

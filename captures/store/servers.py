@@ -52,6 +52,13 @@ class SessionServers:
         answers = [answer for at, answer in self._lookups[exchange.backend] if at <= until]
         return Evidence([*answers, Observation.of_turn(exchange)]).about(turn.model)
 
+    def was_unloaded(self, turn: Turn, backend: str, since: float) -> bool:
+        """Whether the lookups between `since` and that turn's start said that its model was not loaded."""
+        lookups = [(at, answer) for at, answer in self._lookups[backend] if at <= turn.started_at]
+        server = Evidence(answer for _, answer in lookups).server
+        said = (server.facts_in(answer, turn.model).is_loaded for at, answer in reversed(lookups) if at >= since)
+        return next((is_loaded for is_loaded in said if is_loaded is not None), None) is False
+
 
 def server_of(store: Store, session: str, exchange: Exchange) -> Server:
     """For a turn that is being recorded. Its cost does not grow with the session."""

@@ -23,8 +23,8 @@ from tachograph.cli.output import print_json, remark
 from tachograph.cli.proxy_options import group_from, guard_options
 from tachograph.cli.statuses import LIMIT_BROKEN
 from tachograph.views.session import stored_turns
-from tachograph.views.story import unread_note
 from tachograph.views.time_split import has_start
+from tachograph.views.verdict import unread_note
 
 # Without one of these, nothing says when the text came.
 _TIMES = {Part.RESPONSE, Part.READS, Part.DETAILS}

@@ -181,6 +181,7 @@ def _earlier_runs(captures: Location, session: str) -> list[Earlier]:
 
 def _sum_up(settings: Settings, session: str, launch: Launch, proxy: "Proxy") -> None:
     from proxy.guards.advice import reset_advice
+    from tachograph.views.explanation import cause_lines
     from tachograph.views.files_view import folder_notes
     from tachograph.views.session import session_facts
     from tachograph.views.session_view import headline
@@ -197,13 +198,10 @@ def _sum_up(settings: Settings, session: str, launch: Launch, proxy: "Proxy") ->
     except TachographError as error:
         remark(proxy.final_stop.message if proxy.final_stop else f"no summary: {error}")
     else:
-        for line in (*headline(facts), *(folder_notes(facts.folder) if facts.folder else ())):
+        for line in (*cause_lines(facts), *headline(facts), *(folder_notes(facts.folder) if facts.folder else ())):
             remark(line)
-        if stop := facts.session.stop:
-            remark(f"{stop.message} [{stop.code}]")
-        elif (outcome := facts.session.outcome) not in ("ok", "no_reply", "incomplete", None):
-            remark(f"the last turn ended as {outcome}: {facts.main_turns[-1].error or 'no reason came'}")
-        remark(f"more: {shlex.join(['tachograph', 'show', facts.session.label or session, *place])}")
+        more = "explain" if facts.causes else "show"
+        remark(f"more: {shlex.join(['tachograph', more, facts.session.label or session, *place])}")
     if proxy.final_stop and (advice := reset_advice(proxy.final_stop, session, *place)):
         remark(advice)
     if proxy.recorder.dropped:

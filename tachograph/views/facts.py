@@ -1,12 +1,14 @@
 """All that is said about a session. `show --json` prints it in brief, and a report in full."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
+from captures.agents.base import Role
 from captures.output.sections import Tone
 from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
 from captures.output.sharing import AS_IT_IS, Hidden, Keep, ModelName, Safe, ToolName
 from captures.prompts.stored import LargePrompt, SessionPrompts
+from captures.servers.refusals import Problem
 from captures.sessions.records import CallStatus, CheckResult, ExpectedFile, Launch, TurnRecord
 from captures.snapshots.records import FileChange, LeftOut
 from captures.store.usage import Session
@@ -14,6 +16,7 @@ from captures.wire.reply import whole_prompt
 from replay.ranking.scores import AttachedScores
 from tachograph.records import Cause
 from tachograph.views.hardware import Hardware
+from tachograph.views.intervals import Interval
 
 
 @dataclass(slots=True)
@@ -35,10 +38,50 @@ class TimeSplit:
     # As the server announced it. It is not in `waiting_s`.
     load_s: float = 0
 
-    @property
-    def busy_s(self) -> float:
-        """All but the pauses between turns."""
-        return float(sum(astuple(self))) - self.between_turns_s
+
+@dataclass(slots=True)
+class Clock:
+    """Seconds from the start of the session."""
+
+    start_s: float = 0
+    end_s: float = 0
+    # From its end until its results came, less the side calls and the subagents that the agent waited for.
+    tools: Annotated[list[Interval], AS_IT_IS] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Queue:
+    """A turn's wait for the backend to be free."""
+
+    seconds: float
+    # The request whose end it waited for.
+    session: Safe
+    turn: int | None
+    role: Safe
+    model: ModelName | None
+    ahead: int
+    slots: int | None
+    # Nothing says how many requests the server runs at once, so only the times show it.
+    is_inferred: bool
+
+
+@dataclass(slots=True)
+class Circumstances:
+    """What causes need to know of a turn, beside its figures."""
+
+    is_retry: bool = False
+    # The server's own word for how long it took to read the prompt, and to load the model.
+    prefill_s: float | None = None
+    load_s: float | None = None
+    # A lookup had just said that the model was not loaded.
+    was_unloaded: bool = False
+    reasoning_tokens: int | None = None
+    reasoning_is_estimate: bool = False
+    # From the last token of a reply that did not end well to its end.
+    silence_s: float | None = None
+    problem: Problem | None = None
+    queue: Queue | None = None
+    throttling: list[Safe] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -77,6 +120,8 @@ class TurnFacts(TurnRecord):
     is_imported: bool = field(metadata=NEVER)
     # Of the kinds of finding that the cap counts by themselves, as in `CallFacts`.
     error_numbers: dict[Safe, int] = field(metadata=NEVER)
+    clock: Clock = field(default_factory=Clock, metadata=NEVER)
+    circumstances: Circumstances = field(default_factory=Circumstances, metadata=NEVER)
     at_s: float | None = field(default=None, metadata=IN_FULL)
     # Its own time, and what followed until the next main turn.
     spans: TimeSplit = field(default_factory=TimeSplit, metadata=IN_FULL)
@@ -90,11 +135,15 @@ class TurnFacts(TurnRecord):
     was_throttled: bool = field(default=False, metadata=IN_FULL)
     joules: float | None = field(default=None, metadata=IN_FULL)
     joules_is_estimate: bool = field(default=False, metadata=IN_FULL)
-    slow_because: Safe | None = field(default=None, metadata=IN_FULL)
 
     @property
     def name(self) -> str:
         return str(self.turn) if self.role == "main" else f"{self.turn} ({self.role})"
+
+    @property
+    def is_background(self) -> bool:
+        """The agent does not wait for it."""
+        return self.role in (Role.TITLE, Role.REVIEW)
 
     @property
     def whole_prompt(self) -> int:
@@ -116,6 +165,8 @@ class CallFacts:
     error_number: int | None
     # Its result shows neither success nor failure.
     is_unread: bool
+    # It puts a question to the person.
+    asks: bool = field(metadata=NEVER)
 
 
 @dataclass(slots=True)
@@ -173,11 +224,14 @@ class Verdict:
 
 @dataclass(slots=True, kw_only=True)
 class SessionFacts:
-    # Blank until `add_conclusions`, as the strengths and weaknesses are.
+    # Blank until `add_conclusions`, as the causes, the notes, the strengths and the weaknesses are.
     verdict: Verdict = field(default_factory=lambda: Verdict("neutral", "", ""), metadata=IN_FULL)
     kind: Literal["session"] = field(default="session", metadata=IN_FULL)
     session: Session
     causes: list[Cause] = field(default_factory=list)
+    # On what no cause covers.
+    notes: list[Safe] = field(default_factory=list, metadata=IN_FULL)
+    agent: Safe | None = None
     conversations: int
     # None if an imported turn came with no time.
     wall_s: float | None

@@ -20,7 +20,7 @@ _REMOTE = "The backend is on another host, so these readings are not its own."
 # The energy counter moves in steps of about 0.1 s, and is read once a second and at each end of a request.
 _SHORTEST_REQUEST_S = 0.5
 # How long before the span another request may have begun and still reach into it.
-_LONGEST_REQUEST_S = 3600
+LONGEST_REQUEST_S = 3600
 
 
 Series = dict[Safe, list[list[float]]]
@@ -77,11 +77,14 @@ class Telemetry:
         self._around = store.samples.between(*around, machine) if len(machines) < 2 else []
         self.samples = [sample for sample in self._around if start <= sample.at <= end]
         self.energy = Energy(self._around)
-        self._throttled_at = [sample.at for sample in self.samples if any(gpu.throttling for gpu in sample.gpus)]
+        self._throttled = [sample for sample in self.samples if any(gpu.throttling for gpu in sample.gpus)]
         self.overlapping = _overlapping(store, start, end)
 
-    def was_throttled(self, start: float, end: float) -> bool:
-        return self.is_backends_own and bisect_left(self._throttled_at, start) < bisect_left(self._throttled_at, end)
+    def throttling(self, start: float, end: float) -> list[str]:
+        """Why the clocks of the backend's GPUs were held down in that time."""
+        first, last = (bisect_left(self._throttled, at, key=lambda sample: sample.at) for at in (start, end))
+        gpus = (gpu for sample in self._throttled[first:last] for gpu in sample.gpus)
+        return sorted({reason for gpu in gpus for reason in gpu.throttling or ()}) if self.is_backends_own else []
 
     def joules(self, seq: int, start: float, end: float) -> float | None:
         """Of all GPUs, idle draw included. None where another request shared them."""
@@ -156,7 +159,7 @@ def _gpu(readings: list[GpuReading]) -> GpuFacts:
 def _overlapping(store: Store, start: float, end: float) -> set[int]:
     """The turns, of any session, that ran beside another."""
     found, latest = set(), None
-    for turn in store.derived.turns_between(start - _LONGEST_REQUEST_S, end):
+    for turn in store.derived.turns_between(start - LONGEST_REQUEST_S, end):
         # A client may send its next request a moment before the last one's connection has ended.
         if latest and turn.started_at < latest.ended_at - 0.02:
             found |= {turn.seq, latest.seq}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from statistics import median
 
+from captures.agents import ASKING_TOOLS
 from captures.agents.base import Role
 from captures.errors import NotFound
 from captures.output.serialise import fields_of
@@ -31,7 +32,8 @@ from captures.store.servers import SessionServers
 from captures.store.usage import error_count
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
-from tachograph.views.causes import causes_of
+from tachograph.views.circumstances import add_circumstances, agent_of
+from tachograph.views.clock import add_clocks
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note
 from tachograph.views.facts import CallFacts, ServedModel, SessionFacts, TurnFacts, Typical
@@ -40,7 +42,7 @@ from tachograph.views.hardware import Telemetry
 from tachograph.views.lineage import add_lineage
 from tachograph.views.privacy import Privacy
 from tachograph.views.story import add_conclusions
-from tachograph.views.time_split import has_end, has_start, split_time
+from tachograph.views.time_split import has_end, has_start, split_reply, split_time
 
 # The conversation's text is cut to about this much in all, so that a long session's report stays small.
 _TEXT_BUDGET = 2_000_000
@@ -76,8 +78,8 @@ def turn_facts(stored: StoredTurn, conversation: str, calls: list[Call], errors:
 
 
 def call_facts(call: Call, turn: int, errors: dict[Error, int]) -> CallFacts:
-    number = errors.get(Error.of(call))
-    return CallFacts(turn, call.id, call.name, call.arguments, call.status, call.detail, number, call.is_unread)
+    number, asks = errors.get(Error.of(call)), call.name in ASKING_TOOLS
+    return CallFacts(turn, call.id, call.name, call.arguments, call.status, call.detail, number, call.is_unread, asks)
 
 
 def _session_facts(store: Store, session: str, privacy: Privacy | None) -> SessionFacts:
@@ -94,7 +96,6 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None) -> Sessi
         facts.is_redacted = privacy.redact
     # From what is left, so that no sentence can quote what was taken out.
     add_conclusions(facts)
-    facts.causes = causes_of(facts)
     return facts
 
 
@@ -114,10 +115,18 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
     for own, facts in zip(turns, shown, strict=True):
         add_lineage(facts, own, last_main, numbers, by_seq.get, calls_at.__getitem__)
         last_main = own if own.role is Role.MAIN else last_main
-    spans, total = split_time(turns, {call.settled_by for call in calls if call.has_result})
-    for turn in shown:
-        turn.spans = spans.get(turn.seq, turn.spans)
+    brought_results, pairs = (
+        {call.settled_by for call in calls if call.has_result},
+        list(zip(turns, shown, strict=True)),
+    )
+    spans, total = split_time(turns, brought_results)
+    for own, turn in pairs:
+        turn.spans = spans.get(turn.seq) or split_reply(own)
         turn.at_s = None if turn.started_at is None else turn.started_at - turns[0].started_at
+    servers = SessionServers(store, session)
+    served = _servers(servers, turns)
+    add_clocks(pairs, brought_results)
+    add_circumstances(store, session, pairs, servers, served)
     ends = (seconds_between(turns[0], turn) + (turn.ended_at or time.time()) - turn.started_at for turn in turns)
     launch = store.catalog.final_launch(session, totals.last_at)
     main, lost = [turn for turn in shown if turn.role == "main"], sum(entry.is_lost for entry in entries)
@@ -137,17 +146,18 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         deliverables=_deliverables(launches) if launch else [],
         check=launch.check if launch else None,
         figures=_typical(main),
-        servers=_servers(store, session, turns),
         folder=folder_facts(store.folder, session, main),
         large_prompts=large_prompts(store, stored, calls),
+        servers=served,
+        agent=agent_of(store, turns),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),
     )
 
 
-def _servers(store: Store, session: str, turns: list[Turn]) -> list[ServedModel]:
+def _servers(servers: SessionServers, turns: list[Turn]) -> list[ServedModel]:
     # A reply that ended well is the likeliest to show its server.
     main = sorted((turn for turn in turns if turn.role is Role.MAIN), key=lambda turn: turn.outcome == "ok")
-    servers, served = SessionServers(store, session), []
+    served = []
     for turn in list({turn.model: turn for turn in main}.values())[:_MOST_MODELS]:
         facts = servers.of_turn(turn)
         name = None if facts.server is UNKNOWN else facts.server.name
@@ -184,7 +194,7 @@ def _add_details(store: Store, facts: SessionFacts, turns: list[Turn], privacy: 
     telemetry = Telemetry(store, start, start + (facts.wall_s or 0), set(facts.backends), facts.session.id)
     for turn, shown in zip(turns, facts.turns, strict=True):
         span = (turn.started_at, turn.ended_at or turn.started_at)
-        shown.overlaps, shown.was_throttled = turn.seq in telemetry.overlapping, telemetry.was_throttled(*span)
+        shown.overlaps, shown.was_throttled = turn.seq in telemetry.overlapping, bool(shown.circumstances.throttling)
         shown.joules = telemetry.joules(turn.seq, *span)
         shown.joules_is_estimate = shown.joules is not None and telemetry.energy.is_estimate
     facts.hardware = telemetry.summary([(turn.joules, turn.completion_tokens) for turn in facts.main_turns])

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
-from itertools import groupby
 from urllib.parse import quote
 
 from captures.output import sections as ui
@@ -15,12 +14,12 @@ from captures.sessions.records import FileState
 from captures.timing import ALL_FIGURES
 from tachograph.records import Session
 from tachograph.views.damage import damage_section
+from tachograph.views.explanation import first_causes
 from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical
 from tachograph.views.files_view import files_section
 from tachograph.views.hardware import machine_section
 from tachograph.views.lineage import lineage_note
 from tachograph.views.prompt import report_sections
-from tachograph.views.story import unread_note
 from tachograph.views.turn_view import (
     calls_section,
     findings_section,
@@ -29,6 +28,7 @@ from tachograph.views.turn_view import (
     turn_body,
     turn_link,
 )
+from tachograph.views.verdict import unread_note
 
 # Each part of the time, with its meaning and its colour. A lunch break between turns would squeeze a chart.
 _SPANS = {
@@ -50,16 +50,13 @@ _CSV_COLUMNS = ("turn", "role", "model", "outcome", "prompt_tokens", "cached_tok
 
 
 def session_view(facts: SessionFacts) -> ui.View:
-    slow = sorted((turn for turn in facts.turns if turn.slow_because), key=lambda turn: -(turn.duration_s or 0))
-    reasons: list[ui.Line] = [
-        ["Turn ", turn_link(turn.turn), f" took {text.seconds(turn.duration_s)}. {turn.slow_because}"] for turn in slow
-    ]
     sections = [
         damage_section(facts.damage),
         _verdict(facts),
+        first_causes(facts),
         _scores(facts),
         _time(facts),
-        _bullets("slow", "Slow turns", reasons[:_MOST_LANES]),
+        _bullets("slow", "Not explained by a cause", [*facts.notes]),
         _turns(facts),
         _conversations(facts.turns),
         calls_section(facts.calls),
@@ -233,17 +230,12 @@ def _conversations(turns: list[TurnFacts]) -> ui.Section:
         [
             turn_link(turn.turn),
             lineage_note(turn),
-            _ranges(members[turn.conversation] if turn.starts_conversation else []),
+            ", ".join(text.ranges(members[turn.conversation] if turn.starts_conversation else [])),
         ]
         for turn in (marked if len(marked) > 1 else [])
     ]
     table = ui.Table([*ui.figures("Turn"), "What changes", ui.Column("Its turns", most_chars=40)], rows)
     return ui.table_section("conversations", "Conversations and models", table)
-
-
-def _ranges(numbers: list[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _speeds(turn: TurnFacts) -> list[str]:

@@ -20,7 +20,7 @@ def has_end(turn: Turn) -> bool:
 def split_time(turns: list[Turn], brought_results: set[int | None]) -> tuple[dict[int, TimeSplit], TimeSplit]:
     """That of each main turn by its `seq`, and their sum."""
     main = [turn for turn in turns if turn.role is Role.MAIN and turn.ended_at is not None]
-    splits = {turn.seq: replace(_of_reply(turn), proxy_s=turn.report.held_s) for turn in main}
+    splits = {turn.seq: split_reply(turn) for turn in main}
     # A subagent's time is that of the tool that started it.
     side = [turn for turn in turns if turn.role not in (Role.MAIN, Role.SUBAGENT)]
     for before, after in pairwise(main):
@@ -45,6 +45,11 @@ def _covered(start: float, end: float, turns: list[Turn]) -> float:
         if ends > begins:
             total, start = total + ends - begins, ends
     return total
+
+
+def split_reply(turn: Turn) -> TimeSplit:
+    """A turn's own time."""
+    return TimeSplit() if turn.ended_at is None else replace(_of_reply(turn), proxy_s=turn.report.held_s)
 
 
 def _of_reply(turn: Turn) -> TimeSplit:

@@ -14,14 +14,14 @@ from tachograph.views.session import session_facts
 from tests.support.wire import CHAT, request, text_reply
 
 
-def exchange_of(body=None, chunks=None, times=None, duration=None, **fields):
+def exchange_of(body=None, chunks=None, times=None, duration=None, backend="http://127.0.0.1:9", **fields):
     """`times` are in seconds; by default a chunk comes every 10 ms."""
     body = request() if body is None else body
     chunks = text_reply() if chunks is None else chunks
     times = times or [0.01 * (index + 1) for index in range(len(chunks))]
     defaults = {"method": "POST", "path": CHAT, "status": 200, "ending": Ending.COMPLETE, "connect_ns": 0}
     return Exchange(
-        backend="http://127.0.0.1:9",
+        backend=backend,
         request_body=body if isinstance(body, bytes) else json.dumps(body).encode(),
         response_body=b"".join(chunks),
         reads=list(zip(accumulate(map(len, chunks)), (round(at * 1e9) for at in times), strict=True)),

@@ -6,18 +6,41 @@ A finder reads no store: it writes its sentences from the facts that `--redact` 
 from collections.abc import Callable, Iterable
 
 from tachograph.records import Cause
-from tachograph.views.causes import large_prompt, model_load
+from tachograph.views.causes import (
+    client_timeout,
+    command,
+    findings,
+    large_prompt,
+    long_reasoning,
+    model_load,
+    outcomes,
+    queued,
+    slow_tool,
+    stops,
+    throttled,
+)
 from tachograph.views.causes.scope import Scope
-from tachograph.views.facts import SessionFacts
 
 Finder = Callable[[Scope], Iterable[Cause]]
 
 # Seconds that two causes could claim go to the earlier one.
-FINDERS: tuple[Finder, ...] = (model_load.find, large_prompt.find)
+FINDERS: tuple[Finder, ...] = (
+    queued.find,
+    model_load.find,
+    client_timeout.find,
+    stops.find,
+    outcomes.find,
+    long_reasoning.find,
+    large_prompt.find,
+    findings.find,
+    throttled.find,
+    slow_tool.find,
+    command.find,
+)
 
 
-def causes_of(facts: SessionFacts, turn: int | None = None) -> list[Cause]:
-    """Of the session or of one turn: what ended the run first, then the most costly, then those of unknown cost."""
-    scope = Scope(facts, turn)
-    causes = [cause for find in FINDERS for cause in find(scope)]
-    return sorted(causes, key=lambda cause: (not cause.ended_run, cause.seconds is None, -(cause.seconds or 0)))
+def causes_in(scope: Scope) -> list[Cause]:
+    """What ended the run first, then the most costly, then those of unknown cost."""
+    for find in FINDERS:
+        scope.causes += list(find(scope))
+    return sorted(scope.causes, key=lambda cause: (not cause.ended_run, cause.seconds is None, -(cause.seconds or 0)))

@@ -95,7 +95,7 @@ def test_only_the_times_that_a_file_has_become_figures(imported, command, tmp_pa
 def test_a_slow_imported_turn_is_not_blamed_on_anything(imported, command):
     imported(har(har_entry(timings={"send": 0, "wait": 100, "receive": 60_000})))
     report = command("report", "--json")
-    assert ("cannot be split" in report["turns"][0]["slow_because"], report["weaknesses"]) == (True, [])
+    assert ("cannot be split" in report["notes"][0], report["causes"]) == (True, [])
 
 
 def test_requests_with_no_reply_are_no_failures_and_can_be_replayed(imported, command, backend, captures):

@@ -52,8 +52,8 @@ def test_a_capped_run_is_told_whole(bench):
     opening = "Stopped: error cap 4 tool errors, and --max-errors is 3. Expected file report.md: missing Duration"
     assert page.text.startswith(f"Tachograph {opening}")
     told = (
-        "It waited 2 min 30 s for the first token. It read 12,000 uncached tokens of 12,000.",
-        "Message 3 changed, so 23,000 tokens were read again.",
+        "Turn 1 waited 2 min 30 s for the first token. It read 12,000 uncached tokens of 12,000.",
+        "It read 23,000 uncached tokens",
         "No module named 'tides'",
         "The model wrote a call as text",
         "After 2 failed calls, the next turn's call worked.",
@@ -290,4 +290,4 @@ def test_a_cache_count_above_the_prompts_is_added_to_it(bench):
     bench.put(chunks=text_reply(usage=usage(100, 2, cached=900)), times=[20, 20.1, 20.2])
     facts = json.loads(reports(bench)[".json"])
     assert facts["figures"]["cache_hit_rate"] == 0.9
-    assert "It read 100 uncached tokens of 1,000." in facts["turns"][0]["slow_because"]
+    assert "It read 100 uncached tokens of 1,000." in facts["notes"][0]

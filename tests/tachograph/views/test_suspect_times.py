@@ -24,7 +24,7 @@ def test_a_suspect_turn_is_in_no_median_and_no_conclusion(bench):
     facts = bench.overview()
     assert (facts.figures.median_ttft_s, facts.figures.median_decode_tok_s) == pytest.approx((0.3, 10))
     assert (facts.time.waiting_s, facts.time.suspect_s) == pytest.approx((0.3, 32))
-    assert ([turn.slow_because for turn in facts.turns], facts.weaknesses) == ([None, None], [])
+    assert (facts.causes, facts.notes) == ([], [])
     assert "1 turn with suspect timing" in " ".join(headline(facts))
 
 
