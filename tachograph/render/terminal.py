@@ -31,7 +31,7 @@ def print_sections(sections: list[Section]) -> None:
 def _print(out: Console, block: Block) -> None:
     match block:
         case Paragraph():
-            out.print(_text(block.line), style="dim" if block.is_note else None)
+            out.print(_text(block.line), style="dim" if block.is_note else None, soft_wrap=not out.is_terminal)
         case Bullets(lines=lines) | Figures(sentences=lines):
             out.print(*map(_text, lines), sep="\n")
         case Quote():

@@ -65,7 +65,7 @@ def session_view(facts: SessionFacts) -> ui.View:
         *report_sections(facts.prompts),
         findings_section(facts.turns),
         _bullets("strengths", "Strengths", [*facts.strengths]),
-        _bullets("weaknesses", "Weaknesses", [*facts.weaknesses]),
+        _bullets("weaknesses", "Weaknesses", [" ".join([cause.message, *cause.evidence]) for cause in facts.causes]),
         machine_section(facts.hardware),
         ui.Section("turns", "Conversation", [_folded(facts.session.id, turn) for turn in facts.turns], is_detail=True),
     ]

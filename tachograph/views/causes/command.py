@@ -13,6 +13,7 @@ from tachograph.views.causes.wording import sentence
 from tachograph.views.verdict import failed_files
 
 _OWN_OUTPUT = "Read the command's own output; the fault is not on the wire."
+_FOLLOWS = "The run ended before its work was done, so deal with that first."
 _NOT_ROUTED = (
     "Read the command's own output. If it did reach a model, it went round the proxy: "
     "give it OPENAI_BASE_URL, or {url} in its arguments."
@@ -38,7 +39,7 @@ def find(scope: Scope) -> Iterator[Cause]:
     """It comes last, since what it finds may only follow from another ending."""
     if scope.last and scope.last not in scope.turns:
         return
-    has_ended = any(cause.ended_run for cause in scope.causes)
+    has_ended = follows = any(cause.ended_run for cause in scope.causes)
     for kind, message, evidence, fix in [*([] if has_ended else _status(scope)), *_files(scope), *_check(scope)]:
         yield Cause(
             kind=kind,
@@ -47,7 +48,7 @@ def find(scope: Scope) -> Iterator[Cause]:
             ended_run=not has_ended,
             message=message,
             evidence=[_last_step(scope), *evidence],
-            fix=fix if scope.last else _NOT_ROUTED,
+            fix=_FOLLOWS if follows else fix if scope.last else _NOT_ROUTED,
         )
         has_ended = True
 

@@ -18,8 +18,8 @@ FIXES = {
     "unknown_tool": f"Offer the tool if the prompt names it. Otherwise offer fewer tools, or use {_BETTER}. {_AGAIN}",
     "invalid_json": f"{{server.template}} If it stays, lower the temperature or use {_BETTER}.",
     "schema_violation": f"Make the tool's schema simpler or its description clearer, or use {_BETTER}. {_AGAIN}",
-    "truncated_call": "Allow a longer reply. {agent.max_tokens} If the context was full: {server.context}",
-    "leaked_call": "{server.tools} If that is so already: {server.template}",
+    "truncated_call": "Allow a longer reply. {agent.max_tokens} A full context cuts a reply too. {server.context}",
+    "leaked_call": "{server.tools} {server.template}",
     "tool_choice_ignored": "Ask for the call in the prompt too. `tachograph bench probe` shows what a server obeys.",
     "parallel_not_allowed": "Have the agent accept several calls, or ask for one call at a time in the prompt.",
     "response_format_violation": "Upgrade the server, and describe the format in the prompt too. "
@@ -132,7 +132,7 @@ def _fix(scope: Scope, turn: TurnFacts, finding: Finding) -> str:
     if _filled_context(scope, turn, finding):
         return "{server.context} {agent.context}"
     if finding.kind == "token_limit":
-        backends_own = " If the context was full: {server.context}" if finding.fault == "backend" else ""
+        backends_own = " A full context cuts a reply too. {server.context}" if finding.fault == "backend" else ""
         return FIXES[finding.kind] + backends_own + (" {server.thinking}" if finding.is_no_step else "")
     if finding.kind == "prefix_changed" and _follows_compression(scope, turn):
         return "The agent meant this. With a larger context it compresses less often. {server.context}"

@@ -8,8 +8,10 @@ from tachograph.views.causes.scope import Scope
 from tachograph.views.causes.wording import MOST_EXAMPLES, about, numbers_of
 from tachograph.views.facts import TurnFacts
 
-# Reasoning is long from this many seconds. From the lower figure, it is if it has this many tokens or fills its turn.
-_LONG_S, _LEAST_S, _MANY_TOKENS, _MOST_OF_THE_TURN = 15, 2, 1000, 0.8
+# Reasoning is long from either of these pairs of seconds and tokens, or from the lesser time if it fills its turn.
+_LONG_S, _SOME_TOKENS = 15, 200
+_LEAST_S, _MANY_TOKENS = 2, 1000
+_MOST_OF_THE_TURN = 0.8
 # A model that is meant to think may take this share of a run's time.
 _SHARE = 0.25
 
@@ -50,8 +52,10 @@ def _reasoning(turn: TurnFacts) -> tuple[str, float]:
 
 
 def _is_long(turn: TurnFacts, took_s: float) -> bool:
-    is_much = (turn.circumstances.reasoning_tokens or 0) >= _MANY_TOKENS
-    return took_s >= (_LEAST_S if is_much or took_s >= _MOST_OF_THE_TURN * (turn.duration_s or 0) else _LONG_S)
+    tokens, fills_turn = turn.circumstances.reasoning_tokens or 0, took_s >= _MOST_OF_THE_TURN * (turn.duration_s or 0)
+    return (took_s >= _LONG_S and tokens >= _SOME_TOKENS) or (
+        took_s >= _LEAST_S and (tokens >= _MANY_TOKENS or fills_turn)
+    )
 
 
 def _evidence(turn: TurnFacts, part: str, took_s: float) -> str:

@@ -1,6 +1,6 @@
 """The server had to load the model before it could answer. Few servers say so, and then the times must show it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -16,6 +16,9 @@ _IDLE_S = 300
 _LEAST_S = 0.75
 # Without the server's word, the wait must be this many times what its prompt can explain, and this much longer.
 _FACTOR, _LEAST_INFERRED_S = 3, 2
+# A pace says little of a prompt that is this many times longer, unless that was read slower than this.
+_FURTHEST, _SLOW_TOK_S = 10, 50
+_SWAPPED = "after a request for"
 
 
 class Load(NamedTuple):
@@ -29,14 +32,17 @@ class Load(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """Seconds that a token takes at most, going by a model's quickest turns."""
+    """The seconds that a token takes a model that is loaded, at most."""
 
+    # How many tokens the turn read that `read_s` comes from.
+    tokens: int = 0
     read_s: float = inf
     written_s: float = inf
 
 
 def find(scope: Scope) -> Iterator[Cause]:
-    reasons, paces = _why_cold(scope), _paces(scope)
+    reasons = _why_cold(scope)
+    paces = _paces(scope, reasons)
     found = (_said(turn) or _inferred(scope, turn, reasons.get(turn.turn), paces) for turn in scope.turns)
     loads = [load for load in found if load]
     if not scope.matters(sum(load.seconds or scope.left(load.turn, load.part) for load in loads)):
@@ -47,7 +53,7 @@ def find(scope: Scope) -> Iterator[Cause]:
     models = list(dict.fromkeys(load.turn.model or "the model" for load in loads))
     how = f"{f' {len(loads)} times' if len(loads) > 1 else ''}"
     how += f", which took {about(lost_s, is_estimate)}" if lost_s else ""
-    swaps = any(reasons.get(load.turn.turn, "").startswith("after a request for") for load in loads)
+    swaps = any(reasons.get(load.turn.turn, "").startswith(_SWAPPED) for load in loads)
     worst = sorted(loads, key=lambda load: -(load.seconds or 0))[:MOST_EXAMPLES]
     yield Cause(
         kind="model_load",
@@ -85,7 +91,14 @@ def _inferred(scope: Scope, turn: TurnFacts, reason: str | None, paces: dict[str
     if wait_s < _LEAST_INFERRED_S or not scope.server(turn).loads_on_demand:
         return None
     pace = paces.get(turn.model, Pace())
-    read_s = known.prefill_s or (pace.read_s * turn.whole_prompt if turn.whole_prompt else inf)
+    prompt, source = turn.whole_prompt, "at the pace of another turn"
+    read_s = pace.read_s * prompt if prompt else inf
+    if known.prefill_s:
+        read_s, source = known.prefill_s, "by the server's own timings"
+    elif not pace.tokens and prompt and reason.startswith(_SWAPPED):
+        read_s, source = prompt / _SLOW_TOK_S, f"even at {_SLOW_TOK_S} tok/s"
+    elif prompt > max(_FURTHEST * pace.tokens, _SLOW_TOK_S * wait_s) and not known.was_unloaded:
+        return None
     if (
         turn.decode_tok_s is None
         or turn.decode_is_estimate
@@ -97,8 +110,7 @@ def _inferred(scope: Scope, turn: TurnFacts, reason: str | None, paces: dict[str
     if known.was_unloaded:
         waited = f"the server had said that the model was not loaded, and {waited}"
     if wait_s - read_s >= _LEAST_INFERRED_S and (known.was_unloaded or wait_s >= _FACTOR * read_s):
-        source = "by the server's own timings" if known.prefill_s else "at the pace of the other turns"
-        words = f"{waited}; {source}, its {count(turn.whole_prompt)} tokens of prompt explain {about(read_s)}"
+        words = f"{waited}; {source}, its {count(prompt)} tokens of prompt explain {about(read_s)}"
         return Load(turn, "waiting_s", wait_s - read_s, True, words)
     if known.was_unloaded and known.prefill_s is None:
         return Load(turn, "waiting_s", None, True, f"{waited}; the load cannot be told from reading the prompt")
@@ -112,14 +124,14 @@ def _why_cold(scope: Scope) -> dict[int, str]:
         if before is None:
             reasons[turn.turn] = "the session's first"
         elif before.model != turn.model:
-            reasons[turn.turn] = f"after a request for {before.model or 'another model'}"
+            reasons[turn.turn] = f"{_SWAPPED} {before.model or 'another model'}"
         elif (idle_s := turn.clock.start_s - before.clock.end_s) >= _IDLE_S:
             reasons[turn.turn] = f"after {seconds(idle_s)} without a request"
         before = turn
     return reasons
 
 
-def _paces(scope: Scope) -> dict[str | None, Pace]:
+def _paces(scope: Scope, cold: Container[int]) -> dict[str | None, Pace]:
     paces: dict[str | None, Pace] = {}
     for turn in (one for one in scope.facts.turns if one.ttft_s and one.duration_s and not one.suspect):
         before, pace = scope.by_number.get(turn.previous_turn or 0), paces.get(turn.model, Pace())
@@ -130,9 +142,9 @@ def _paces(scope: Scope) -> dict[str | None, Pace]:
             read = turn.whole_prompt - before.whole_prompt - (before.completion_tokens or 0)
         else:
             read = 0
-        written = turn.completion_tokens or turn.completion_tokens_estimate
-        paces[turn.model] = Pace(
-            min(pace.read_s, turn.spans.waiting_s / read if read > 0 else inf),
-            min(pace.written_s, (turn.duration_s or 0) / written if written else inf),
-        )
+        if read > pace.tokens and turn.turn not in cold and not turn.circumstances.queue:
+            pace = pace._replace(tokens=read, read_s=turn.spans.waiting_s / read)
+        if written := turn.completion_tokens or turn.completion_tokens_estimate:
+            pace = pace._replace(written_s=min(pace.written_s, (turn.duration_s or 0) / written))
+        paces[turn.model] = pace
     return paces

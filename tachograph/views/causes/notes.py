@@ -17,7 +17,11 @@ def notes_in(scope: Scope) -> list[str]:
     """To be called once the causes have taken their seconds."""
     left = [(scope.left(turn, part), turn, part) for turn in scope.turns for part in REPLY]
     longest = sorted((one for one in left if one[0] >= _LONG_S), key=lambda one: -one[0])[:MOST_EXAMPLES]
-    notes = [f"Turn {turn.name} {_what(scope, turn, part, took_s)}" for took_s, turn, part in longest]
+    notes = [
+        f"Turn {turn.name} {_what(scope, turn, part)}"
+        + (f" The causes leave {seconds(left_s)} of that." if getattr(turn.spans, part) - left_s > 1 else "")
+        for left_s, turn, part in longest
+    ]
     if any(part in ("reasoning_s", "output_s") and _is_slow(turn) for _, turn, part in longest):
         notes.append("Decoding this slow often means that part of the model is outside the GPU's memory.")
     if any(turn.role == Role.COMPRESSION for _, turn, _ in longest):
@@ -36,7 +40,8 @@ def _is_slow(turn: TurnFacts) -> bool:
     return turn.decode_tok_s is not None and turn.decode_tok_s < _SLOW_TOK_S and turn.gap_p50_s is not None
 
 
-def _what(scope: Scope, turn: TurnFacts, part: str, took_s: float) -> str:
+def _what(scope: Scope, turn: TurnFacts, part: str) -> str:
+    took_s = getattr(turn.spans, part)
     took, tokens = seconds(took_s), count(turn.completion_tokens, turn.completion_tokens_estimate)
     if part == "untimed_s":
         return f"took {took}. It was imported with no times for its parts, so that cannot be split."

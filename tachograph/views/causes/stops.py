@@ -13,7 +13,7 @@ from tachograph.views.causes.wording import examples, how_far, numbers_of, sente
 from tachograph.views.facts import TurnFacts
 
 FIXES = {
-    "error_cap": "Fix what keeps failing, or raise the cap.",
+    "error_cap": "Remove the reason for these errors, or raise the cap.",
     "budget": "If the run was making progress, raise the budget. If it was going round in circles, narrow the task.",
     "thermal": "Let the GPU cool, and improve its cooling or lower its power limit.",
     "no_count": "Check the store with `tachograph verify`, and free some disk space. Without a limit, requests pass.",

@@ -28,6 +28,9 @@ HEALTHY = {
     "a brief tool in a long run": lambda talk: talk.runs("make", write=40, pause=3).turn(write=40),
     "a title that is slow in the background": lambda talk: title(talk.turn().bench, 1, 40),
     "a cold prefill at the usual pace": lambda talk: talk.runs("ls", wait=2.5).runs("pwd", wait=0.5).turn(wait=0.5),
+    "a first prompt far longer than any other": lambda talk: (
+        setattr(talk, "prompt_tokens", 9000) or talk.runs("ls", wait=9).turn(wait=0.01)
+    ),
     "a command that ends well": lambda talk: talk.runs("ls").turn().exits(0),
 }
 
@@ -185,7 +188,12 @@ def test_requests_side_by_side_count_each_second_once(bench):
 
 
 def test_the_most_costly_comes_first_and_no_second_is_in_two(bench):
-    talk = Talk(bench).runs("make", think=50, pause=20).turn(("absent", {}, "Error: no"), think=30, write=9).turn()
+    talk = (
+        Talk(bench)
+        .runs("make", think=50, pause=20)
+        .turn(("absent", {}, "Error: no"), think=30, thoughts=300, write=9)
+        .turn()
+    )
     assert [kind for kind, _, _ in talk.told] == ["long_reasoning", "slow_tool", "unknown_tool", "tool_error"]
     assert [seconds for _, _, seconds in talk.told] == [80, 19.9, 9, None]
 
