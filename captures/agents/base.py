@@ -42,6 +42,8 @@ class FewerTools(NamedTuple):
     dropped: set[str]
     # What its system prompt then loses too.
     guidance: str
+
+
 class AgentRemedies(NamedTuple):
     """What to change in an agent for each problem, as a sentence."""
 

@@ -1,7 +1,7 @@
 """What `explain` prints, and the first causes with which the other views open."""
 
-from dataclasses import dataclass, field
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from captures.errors import NotFound
 from captures.output import sections as ui

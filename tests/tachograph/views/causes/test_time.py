@@ -28,9 +28,6 @@ HEALTHY = {
     "a brief tool in a long run": lambda talk: talk.runs("make", write=40, pause=3).turn(write=40),
     "a title that is slow in the background": lambda talk: title(talk.turn().bench, 1, 40),
     "a cold prefill at the usual pace": lambda talk: talk.runs("ls", wait=2.5).runs("pwd", wait=0.5).turn(wait=0.5),
-    "a first prompt far longer than any other": lambda talk: (
-        setattr(talk, "prompt_tokens", 9000) or talk.runs("ls", wait=9).turn(wait=0.01)
-    ),
     "a command that ends well": lambda talk: talk.runs("ls").turn().exits(0),
 }
 
@@ -118,6 +115,12 @@ def test_a_load_after_a_pause_is_inferred_from_the_pace_of_other_turns(bench):
     assert (cause.kind, cause.turns, cause.is_estimate) == ("model_load", [3], True)
     assert 24 < cause.seconds < 25
     assert ("probably" in cause.message, "OLLAMA_KEEP_ALIVE" in cause.fix) == (True, True)
+
+
+def test_a_first_prompt_far_longer_than_any_other_is_not_taken_for_a_load(bench):
+    talk = Talk(bench)
+    talk.prompt_tokens = 9000
+    assert "model_load" not in [cause.kind for cause in talk.runs("ls", wait=9).turn(wait=0.01).causes]
 
 
 def test_a_load_that_cannot_be_told_from_prefill_has_no_seconds(bench):
