@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
@@ -21,7 +21,7 @@ from proxy.listening.listener import Handler, Listener
 from proxy.metrics.registry import CONTENT_TYPE
 from proxy.metrics.summary import Summary
 from proxy.relay.downstream import respond
-from proxy.relay.handler import Relay
+from proxy.relay.handler import Relay, RequestHook
 from proxy.relay.pipeline import Instruments
 from proxy.relay.survey import Check, Survey
 from proxy.settings import Settings
@@ -33,14 +33,27 @@ log = logging.getLogger("tachograph")
 _HEALTH = "/_tachograph/health"
 
 
+class RunHooks(NamedTuple):
+    """For a proxy that serves one try of a run, and records with the run's instruments."""
+
+    instruments: Instruments
+    on_request: RequestHook
+    on_end: Callable[[Exchange], None]
+
+
 class Proxy:
     """Use it as `async with`. Leaving drains the open exchanges and stores everything."""
 
     def __init__(
-        self, settings: Settings, on_turn: Callable[[Summary], None] = lambda _: None, pages: Handler | None = None
+        self,
+        settings: Settings,
+        on_turn: Callable[[Summary], None] = lambda _: None,
+        pages: Handler | None = None,
+        hooks: RunHooks | None = None,
     ) -> None:
         """`pages` answers what is under /_tachograph/, and checks the sender by its own rules."""
         self._settings, self._on_turn, self._pages = settings, on_turn, pages
+        self._hooks = hooks
         # Set it to cut the draining short.
         self.hurry = asyncio.Event()
         self.port = settings.port
@@ -67,10 +80,10 @@ class Proxy:
             self._snapshots = SnapshotLink(settings.captures.folder, settings.session, settings.snapshots)
             await self._snapshots.start()
         self.port = await self._listener.open(settings.host, settings.port)
-        self._instruments = Instruments(settings, self._take_turn)
+        self._instruments = self._hooks.instruments if self._hooks else Instruments(settings, self._take_turn)
         self._metrics, self.recorder = self._instruments.metrics, self._instruments.recorder
-        room = self._listener.room_for_backend
-        self._relay = Relay(settings, self._instruments, self._take_ending, room, self._snapshots)
+        room, on_request = self._listener.room_for_backend, self._hooks.on_request if self._hooks else None
+        self._relay = Relay(settings, self._instruments, self._take_ending, room, self._snapshots, on_request)
         self._tracing = settings.tracing and TracingLink(settings.tracing, settings.captures, self._metrics)
         return self
 
@@ -80,7 +93,8 @@ class Proxy:
             await self._survey.close()
         await self._relay.close(self.hurry)
         await self._listener.close()
-        await self._instruments.close()
+        if not self._hooks:
+            await self._instruments.close()
         if self._snapshots:
             await self._snapshots.finish()
         if self._tracing:
@@ -152,6 +166,8 @@ class Proxy:
 
     def _take_ending(self, exchange: Exchange) -> None:
         self.inference_requests += 1
+        if self._hooks:
+            self._hooks.on_end(exchange)
         if exchange.stop:
             self._metrics.stops.labels(exchange.stop.code).inc()
             self._unrecorded_stops = {exchange.id: exchange.stop}

@@ -132,6 +132,8 @@ class Settings:
     # The session of requests that name none, and its label.
     session: str | None = None
     label: str | None = None
+    # The run that `session` belongs to. No request can then name another session, or bring a key of its own.
+    run: str | None = None
     # Without a name for the default backend, /b/NAME is a path like any other.
     backend_name: str | None = None
     others: tuple[OtherBackend, ...] = ()

@@ -41,6 +41,11 @@ def _data_folder() -> Path:
     return user_data_path("tachograph")
 
 
+def signing_key_file() -> Path:
+    """With its key, a stored trial shows that this user gave its commands."""
+    return _data_folder() / "signing.key"
+
+
 def config_file() -> Path:
     from platformdirs import user_config_path
 

@@ -86,7 +86,7 @@ def count(value: int | None, estimate: int | None = None) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun if number == 1 else re.sub('(?<=[^aeiou])y$', 'ie', noun) + 's'}"
 
 
 def ranges(numbers: list[int]) -> list[str]:

@@ -16,6 +16,7 @@ LAST_RUN = "last-run"
 # In the name of a session whose requests only prepare a run, such as its warm-up.
 SETUP = "setup"
 KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
+KINDS_WITH_AN_AGENT = ("trial",)
 
 _KEY = ("backend", "source", "repeat", "turn")
 _SAVE_RUN = upsert("runs", ["id", "kind", "started_at", "ended_at", "writer", "details"], key=["id"])
@@ -84,6 +85,10 @@ class Runs:
         if re.search(rf"\.{SETUP}(?:\.[0-9a-f]{{4}})?\Z", session):
             return True
         return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in KINDS_THAT_SET_LENGTHS
+
+    def has_an_agent(self, run: str) -> bool:
+        """Whether a real agent sends its requests, and so tries again after a guard's cut."""
+        return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in KINDS_WITH_AN_AGENT
 
     def resolve(self, reference: str) -> Run:
         if reference in ("last", LAST_RUN):

@@ -42,10 +42,13 @@ class Earlier(NamedTuple):
 class ExpectedFiles:
     """Made before the command starts, to note what is there already."""
 
-    def __init__(self, paths: tuple[str, ...], started_at: float, earlier: list[Earlier]) -> None:
-        self._before = {path: _look_at(Path(path)) for path in paths}
+    def __init__(
+        self, paths: tuple[str, ...], started_at: float, earlier: list[Earlier], folder: Path = Path()
+    ) -> None:
+        self._folder = folder
+        self._before = {path: _look_at(folder / path) for path in paths}
         there = (path for path, version in self._before.items() if isinstance(version, _Version))
-        self._watches = {path: WriteWatch(Path(path)) for path in there}
+        self._watches = {path: WriteWatch(folder / path) for path in there}
         self._started_at, self._earlier = started_at, earlier
 
     def states(self) -> list[ExpectedFile]:
@@ -54,12 +57,12 @@ class ExpectedFiles:
         return [ExpectedFile(path, self._state(path, written.get(path)).value) for path in self._before]
 
     def _state(self, path: str, was_written: bool | None) -> FileState:
-        before, now = self._before[path], _look_at(Path(path))
+        before, now = self._before[path], _look_at(self._folder / path)
         if isinstance(now, FileState):
             return now
         if isinstance(before, FileState) or (before.inode, before.digest) != (now.inode, now.digest):
             # A new link to an old file has written nothing.
-            leads_to_old = Path(path).is_symlink() and now.touched_at < self._started_at - _TICK_S
+            leads_to_old = (self._folder / path).is_symlink() and now.touched_at < self._started_at - _TICK_S
             return self._by_earlier_runs(path, now) if leads_to_old else FileState.PRESENT
         if was_written is None:
             # `touch` sets the time of access too, and a write does not.

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,6 +29,10 @@ log = logging.getLogger("tachograph")
 _MAX_NOTES = 50_000
 
 
+# Sees each inference request before the overrides and the guards do. It may hold it back, or replace its body.
+RequestHook = Callable[[Exchange], Awaitable[None]]
+
+
 class Note(NamedTuple):
     """What the log, the metrics and the spans need, and the record does not hold."""
 
@@ -44,7 +48,9 @@ class Relay:
         on_end: Callable[[Exchange], None],
         room: Room,
         snapshots: SnapshotLink | None = None,
+        on_request: RequestHook | None = None,
     ) -> None:
+        self._on_request = on_request
         self._settings, self._backends = settings, settings.by_backend()
         self._default = next(iter(self._backends))
         self._pipelines = {
@@ -54,6 +60,8 @@ class Relay:
         by_model = {name: own for name, own in self._backends.items() if name not in by_name_only}
         self._router = Router(by_model, settings.routes) if len(by_model) > 1 else None
         self._takes_client_keys = {self._default, *(other.name for other in settings.others if other.takes_client_keys)}
+        if settings.run:
+            self._takes_client_keys.clear()
         given = (other.backend.authorization for other in settings.others if not other.is_agents_own)
         self._others_keys = frozenset(key_in(key) for key in given if key)
         self._memory = MemoryBudget(settings.capacity.max_in_flight)
@@ -84,9 +92,12 @@ class Relay:
             exchange.request_headers, exchange.request_body = storable(headers), body
             exchange.request_size = (upload.length or len(body)) if upload else None
             exchange.held_ns = client.waited_ns
-            exchange.named_session = session or self._settings.session
+            exchange.run = self._settings.run
+            exchange.named_session = self._settings.session if exchange.run else session or self._settings.session
             exchange.label = self._settings.label if exchange.named_session == self._settings.session else None
             self._note(exchange, name, request)
+            if self._on_request and api_of(request.method, target):
+                await self._on_request(exchange)
             if router and request.method == "GET" and not upload and target.rstrip("/") == MODELS_PATH:
                 addition = await self._list_models(router, exchange, headers, client)
             else:
@@ -94,7 +105,7 @@ class Relay:
             if addition.resent:
                 exchange = addition.resent
                 self._note(exchange, name, request)
-            if exchange.status == 401 and name not in self._takes_client_keys:
+            if exchange.status == 401 and name not in self._takes_client_keys and not exchange.run:
                 self._explain_refusal(name)
             return await self._conclude(exchange, client, addition)
         finally:

@@ -18,6 +18,7 @@ from captures.servers.evidence import Evidence
 from captures.servers.observation import Observation
 from captures.store import Store
 from captures.wire.reply import Reply
+from proxy.settings import Overrides
 from replay.cases.graders import GRADER_ERROR, Answer, grade
 from replay.cases.model import Expect, MockTool, run_mock
 from replay.runs.engine import Engine
@@ -167,13 +168,17 @@ class BenchEngine(Engine):
 
     def client_with(self, backend: str, total_timeout: float | None = None, **overrides: Any) -> BackendClient:
         """Returns a client for the backend, with other overrides or a nearer deadline."""
-        own = next(target.overrides for target in self.plan.backends if target.name == backend)
         nearest = min(filter(None, (total_timeout, self.plan.cuts.total_timeout)), default=None)
-        chosen, cuts = replace(own, model=self.model_of(backend), **overrides), self.plan.cuts
+        chosen, cuts = self.overrides_of(backend, **overrides), replace(self.plan.cuts, total_timeout=nearest)
+        return self.context.client_for(self.inputs.backends[backend], chosen, cuts)
+
+    def overrides_of(self, backend: str, **changes: Any) -> Overrides:
+        own = next(target.overrides for target in self.plan.backends if target.name == backend)
+        chosen = replace(own, model=self.model_of(backend), **changes)
         if chosen.model is None:
             # An agent has to name a model, and the backend does not know the one that it was given.
             chosen = replace(chosen, extra_body={"model": None} | (chosen.extra_body or {}))
-        return self.context.client_for(self.inputs.backends[backend], chosen, replace(cuts, total_timeout=nearest))
+        return chosen
 
 
 def user(text: str) -> Json:

@@ -8,6 +8,7 @@ CUTS = Cuts(connect_timeout=10, first_token_timeout=300, stall_timeout=300, tota
 LEAST_UNITS = 3
 # Short sessions are repeated until each backend has had this many turns, since a rate of faults needs them.
 LEAST_TURNS, MOST_REPEATS = 48, 6
+TRIES, IN_A_ROW = 5, 3
 TRY_TIMEOUT_S, CHECK_TIMEOUT_S = 1800.0, 600.0
 MARGIN_PERCENT = 5.0
 BACKEND_NAME = r"[A-Za-z0-9][\w.-]{0,39}"

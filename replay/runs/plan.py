@@ -64,6 +64,7 @@ class Plan(Strict):
 
     # What its `size` counts.
     unit_name: ClassVar[str] = "turn"
+    unit_verb: ClassVar[str] = "send"
     backends: Annotated[list[Target], Field(min_length=1)]
     repeats: Annotated[int, Field(ge=1, le=10_000)] = 1
     warmup: Annotated[int, Field(ge=0)] = 1

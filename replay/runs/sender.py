@@ -36,14 +36,14 @@ class RunContext:
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
         self._store = await loop.run_in_executor(self._thread, lambda: Store(self._settings.captures, write=True))
-        self._instruments = Instruments(self._settings)
-        self.recorder, self._sampler = self._instruments.recorder, self._instruments.sampler
+        self.instruments = Instruments(self._settings)
+        self.recorder, self._sampler = self.instruments.recorder, self.instruments.sampler
         return self
 
     async def __aexit__(self, *_: object) -> None:
         for pipeline in self._pipelines:
             await pipeline.close()
-        await self._instruments.close()
+        await self.instruments.close()
         await self.with_store(Store.close)
         self._thread.shutdown()
 
@@ -67,11 +67,13 @@ class RunContext:
         while not self._sampler.is_known_cool(COOLING_MARGIN_C):  # noqa: ASYNC110
             await asyncio.sleep(0.2)
 
-    def client_for(self, backend: Backend, overrides: Overrides, cuts: Cuts | None = None) -> "BackendClient":
+    def settings_for(self, backend: Backend, overrides: Overrides, cuts: Cuts | None = None) -> Settings:
         # Heat pauses a run between turns. Cutting a turn would count against the backend.
         limits, cuts = replace(self._settings.limits, max_gpu_temp=None), cuts or self._settings.cuts
-        settings = replace(self._settings, backend=backend, overrides=overrides, cuts=cuts, limits=limits)
-        pipeline = Pipeline(settings, self._instruments)
+        return replace(self._settings, backend=backend, overrides=overrides, cuts=cuts, limits=limits)
+
+    def client_for(self, backend: Backend, overrides: Overrides, cuts: Cuts | None = None) -> "BackendClient":
+        pipeline = Pipeline(self.settings_for(backend, overrides, cuts), self.instruments)
         # Only an interrupt, or a readiness check's own deadline, cancels a request here.
         pipeline.is_closing = True
         self._pipelines.append(pipeline)

@@ -25,6 +25,7 @@ COMMANDS = {
     "import": "Take in a bundle, HAR, request JSON Lines or a claude-tap trace.",
     "replay": "Send recorded sessions to other backends, and compare them.",
     "shrink": "Reduce a failing request to a small one, for a bug report.",
+    "trial": "Run the real task several times on each backend, in a sandbox.",
     "bench": "Run a benchmark: contract, probe, sweep or tasks.",
     "scores": "Attach another harness's scores to a session, and rank them.",
     "runs": "List replays and benchmarks, or show one again.",

@@ -1,7 +1,8 @@
 """The backends of a running proxy, and the routes between them."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -32,10 +33,11 @@ def configured_names() -> tuple[str, ...]:
     return tuple(name for name, table in backend_tables().items() if "url" in table)
 
 
-def variables_with_keys(settings: Settings) -> set[str]:
-    """Those that `key_env` names for this proxy's backends."""
+def environment_without_keys(backends: Iterable[str]) -> dict[str, str]:
+    """This process's, less the variables that `key_env` names for those backends."""
     tables = backend_tables()
-    return {tables[name]["key_env"] for name in settings.by_backend() if "key_env" in tables.get(name, {})}
+    withheld = {tables[name]["key_env"] for name in backends if "key_env" in tables.get(name, {})}
+    return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
 def settings_for(options: dict[str, Any], overrides: Overrides, **others: Any) -> Settings:

@@ -39,7 +39,8 @@ def execute(engine: Engine) -> bool:
 
     engine.on_progress = show
     if engine.planned:
-        remark(f"{engine.run.id}: {plural(engine.planned - engine.settled, engine.plan.unit_name)} to send")
+        left = engine.planned - engine.settled
+        remark(f"{engine.run.id}: {plural(left, engine.plan.unit_name)} to {engine.plan.unit_verb}")
     with bar, LiveLog():
         return run_loop(until_interrupted(engine.execute()))
 

@@ -20,7 +20,7 @@ from proxy.launcher.expected_files import Earlier, ExpectedFiles
 from proxy.settings import Access, Settings, SnapshotFolder
 from replay.runs.defaults import CHECK_TIMEOUT_S
 from tachograph.cli.agent_routing import routed_settings, why_nothing_came
-from tachograph.cli.backends import backend_options, variables_with_keys
+from tachograph.cli.backends import backend_options, environment_without_keys
 from tachograph.cli.options import option, secret, store_options_without_catch_up, switch
 from tachograph.cli.output import remark
 from tachograph.cli.proxy_options import check_options, proxy_options, settings_from
@@ -82,8 +82,7 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     started_at = time.time()
     expected = ExpectedFiles(expect_file, started_at, earlier)
 
-    withheld = variables_with_keys(settings)
-    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    environment = environment_without_keys(settings.by_backend())
 
     own_status, proxy = run_loop(_run(settings, list(words), routing, dict(environment)))
 

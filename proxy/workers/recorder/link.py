@@ -177,7 +177,7 @@ class RecorderLink:
 
     def _may_be_refused(self, key: str, capture: Capture) -> bool:
         is_shared = self._settings.captures.is_shared
-        may_be_held = not capture.exchange.run and (is_shared or uptime_s() < self._hold_ends_at)
+        may_be_held = (is_shared and not capture.exchange.run) or uptime_s() < self._hold_ends_at
         if not self._has_limits or is_shared:
             return may_be_held or self._has_limits
         unstored = self.journal.of(key)

@@ -152,5 +152,6 @@ class JournalVerdicts:
 def verdict_on(asking: Waiting, exchange: Exchange, turn: Turn | None, store: Store, limits: Limits) -> Verdict:
     if turn is None:
         return Verdict(asking.name)
-    stop = admit(store, turn, limits, hold=not exchange.run, is_named=exchange.named_session is not None)
+    hold = not exchange.run or store.runs.has_an_agent(exchange.run)
+    stop = admit(store, turn, limits, hold=hold, is_named=exchange.named_session is not None)
     return Verdict(asking.name, stop, turn.session)

@@ -37,6 +37,8 @@ def adopt(run: Run, renamed: dict[str, str]) -> None:
         run.id = suite_id(renamed.get(session, session))
     for entry in (*sources_of(run), *scored_entries(run)):
         entry["session"] = renamed.get(entry["session"], entry["session"])
+    # Nor does it run a command unasked.
+    run.details.pop("signature", None)
     run.writer, run.details["addresses_from_receipt"] = None, load_run(run).plan.addresses
 
 

@@ -1,0 +1,218 @@
+"""Runs the agent once for each try, on fresh copies and behind a proxy of its own."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from captures.exchange import Exchange
+from captures.sessions.records import CheckResult, CheckState, Launch
+from captures.snapshots.reading import Snapshots
+from captures.snapshots.records import SnapshotError
+from captures.store import Store
+from captures.store.usage import session_totals
+from proxy.backend import Backend
+from proxy.launcher.check import check_command, result_of
+from proxy.launcher.child import Command
+from proxy.launcher.expected_files import ExpectedFiles
+from proxy.launcher.hermes_context import HermesContext
+from proxy.launcher.routed import routed
+from proxy.launcher.unattended import Ended
+from proxy.relay.survey import Check
+from proxy.server import Proxy, RunHooks
+from proxy.settings import SnapshotFolder
+from replay.kinds.trial.hermes import private_routing
+from replay.kinds.trial.plan import FirstCause, TaskStart, TrialPlan, TrialState, Try, TryFacts
+from replay.kinds.trial.setting import Setting
+from replay.kinds.trial.traffic import Traffic
+from replay.kinds.trial.verdict import decide
+from replay.runs.case_engine import Attempt, BackendGone, BenchEngine
+from replay.sandbox.base import Sandbox
+from replay.sandbox.workspace import Copies, Workspace
+
+log = logging.getLogger("tachograph")
+
+Value = TypeVar("Value")
+
+# As a shell reports a process that was killed.
+_KILLED = 137
+_MOST_CHANGES = 100
+
+
+@dataclass(frozen=True, slots=True)
+class TrialInputs:
+    """What only the user can give."""
+
+    # One for each task of the plan.
+    settings: list[Setting]
+    sandbox: Sandbox
+    # `explain` is built on the views, which a run cannot import.
+    first_cause: Callable[[Store, str], FirstCause | None]
+
+
+class TrialEngine(BenchEngine):
+    """A subclass may change how a try begins, with `prepare_folder` and `edit_request`."""
+
+    plan: TrialPlan
+    run: TrialState
+
+    def equip(self, given: TrialInputs) -> None:
+        self.given = given
+        self._starts: list[Copies] = []
+        self._surveyed: set[str] = set()
+        setups = [one.hermes for one in given.settings if one.hermes and one.hermes.is_hermes]
+        self.recorded_models = list({model for setup in setups if (model := HermesContext.of(setup).model)})
+        # Hermes' key goes to its own server, and to no other.
+        keyed = {
+            name: Backend.parse(backend.root, key)
+            for name, backend in self.inputs.backends.items()
+            for setup in setups
+            if not backend.authorization and (key := setup.key_for(backend))
+        }
+        self.inputs = replace(self.inputs, backends={**self.inputs.backends, **keyed})
+
+    def prepare_folder(self, source: int, workspace: Workspace) -> None:
+        """Runs on a thread, once the copies of that task are made."""
+
+    def edit_request(self, attempt: Attempt, exchange: Exchange) -> None:
+        """Sees each inference request before the overrides do, and may replace its `request_body`."""
+
+    async def execute(self) -> None:
+        with ExitStack() as stack:
+            # Every try starts from these, whatever happens to the user's files meanwhile.
+            for source, setting in enumerate(self.given.settings):
+                self.on_progress(f"copying the files of {setting.task.id}", 0)
+                self._starts.append(start := Copies(setting.layout))
+                stack.callback(start.close)
+                await _on_thread(start.copy_originals)
+                await self._examine(source)
+            self.run.sandboxes = list(dict.fromkeys([*self.run.sandboxes, self.given.sandbox.name]))
+            await super().execute()
+
+    async def attempt(self, attempt: Attempt) -> None:
+        setting, old = self.given.settings[attempt.unit.source], attempt.result
+        task = setting.task
+        attempt.result = result = Try(backend=old.backend, source=old.source, repeat=old.repeat)
+        async with self._workspace(attempt.unit.source) as workspace:
+            result.started_at = time.time()
+            expected = ExpectedFiles(tuple(task.expect_files), result.started_at, [], workspace.folder)
+            traffic = Traffic(self.context, self.plan.limits.max_wall_time)
+            ended = await self._run_agent(attempt, workspace, traffic)
+            files, ended_at = expected.states(), time.time()
+            await traffic.wait_until_stored()
+            if traffic.exchanges and await self.has_gone(attempt.backend, traffic.exchanges[-1]):
+                raise BackendGone
+            check = await self._check(setting, workspace) if traffic.exchanges else None
+        result.wall_s = max(0, ended.duration_s - sum(exchange.held_ns for exchange in traffic.exchanges) / 1e9)
+        result.facts = TryFacts(
+            session=None, exit_status=ended.status, output=ended.output, check=check, expected_files=files
+        )
+        status, program = _KILLED if ended.status is None else ended.status, Path(task.command[0]).name
+        launch = Launch(result.started_at, ended_at, status, files, program=program, check=check)
+        await self.context.with_store(lambda store: self._conclude(store, attempt, result, traffic, launch))
+
+    async def _examine(self, source: int) -> None:
+        """Proves the sandbox before any backend is started, and tries the check on the untouched folder."""
+        setting = self.given.settings[source]
+        name, earlier = setting.task.id, self.run.starts.get(setting.task.id)
+        async with self._workspace(source) as workspace:
+            if setting.hermes and setting.hermes.is_hermes:
+                setting.hermes.routing({"backend": next(iter(self.inputs.backends.values()))})
+            check = None if earlier else await self._check(setting, workspace)
+        if earlier:
+            earlier.has_changed = earlier.has_changed or earlier.digest != setting.digest
+            return
+        self.run.starts[name] = TaskStart(setting.digest, check.state if check else None)
+        if check and check.state == CheckState.PASSED:
+            log.warning("warning: the check of %s passes before the agent has done anything", name)
+        elif check and check.state != CheckState.FAILED:
+            log.warning("warning: on the untouched folder of %s, the %s", name, check)
+
+    @asynccontextmanager
+    async def _workspace(self, source: int) -> AsyncIterator[Workspace]:
+        setting = self.given.settings[source]
+        workspace = Workspace(setting.layout, self.given.sandbox)
+        try:
+            await _on_thread(lambda: workspace.fill(self._starts[source], setting.mentioned))
+            await _on_thread(lambda: self.prepare_folder(source, workspace))
+            await workspace.prove()
+            yield workspace
+        finally:
+            await _on_thread(workspace.close)
+
+    async def _check(self, setting: Setting, workspace: Workspace) -> CheckResult | None:
+        if setting.task.check is None:
+            return None
+        command = workspace.confined(check_command(setting.task.check, setting.environment))
+        return result_of(await workspace.run(command, setting.task.check_timeout_s))
+
+    async def _run_agent(self, attempt: Attempt, workspace: Workspace, traffic: Traffic) -> Ended:
+        setting = self.given.settings[attempt.unit.source]
+
+        async def on_request(exchange: Exchange) -> None:
+            traffic.begin()
+            self.edit_request(attempt, exchange)
+            if await self.context.thermal_verdict():
+                traffic.was_paused, began_ns = True, time.monotonic_ns()
+                await self.pause_if_hot()
+                exchange.held_ns += time.monotonic_ns() - began_ns
+
+        snapshots = SnapshotFolder(workspace.folder, workspace.seen(setting.layout.folder))
+        settings = self.context.settings_for(self.inputs.backends[attempt.backend], self.overrides_of(attempt.backend))
+        settings = replace(settings, port=0, session=attempt.session, run=self.run.id, snapshots=snapshots)
+        async with Proxy(settings, hooks=RunHooks(self.context.instruments, on_request, traffic.take)) as proxy:
+            try:
+                with self._agent(attempt, workspace, proxy) as command:
+                    return await workspace.run(command, setting.task.timeout_s, traffic.is_over)
+            finally:
+                traffic.agent_ended()
+                proxy.hurry.set()
+
+    @contextmanager
+    def _agent(self, attempt: Attempt, workspace: Workspace, proxy: Proxy) -> Iterator[Command]:
+        setting, routing, variables = self.given.settings[attempt.unit.source], None, {}
+        command = setting.command(attempt.model)
+        if setting.hermes:
+            home, backend = setting.hermes.own.folder.resolve(), self.inputs.backends[attempt.backend]
+            routing = private_routing(workspace, setting.hermes, backend, attempt.model)
+            variables = {"HERMES_HOME": str(workspace.seen(home))}
+            if setting.hermes.is_hermes and attempt.backend not in self._surveyed:
+                self._surveyed.add(attempt.backend)
+                context = HermesContext.of(routing.setup)
+                proxy.check_backend(Check(attempt.model or context.model, context.warning))
+        # The URL does not name the session: Hermes acts on a server's name, such as ollama, anywhere in it.
+        root = f"http://127.0.0.1:{proxy.port}"
+        with routed(workspace.confined(command), root, routing, workspace.scratch.path) as agent:
+            yield Command(agent.words, agent.environment | variables)
+
+    def _conclude(self, store: Store, attempt: Attempt, result: Try, traffic: Traffic, launch: Launch) -> None:
+        result.requests = [
+            self.row(store, exchange, attempt.backend, attempt.unit, number)
+            for number, exchange in enumerate(traffic.exchanges, 1)
+        ]
+        decide(result, self.given.settings[attempt.unit.source].task, traffic.stop, was_paused=traffic.was_paused)
+        if not result.requests:
+            return
+        with store.db.writing():
+            store.catalog.add_launch(attempt.session, launch)
+        facts, session = result.facts, attempt.session
+        facts["session"], facts["tool_errors"] = session, session_totals(store, session).errors
+        facts["cause"] = None if result.passed else self.given.first_cause(store, session)
+        snapshots = Snapshots(store.location.folder, session)
+        with suppress(SnapshotError):
+            if ends := snapshots.whole_run():
+                (changes,) = snapshots.changes([ends])
+                facts["files_changed"], facts["changes"] = len(changes), changes[:_MOST_CHANGES]
+
+
+async def _on_thread(work: Callable[[], Value]) -> Value:
+    """Ctrl-C waits for it, or it would go on filling a folder that has been removed."""
+    task = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])

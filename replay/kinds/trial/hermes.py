@@ -1,0 +1,66 @@
+"""What a try needs of Hermes' home, and the settings that keep Hermes on the try's backend and model."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import yaml
+
+from captures.hermes_home import every_home
+from captures.jsonio import as_dict
+from proxy.backend import Backend
+from proxy.launcher.hermes import HermesSetup, Routing, Target
+from proxy.launcher.hermes_config import CONFIG, HermesFiles, value_at, with_value
+from replay.sandbox.layout import Layout
+from replay.sandbox.workspace import Workspace
+
+# Its own program, and other profiles. They are used where they are.
+_INSTALLED = ("hermes-agent", "venv", ".venv", "bin", "node", "node_modules", ".worktrees", "profiles")
+# Records of earlier work, caches, and the state of processes that are running outside.
+_LEFT_OUT = (
+    *("logs", "cache", "image_cache", "audio_cache", "checkpoints", "backups", "state-snapshots", "sandboxes"),
+    *("cron", "gateway.pid", "gateway_state.json", "processes.json"),
+)
+_CONVERSATIONS = ("sessions", "state.db", "state.db-wal", "state.db-shm")
+# Anything else that is larger is used where it is too.
+_MOST_BYTES = 100 << 20
+# What sends a side call or a subagent to another server or model.
+_ELSEWHERE = ("provider", "model", "base_url", "api_key", "key_env", "api_key_env", "api_mode", "fallback_chain")
+
+
+def add_home(layout: Layout, setup: HermesSetup) -> None:
+    for home in {every_home(setup.environment)[0].resolve(), setup.own.folder.resolve()}:
+        layout.copied.add(home)
+        # Dotfile managers leave links here, through which Hermes would write.
+        layout.following.add(home)
+        layout.left_out |= {home / name for name in (*_LEFT_OUT, *(() if setup.command.resumes else _CONVERSATIONS))}
+        with suppress(OSError):
+            for entry in (entry for entry in home.iterdir() if not layout.passes_over(entry) and entry.exists()):
+                if entry.name in _INSTALLED or not (
+                    entry.name in _CONVERSATIONS or layout.is_small(entry, _MOST_BYTES)
+                ):
+                    layout.read_only.add(entry)
+
+
+def private_routing(workspace: Workspace, own: HermesSetup, backend: Backend, model: str | None) -> Routing:
+    """Changes the copy of the config, and routes what is left to the one backend. Raises CannotRoute."""
+    home = workspace.private(own.own.folder.resolve())
+    if not own.own.unreadable:
+        (home / CONFIG).unlink(missing_ok=True)
+        (home / CONFIG).write_text(yaml.safe_dump(_on_one_model(own.own.config, model), sort_keys=False))
+    routing = replace(own, own=HermesFiles.read(home)).routing({"backend": backend})
+    config = {
+        place: replace(value, backend=None) if isinstance(value, Target) else value
+        for place, value in routing.config.items()
+    }
+    variables = {name: replace(target, backend=None) for name, target in routing.variables.items()}
+    return replace(routing, others=[], config=config, variables=variables)
+
+
+def _on_one_model(config: Mapping[str, object], model: str | None) -> object:
+    changed: object = {name: value for name, value in config.items() if not name.startswith("fallback_")}
+    for place in (("delegation",), *(("auxiliary", task) for task in as_dict(config.get("auxiliary")))):
+        if section := as_dict(value_at(config, place)):
+            changed = with_value(changed, place, {k: value for k, value in section.items() if k not in _ELSEWHERE})
+    # Hermes fits its prompt and its context size to the model's name.
+    return with_value(changed, ("model", "default"), model) if model else changed

@@ -1,0 +1,271 @@
+"""Trials of an agent that is not Hermes. Those that need bubblewrap are in tests/real/test_sandbox.py."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from itertools import product
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from replay.kinds.trial.plan import Try
+from replay.kinds.trial.receipt import Estimate, all_pass
+from tests.support.backend import HANG, document
+from tests.support.command import cli, cli_json, patched
+from tests.support.folders import contents, git
+from tests.support.processes import COMMAND, eventually
+from tests.support.trials import CHECK, RIGHT, WRONG, Trials
+from tests.support.wire import CHAT
+
+
+@pytest.fixture
+def trials(tmp_path, captures, backend):
+    return Trials(tmp_path, captures, backend, "--no-sandbox")
+
+
+def counts(receipt):
+    return [(one["name"], one["passed"], one["tries"]) for one in receipt["backends"]]
+
+
+def modes(receipt):
+    return {one["backend"]: (one["passed"], one["mode"]) for one in receipt["results"]}
+
+
+def test_a_trial_tells_the_right_model_from_the_wrong_one_in_every_output(trials, captures, tmp_path):
+    before, junit, bundle = contents(trials.work), tmp_path / "junit.xml", tmp_path / "trial.bundle"
+    gated = ("--fail-if", "pass_rate < 50%", "--junit", junit, "--check", "cat total.txt; grep -qx 42 total.txt")
+    receipt = trials.receipt(*trials.words(*gated, repeats=3, right=RIGHT, wrong=WRONG), status=3)
+    run, (right, wrong) = receipt["run"], receipt["backends"]
+    assert counts(receipt) == [("right", 3, 3), ("wrong", 0, 3)]
+    assert receipt["recommended"] == "right"
+    assert right["pass_rate"] == {"value": 1, "low": pytest.approx(0.4385, abs=1e-4), "high": 1}
+    assert [(one["try_prompt_tokens"], one["tool_errors"]) for one in (right, wrong)] == [(200, 0), (300, 3)]
+    failed = receipt["results"][-1]
+    assert (failed["mode"], failed["detail"]) == ("check_failed", "check failed with status 1: 41")
+    assert failed["changes"] == [{"path": "total.txt", "change": "added", "lines_added": 1, "lines_removed": 0}]
+    assert (contents(trials.work), list(trials.tmp.iterdir())) == (before, [])
+    assert len(ElementTree.parse(junit).findall(".//failure")) == 3 + 1
+
+    store = ("--captures", captures)
+    sessions = {one["id"]: one.get("check") for one in cli_json("sessions", "--run", run, *store)}
+    assert [sessions[one["session"]] for one in receipt["results"]] == ["passed"] * 3 + ["failed"] * 3
+    assert "total.txt" in cli("show", failed["session"], *store).stdout
+    for path in (tmp_path / "report.html", tmp_path / "report.json"):
+        whole, redacted = (
+            cli("report", run, "-o", path, *store, *more, status=0) and path.read_text() for more in ((), ("--redact",))
+        )
+        assert "status 1: 41" in whole
+        assert not [text for text in ("1: 41", "total.txt", "helper.py", str(tmp_path)) if text in redacted]
+    cli("export", run, "--format", "bundle", "-o", bundle, *store, status=0)
+    cli("import", bundle, "--captures", tmp_path / "other", status=0)
+    assert cli_json("runs", run, "--captures", tmp_path / "other")["results"] == receipt["results"]
+    cli("rm", run, *store, status=0)
+    assert cli_json("runs", *store) == []
+    assert not list(getattr(captures, "folder", captures).glob("snapshots/*"))
+
+
+def test_nothing_passes_from_one_try_to_the_next(trials):
+    (trials.home / ".helper").mkdir()
+    (trials.home / ".helper" / "memory").write_text("old\n")
+    (trials.work / "link").symlink_to(trials.work / "prices.txt")
+    before = contents(trials.home), contents(trials.work)
+    places = f"~/.helper/memory ~/new $TMPDIR/new link {trials.work}/absolute"
+    script = trials.work.parent / "steps.sh"
+    script.write_text(f'for path in {places.rsplit(" ", 1)[0]} "$1"; do echo new >> $path; wc -l < $path; done | xargs')
+    command = ["sh", "-c", f'sh {script} {trials.work}/absolute; exec "$@"', "sh", *trials.agent]
+    receipt = trials.receipt(*trials.words("--copy", trials.home / ".helper", repeats=2, command=command, m=[]))
+    assert [one["output"] for one in receipt["results"]] == ["2 1 1 3 1"] * 2
+    assert (contents(trials.home), contents(trials.work)) == before
+    assert "only means that the command exited 0" in " ".join(receipt["advice"])
+
+
+def test_each_way_to_fail_has_its_name(trials):
+    (trials.work / "old.txt").write_text("from before")
+    done = "echo 42 | tee total.txt > old.txt"
+    scripts = {
+        "fine": [done],
+        "capped": [done, "false", "exit 2"],
+        "stale": RIGHT,
+        "silent": [done, [HANG]],
+        "refused": [document({"error": {"message": "no tools here"}}, 400)],
+    }
+    guards = ("--max-errors", 1, "--first-token-timeout", 1, "--expect-file", trials.work / "old.txt")
+    receipt = trials.receipt(*trials.words(*CHECK, *guards, **scripts))
+    assert modes(receipt) == {
+        "fine": (True, None),
+        "capped": (False, "error_cap"),
+        "stale": (False, "missing_file"),
+        "silent": (False, "first_token_timeout"),
+        "refused": (None, "no_answer"),
+    }
+    assert receipt["recommended"] is None
+    assert "too few tries" in " ".join(receipt["advice"])
+
+
+@pytest.mark.parametrize(("limit", "mode"), [("--timeout", "timeout"), ("--max-wall-time", "budget")])
+def test_an_agent_that_hangs_is_ended_with_its_daemon(trials, tmp_path, limit, mode):
+    hang = f"(setsid env -i sleep 600 >/dev/null 2>&1 & echo $! > {tmp_path}/pid); echo 42 > total.txt; sleep 600"
+    receipt = trials.receipt(*trials.words(*CHECK, limit, 3, m=[hang]))
+    assert modes(receipt) == {"local": (False, mode)}
+    assert has_ended(int((tmp_path / "pid").read_text()))
+
+
+def test_an_agent_that_keeps_asking_after_a_cut_is_refused_and_ended(trials, backend):
+    command = ["sh", "-c", 'while :; do "$@"; done', "sh", *trials.agent]
+    words = trials.words("--first-token-timeout", 0.3, command=command, m=[[HANG]])
+    receipt = trials.receipt(*words, under=patched({"replay.kinds.trial.traffic.GRACE_S": 1}))
+    assert modes(receipt) == {"local": (False, "first_token_timeout")}
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_try_that_never_reached_the_proxy_is_no_pass_and_no_failure(trials):
+    command = ["sh", "-c", "cat; echo 42 > total.txt; echo {model} {url}"]
+    receipt = trials.receipt(*trials.words(*CHECK, command=command, m=[]), status=1, stdin="the user's own")
+    (result,) = receipt["results"]
+    assert (result["passed"], result["mode"], receipt["backends"][0]["pass_rate"]) == (None, "no_traffic", None)
+    assert counts(receipt) == [("local", 0, 1)]
+    assert result["output"].startswith("m http://127.0.0.1:")
+
+
+def test_a_check_that_shows_nothing_is_named(trials):
+    receipt = trials.receipt(*trials.words("--check", "true", m=[]))
+    assert "passes before the agent does anything" in " ".join(receipt["advice"])
+    typo = trials.receipt(*trials.words("--check", "./made.sh", m=[]), status=1)
+    assert modes(typo) == {"local": (None, "check_not_started")}
+    deliverable = trials.receipt(
+        *trials.words("--check", "./made.sh", idle=[], m=["echo true > made.sh; chmod +x made.sh"])
+    )
+    assert modes(deliverable) == {"idle": (False, "check_failed"), "m": (True, None)}
+
+
+def test_a_backend_gets_its_own_key_and_never_the_agents(trials, backend):
+    own, agents = "made-up-" + "backend-key", "made-up-" + "hosted-key"
+    trials.run(*trials.words(m=[]), env={"OPENAI_API_KEY": agents})
+    receipt = trials.receipt(*trials.words(m=["env"]), env={"TACHOGRAPH_BACKEND_KEY_LOCAL": own})
+    sent = [one.headers["Authorization"] for one in backend.received if one.path == CHAT]
+    assert sent == [None, f"Bearer {own}", f"Bearer {own}"]
+    assert own not in json.dumps(receipt)
+    assert not [one for one in backend.received if own.encode() in one.body]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupt_leaves_nothing_behind_and_the_trial_goes_on_later(trials, captures, tmp_path, number):
+    pid = tmp_path / "pid"
+    hang_once = f"[ -e {pid} ] || {{ setsid sleep 600 & echo $! > {pid}.new; mv {pid}.new {pid}; wait; }}"
+    words = trials.words(*CHECK, first=RIGHT, second=[hang_once, *RIGHT])
+    command = [*COMMAND, "trial", "--captures", str(captures), "--no-sandbox", *words]
+    with subprocess.Popen(command, cwd=trials.work, env=os.environ | trials.env, start_new_session=True) as process:
+        try:
+            eventually(pid.exists, 120)
+        finally:
+            os.killpg(process.pid, number)
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    eventually(lambda: has_ended(int(pid.read_text())) and not list(trials.tmp.iterdir()))
+
+    stranger = {"XDG_DATA_HOME": str(tmp_path / "another-user")}
+    assert "never run from" in trials.run("--resume", "last", status=2, env=stranger).stderr
+    (trials.work / "notes.txt").write_text("new")
+    receipt = trials.receipt("--resume", "last", cwd=tmp_path)
+    assert counts(receipt) == [("first", 1, 1), ("second", 1, 1)]
+    assert "had changed when the trial was resumed" in " ".join(receipt["advice"])
+
+
+def test_a_receipt_or_a_bundle_never_runs_its_commands_unasked(trials, captures, tmp_path):
+    saved, bundle, mark = tmp_path / "receipt.json", tmp_path / "trial.bundle", tmp_path / "ran"
+    trials.run(*trials.words("--check", f"touch {mark}", "--save-receipt", saved, m=RIGHT))
+    mark.unlink()
+    assert f"--check 'touch {mark}' -- " in trials.run("--receipt", saved, status=2).stderr
+    trials.run("--receipt", saved, "--", *trials.agent, status=2)
+    cli("export", "last-run", "--format", "bundle", "-o", bundle, "--captures", captures, status=0)
+    cli("import", bundle, "--captures", tmp_path / "other", status=0)
+    assert "never run from" in trials.run("--captures", tmp_path / "other", "--resume", "last", status=2).stderr
+    assert counts(trials.receipt("--receipt", saved, *CHECK, "--", *trials.agent)) == [("local", 1, 1)]
+    assert not mark.exists()
+
+
+def test_a_suite_has_its_paths_relative_to_its_file(trials, tmp_path):
+    (tmp_path / "suite" / "other").mkdir(parents=True)
+    (suite := tmp_path / "suite" / "tasks.yaml").write_text(
+        "tasks:\n"
+        "  - {id: sum, folder: ../work, prompt: It's $HOME, check: test -e prices.txt && grep 42 total.txt}\n"
+        "  - {id: report, folder: other, prompt: Report, expect_file: report.md}\n"
+    )
+    words = trials.words("--suite", suite, command=[*trials.agent, "{prompt}"], m=RIGHT)
+    receipt = trials.receipt(*words, cwd=trials.home)
+    assert [(one["source"], one["mode"]) for one in receipt["results"]] == [("sum", None), ("report", "missing_file")]
+    assert any(b"It's $HOME" in one.body for one in trials.backend.received)
+
+
+def test_a_worktree_commits_to_a_copy_of_its_repository(trials, tmp_path):
+    for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["worktree", "add", "../tree"]):
+        git(trials.work, *words)
+    before = contents(trials.work)
+    words = trials.words(
+        "--check",
+        "git log | grep Second",
+        m=["git -c user.name=A -c user.email=a@example.org commit --allow-empty -m Second"],
+    )
+    assert counts(trials.receipt(*words, cwd=tmp_path / "tree")) == [("local", 1, 1)]
+    assert contents(trials.work) == before
+
+
+def test_what_cannot_work_is_refused_before_any_request(trials, backend, captures):
+    def refusal(*options, command=None, **more):
+        return trials.run(*trials.words(*options, command=command, m=[]), status=2, **more).stderr
+
+    assert "your home folder" in refusal(cwd=trials.home)
+    assert "not a program" in refusal(command=["./absent"])
+    assert "no command is given" in refusal(command=[])
+    assert "not on PATH" in refusal("--check", "no-such-tester -q")
+    assert "not inside this folder" in refusal("--expect-file", "../report.md")
+    (trials.work / "data").mkdir()
+    with (trials.work / "data" / "weights").open("wb") as file:
+        file.truncate(3 << 30)
+    assert "too large to copy for each try: it takes over 2,048.0 MB" in refusal()
+    assert f"{trials.work}/data" in refusal()
+    assert not backend.received
+    assert cli_json("runs", "--captures", captures) == []
+    receipt = trials.receipt(*trials.words("--read-only", "data", "--check", "test -s data/weights", m=[]))
+    assert receipt["backends"][0]["passed"] == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for bubblewrap")
+@pytest.mark.parametrize(
+    ("stand_in", "cause"),
+    [
+        (None, "not on PATH"),
+        ("echo 'bwrap: No permissions to create new namespace'; exit 1", "No permissions"),
+        ('while [ "$1" != -- ]; do shift; done; shift; exec "$@"', "let a write outside the copies through"),
+    ],
+)
+def test_without_a_working_sandbox_nothing_runs(tmp_path, captures, backend, stand_in, cause):
+    trials, programs = Trials(tmp_path, captures, backend), tmp_path / "bin"
+    programs.mkdir()
+    if stand_in:
+        (programs / "bwrap").write_text(f"#!/bin/sh\n{stand_in}\n")
+        (programs / "bwrap").chmod(0o755)
+    said = trials.run(*trials.words("--check", ": > checked", m=RIGHT), status=1, env={"PATH": str(programs)}).stderr
+    assert all(words in said for words in (cause, "bubblewrap", "--no-sandbox"))
+    assert (backend.received, list(contents(trials.work)), contents(trials.tmp)) == ([], ["prices.txt"], {})
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.7])
+def test_the_chance_of_k_passes_in_a_row_is_unbiased(rate):
+    def estimate(passes):
+        tries = [Try(backend="b", source="t", repeat=1, score=float(passed)) for passed in passes]
+        return all_pass(tries, 3, Estimate(0, 0, 1))
+
+    mean = sum(
+        estimate(own).value * rate ** sum(own) * (1 - rate) ** (5 - sum(own)) for own in product((0, 1), repeat=5)
+    )
+    assert mean == pytest.approx(rate**3)
+    assert estimate([1, 1]) is None
