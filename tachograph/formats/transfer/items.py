@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from captures.apis import api_of
-from captures.exchange import Exchange
+from captures.exchange import Exchange, Part
 from captures.jsonio import clean
 from captures.sample import Sample
 from captures.sessions.records import CheckState
@@ -107,7 +107,7 @@ def _flaw_of_exchange(exchange: Exchange) -> str | None:
     times += [exchange.held_ns, exchange.unattended_ns, exchange.late_ns or 0]
     if exchange.ending is None:
         return "has no ending"
-    if not re.fullmatch("[A-Z_-]+", exchange.method):
+    if Part.EXCHANGE not in exchange.missing and not re.fullmatch("[A-Z_-]+", exchange.method):
         return "has a method that is not an HTTP method such as POST"
     if ends != sorted(ends) or ends[-1] != len(exchange.response_body):
         return "has reads that do not add up to its body"
