@@ -13,6 +13,7 @@ from captures.reading import despite_damage, read_bodies, read_turn
 from captures.sessions.records import Turn, TurnRecord
 from captures.store import Store
 from captures.store.database import Loss, decoding
+from captures.store.filters import EVERY_SESSION, SessionFilter
 from captures.store.raw import LOST_PREFIX, Entry
 from captures.store.usage import ErrorCount, session_totals
 from tachograph.records import Exchange, Session, ToolCall
@@ -20,8 +21,10 @@ from tachograph.records import Exchange, Session, ToolCall
 _PAGE = 200
 
 
-def load_sessions(store: Store, limit: int | None = None, run: str | None = None) -> Iterator[Session]:
-    listed = store.catalog.newest(limit, run)
+def load_sessions(
+    store: Store, limit: int | None = None, run: str | None = None, wanted: SessionFilter = EVERY_SESSION
+) -> Iterator[Session]:
+    listed = store.catalog.newest(limit, run, wanted)
     # A page at a time: a transaction for each is slow, and one for all would hold up the writer's checkpoints.
     for start in range(0, len(listed), _PAGE):
         page = []

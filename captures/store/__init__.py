@@ -8,6 +8,7 @@ from captures.store.catalog import Catalog
 from captures.store.database import Database, OnAnswer
 from captures.store.derived import Derived
 from captures.store.disk import FILE_NAME
+from captures.store.index import Index
 from captures.store.location import Location
 from captures.store.raw import Entry, Raw
 from captures.store.runs import LAST_RUN, RUN_PREFIX, Runs
@@ -40,6 +41,7 @@ class Store:
         self.raw = Raw(self.db)
         self.derived = Derived(self.db)
         self.catalog = Catalog(self.db)
+        self.index = Index(self.db)
         self.runs = Runs(self.db)
         self.samples = Samples(self.db)
 

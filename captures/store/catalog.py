@@ -10,6 +10,7 @@ from captures.masking import mask_keys
 from captures.output.serialise import to_json
 from captures.sessions.records import CheckResult, ExpectedFile, Launch
 from captures.store.database import LABELS_PART, NO_LIMIT, Database, decoding
+from captures.store.filters import EVERY_SESSION, SessionFilter
 from captures.store.runs import LAST_RUN
 
 _LABEL_WORDS = 5
@@ -30,13 +31,6 @@ SELECT id, is_named, started_at, last_at, label, reset_at, run, (SELECT id FROM 
 FROM sessions WHERE id = ?
 """
 
-FILTERS = {
-    "all": "TRUE",
-    # Only these can have any. Whether the cap counts them is for `error_count` to say.
-    "with errors": "EXISTS (SELECT 1 FROM turns JOIN findings ON turn = seq WHERE session = s.id)",
-    "stopped": "EXISTS (SELECT 1 FROM turns WHERE session = s.id AND outcome = 'stopped')",
-    "backend failed": "EXISTS (SELECT 1 FROM turns WHERE session = s.id AND outcome IN ('backend_error', 'truncated'))",
-}
 # SQLite lowers only ASCII, and so does PostgreSQL in an id, so the search comes lowered in both ways.
 _HOLDS = "(lower({0}) LIKE :lowered ESCAPE '!' OR lower({0}) LIKE :ascii_lowered ESCAPE '!')".format
 _MATCHES = f"""({_HOLDS("s.id || ' ' || coalesce(label, '') || ' ' || coalesce(agent_ids, '') || opening")}
@@ -225,20 +219,22 @@ class Catalog:
             raise NotFound(f"no session is recorded in {self._db.location}; record one with `tachograph run`")
         raise NotFound(f"no session has the label or id {reference!r}; `tachograph sessions` lists them")
 
-    def newest(self, limit: int | None = None, run: str | None = None) -> list[str]:
+    def newest(
+        self, limit: int | None = None, run: str | None = None, wanted: SessionFilter = EVERY_SESSION
+    ) -> list[str]:
         """The recordings, or the sessions that a run made."""
-        which = "run IS NULL" if run is None else "run = :run"
-        query = f"SELECT id FROM sessions WHERE {which} ORDER BY steady_at DESC LIMIT :limit"
-        return self._db.column(query, {"run": run, "limit": limit or NO_LIMIT})
+        which, (sql, values) = "run IS NULL" if run is None else "run = :run", wanted.condition(self._db)
+        query = f"SELECT id FROM sessions s WHERE {which} AND {sql} ORDER BY steady_at DESC LIMIT :limit"
+        return self._db.column(query, values | {"run": run, "limit": limit or NO_LIMIT})
 
-    def find(self, text: str, filter_name: str, limit: int | None = None) -> list[str]:
+    def find(self, text: str, wanted: SessionFilter, limit: int | None = None) -> list[str]:
         """The recordings that match, the most recently used first."""
+        sql, values = wanted.condition(self._db)
         pattern = f"%{_escaped(text)}%"
         ascii_lowered = re.sub("[A-Z]+", lambda capitals: capitals[0].lower(), pattern)
         return self._db.column(
-            f"SELECT id FROM sessions s WHERE run IS NULL AND {FILTERS[filter_name]} AND {_MATCHES}"
-            " ORDER BY last_at DESC LIMIT :limit",
-            {"lowered": pattern.lower(), "ascii_lowered": ascii_lowered, "limit": limit or NO_LIMIT},
+            f"SELECT id FROM sessions s WHERE run IS NULL AND {sql} AND {_MATCHES} ORDER BY last_at DESC LIMIT :limit",
+            values | {"lowered": pattern.lower(), "ascii_lowered": ascii_lowered, "limit": limit or NO_LIMIT},
         )
 
     def every(self) -> list[str]:

@@ -21,6 +21,7 @@ OnAnswer = Callable[[], None] | None
 NO_LIMIT = 2**63 - 1
 
 # The parts of a store that a writer can lock. They are always locked in the order of their names.
+INDEX_PART = "0 index"
 # A request that names no session may belong to any that has no name, so those take turns.
 UNNAMED_PART = "1 unnamed"
 LABELS_PART = "3 labels"
@@ -84,6 +85,7 @@ class Database(ABC):
     name: str
     # False for the empty stand-in that a reader gets where there is no store yet.
     exists = True
+    is_a_server = False
     # Telemetry is kept apart by this. It is empty in a store that serves one machine.
     machine = ""
     # Inside `writing` or `reading`, even if the database has ended the transaction meanwhile.

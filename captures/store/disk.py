@@ -33,7 +33,15 @@ _WORTH_RETRYING = (
     *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_INTERRUPT),
 )
 # Damage that has no code of its own.
-_SIGNS = ("Could not decode", "malformed", "no such table", "no such column", "no column named", "unsupported file")
+_SIGNS: tuple[str, ...] = (
+    "Could not decode",
+    "malformed",
+    "no such table",
+    "no such column",
+    "no column named",
+    "unsupported file",
+)
+_SIGNS += ("vtable constructor failed", "invalid fts5 file format")
 
 
 def descriptor_of(path: Path) -> int:

@@ -20,6 +20,8 @@ _TYPES: dict[str, tuple[type, ...]] = {"TEXT": (str,), "INTEGER": (int,), "REAL"
 _JSON = ("details", "report", "readings")
 # Far above any that a store gives out. A garbled one would use up the numbers.
 _HIGHEST_ROWID = 1 << 40
+# It is built again, since nothing would show what a part of it lacks.
+_SEARCH_INDEX = ("texts", "mentions", "words")
 _SCHEMA_ROW = [str, str, str, int]
 
 
@@ -136,7 +138,7 @@ def _copy(pages: Pages, connection: sqlite3.Connection, name: str) -> dict[str, 
     connection.executescript(f"PRAGMA page_size = {pages.size}; PRAGMA auto_vacuum = INCREMENTAL")
     connection.executescript(f"BEGIN; {schema.script(schema.SQLITE, up_to=version)}")
     listed = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
-    tables = [_Table(connection, *row) for row in listed.fetchall()]
+    tables = [_Table(connection, *row) for row in listed.fetchall() if not row[0].startswith(_SEARCH_INDEX)]
     for table in tables:
         for node in pages.walk(roots.get(table.name, 0)):
             table.take(node)
@@ -151,6 +153,7 @@ def _copy(pages: Pages, connection: sqlite3.Connection, name: str) -> dict[str, 
             raised = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 AND ?2 < ?3"
             connection.execute(raised, (*values, _HIGHEST_ROWID))
     migrate(connection.execute, schema.script(schema.SQLITE, version), name)
+    connection.execute("UPDATE turns SET is_indexed = FALSE WHERE is_indexed")
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {len(schema.MIGRATIONS)}")
     connection.execute("COMMIT")

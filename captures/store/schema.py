@@ -21,6 +21,11 @@ _TERMS = {
     "rowid": ("", f", rowid {_IDENTITY} UNIQUE"),
     "then_seq": ("", ", seq"),
     "without_rowid": (" WITHOUT ROWID", ""),
+    "words": (
+        "CREATE VIRTUAL TABLE words USING fts5 (terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+        "CREATE TABLE words (rowid BIGINT PRIMARY KEY, terms TSVECTOR NOT NULL);"
+        " CREATE INDEX words_by_term ON words USING gin (terms)",
+    ),
     "token_estimate": (f"json_extract(report, '$.{_ESTIMATE}')", f"CAST(report ->> '{_ESTIMATE}' AS BIGINT)"),
 }
 SQLITE = {name: term for name, (term, _) in _TERMS.items()}
@@ -206,6 +211,22 @@ CREATE INDEX calls_with_tasks ON calls (seq) WHERE tasks != '';
 CREATE INDEX calls_failed ON calls (session) WHERE status = 'failed';
 CREATE INDEX calls_repeated ON calls (session, streak) WHERE streak > 1;
 CREATE INDEX calls_by_id ON calls (session, substr(id, 1, 64){then_seq});
+
+ALTER TABLE turns ADD COLUMN is_indexed {flag} NOT NULL DEFAULT FALSE;
+CREATE INDEX turns_to_index ON turns (seq) WHERE NOT is_indexed;
+CREATE TABLE texts (
+    id {lasting_number},
+    key {bytes} UNIQUE,
+    terms {integer} NOT NULL
+);
+CREATE TABLE mentions (
+    turn {integer} NOT NULL,
+    message {integer} NOT NULL,
+    text {integer} NOT NULL,
+    PRIMARY KEY (turn, message, text)
+){without_rowid};
+CREATE INDEX mentions_by_text ON mentions (text, turn);
+{words};
 
 ALTER TABLE bodies ADD COLUMN step {integer};
 ALTER TABLE bodies ADD COLUMN next_parent {integer};

@@ -93,7 +93,7 @@ def prune(
         remover.snapshots_without_a_session()
 
         def fits() -> bool:
-            return max_bytes is None or remover.used() <= max_bytes
+            return max_bytes is None or remover.used() - remover.to_sweep_bytes <= max_bytes
 
         if before is not None:
             remover.samples(store.samples.drop, before)
@@ -107,7 +107,8 @@ def prune(
             remover.loose(use.last_at)
             if not fits():
                 remover.session_or_run(use)
-            if fits():
+            # What the index will free is an estimate, until it has.
+            if fits() and remover.sweep() <= (max_bytes or 0):
                 break
         if not fits():
             remover.loose(_FOR_EVER)
@@ -120,6 +121,7 @@ def damage(store: Store) -> Iterator[str]:
     try:
         with decoding("some rows"):
             yield from map(str, faults(store))
+            yield from store.index.damage()
     except StoreDamaged as error:
         yield error.cause
 
@@ -152,6 +154,7 @@ class _Remover:
         self._snapshot_sizes = {place: size_of(place) for place in places(store.folder)}
         self._used_by_snapshots = sum(self._snapshot_sizes.values())
         self.used_at_last_commit = self.used()
+        self.to_sweep_bytes = 0
 
     def used(self) -> int:
         return self._used_by_rows() + self._used_by_snapshots
@@ -194,6 +197,7 @@ class _Remover:
                 while unstored.discards:
                     unstored.discards.pop()()
                 self._discard(snapshots)
+                self.to_sweep_bytes += self._store.index.forget(session, first)
                 self._store.derived.forget(session, first)
                 count, last = self._delete_exchanges("session = ?", session, first), self._last_of(session)
                 if not first:
@@ -245,7 +249,14 @@ class _Remover:
             self.removal.samples += count
             after = rows[-1]["at"]
 
+    def sweep(self) -> int:
+        """Takes what was removed out of the search index. Returns the bytes that the store then uses."""
+        self._store.index.sweep(self._writing)
+        self.to_sweep_bytes = 0
+        return self.used()
+
     def finish(self) -> None:
+        self.sweep()
         if self.removal.sessions:
             self.samples(self._store.samples.drop, self._store.samples.first_needed_at())
         while self._db.shrink():

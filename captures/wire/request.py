@@ -122,7 +122,15 @@ class Request:
             return
         own = takewhile(lambda message: message.role != "assistant", self.messages)
         calls = [ToolCall(result.call_id, "", result.call_id or "") for result in own if result.role == "tool"]
-        self.messages.insert(0, Message("assistant", f"[earlier turns: {state.field} {state.reference}]", calls))
+        self.messages.insert(0, Message("assistant", _in_place_of(state), calls))
+
+    def stands_for_history(self, message: Message) -> bool:
+        """Whether it is the one that `refer_to` put in, which nobody said."""
+        return self.server_state is not None and message.text == _in_place_of(self.server_state)
+
+
+def _in_place_of(state: ServerState) -> str:
+    return f"[earlier turns: {state.field} {state.reference}]"
 
 
 @dataclass(slots=True)

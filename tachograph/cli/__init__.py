@@ -17,6 +17,8 @@ COMMANDS = {
     "serve": "Run the proxy, for any client.",
     "demo": "Record and replay a short conversation, with simulated backends.",
     "sessions": "List the recorded sessions.",
+    "search": "Find words in all that was said.",
+    "stats": "Sum up turns, tokens, speed and failures by model, backend, tool or day.",
     "explain": "Say why a run was slow or failed, and what to change.",
     "show": "Show a session: turns, calls, findings and where the time went.",
     "report": "Write a report of a session or a run.",

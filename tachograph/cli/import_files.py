@@ -7,6 +7,7 @@ import click
 from captures.errors import BadInput, StoreError
 from captures.output.serialise import to_json
 from captures.output.text import one_line, plural
+from captures.search.indexing import bring_up_to_date
 from captures.store import Location, Store
 from tachograph.cli.format_options import api_option, ending_with_cleanup, format_option
 from tachograph.cli.options import json_option, store_options, switch
@@ -66,6 +67,7 @@ def command(files: tuple[str, ...], as_json: bool, captures: Location, **options
                 f"warning: {source.name} has {plural(source.unreadable, 'request')} whose body is not a JSON object,"
                 f" kept with no conversation; the first is at {source.first_unreadable}"
             )
+    bring_up_to_date(captures)
 
 
 def _take_back(intake: "Intake") -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from itertools import islice
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from captures.apis.reader import read_reply
 from captures.credentials.values import is_mixed
@@ -16,6 +16,7 @@ from captures.store.database import decoding
 from captures.wire.request import Request
 from proxy.telemetry.host import is_on_this_machine
 from tachograph.library import load_session
+from tachograph.monitor.finder import Form, said_section
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.hardware import machine_plots, series_of, whose_readings
 from tachograph.views.run_list import runs_table
@@ -26,14 +27,15 @@ _WINDOW_S, _RECENT_TURNS = 600, 60
 _MOST_STREAMS, _TAIL_CHARS, _LONGEST_KEY = 6, 500, 20_000
 
 
-def home_view(store: Store, search: str, shown: str, page: int) -> ui.View:
+def home_view(store: Store, form: Form, page: int) -> ui.View:
     now = time.time()
     with store.db.reading():
         sections = [
             ui.Section("now", "Streaming now", list(_streams(store, now))),
             _rolling(store, now),
-            _sessions(store, search, shown, page),
-            _runs(store, search.strip().lower()),
+            said_section(store, form),
+            _sessions(store, form, page),
+            _runs(store, form.q.lower()),
         ]
     return ui.View("Monitor", [damage_section(damage_note(store)), *sections])
 
@@ -93,20 +95,20 @@ def _rolling(store: Store, now: float) -> ui.Section:
     )
 
 
-def _sessions(store: Store, search: str, shown: str, page: int) -> ui.Section:
-    start, end, needs_errors = (page - 1) * PAGE_ROWS, page * PAGE_ROWS + 1, shown == "with errors"
-    found = store.catalog.find(search.strip(), shown, None if needs_errors else end)
-    ids = list(islice((one for one in found if not needs_errors or load_session(store, one).errors), start, end))
+def _sessions(store: Store, form: Form, page: int) -> ui.Section:
+    start, end = (page - 1) * PAGE_ROWS, page * PAGE_ROWS + 1
+    found = store.catalog.find(form.q, form.wanted, None if form.show == "with errors" else end)
+    ids = list(islice((one for one in found if form.keeps(store, one)), start, end))
     (masker := Masker()).learn([store.catalog.opening_of(session) for session in ids])
     for session in ids[:PAGE_ROWS]:
         _learn_for_label(masker, store, session)
     table = sessions_table(masker.record([load_session(store, session) for session in ids[:PAGE_ROWS]]))
-    why_none = "No session matches." if search or shown != "all" else "Nothing is recorded yet."
+    why_none = "No session matches" + (" by its name, model, tools or backend." if form.q else ".")
+    why_none = "Nothing is recorded yet." if form == Form() else why_none
     nothing = ui.Paragraph(why_none, is_note=True)
     steps = {"Newer": page - 1, "Older": page + 1 if len(ids) > PAGE_ROWS else 0}
-    links = [
-        ui.Span(name, link="?" + urlencode({"q": search, "show": shown, "page": n})) for name, n in steps.items() if n
-    ]
+    links = [ui.Span(name, link=form.address(page=n)) for name, n in steps.items() if n]
+    links.append(ui.Span("Statistics", link="stats"))
     return ui.Section("sessions", "Sessions", [table if ids else nothing, ui.Links(links)])
 
 

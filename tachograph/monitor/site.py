@@ -8,8 +8,8 @@ from captures.output import sections as ui
 from captures.reading import despite_damage
 from captures.recovery import read_past_damage
 from captures.store import Location, Store
-from captures.store.catalog import FILTERS
 from tachograph.library import body_of
+from tachograph.monitor.finder import Form, stats_view
 from tachograph.monitor.home import home_view
 from tachograph.render.html import html
 from tachograph.views.privacy import Privacy
@@ -51,10 +51,10 @@ def _page(view: ui.View, status: int = 200, **others: Any) -> Page:
 def _answer(store: Store, route: str, query: Mapping[str, str]) -> Page:
     reference = query.get("id", "")
     if route == "":
-        shown = query.get("show", "") if query.get("show") in FILTERS else "all"
-        search = query.get("q", "")
-        view = home_view(store, search, shown, _number(query, "page"))
-        return _page(view, template="home.html", search=search, shown=shown, filters=FILTERS)
+        form = Form.of(query)
+        return _page(home_view(store, form, _number(query, "page")), template="home.html", form=form)
+    if route == "stats":
+        return _page(stats_view(store, query))
     if route == "session":
         return _page(session_view(session_facts(store, store.catalog.resolve(reference), Privacy())))
     if route == "run":

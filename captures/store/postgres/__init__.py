@@ -31,6 +31,7 @@ SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND (classid
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1
 """
 _OWN_TABLES = "sessions runs run_rows launches samples bodies exchanges pieces turns calls findings".split()
+_OWN_TABLES += ["texts", "mentions", "words"]
 # A frozen replica loses its locks after this. Analysing the largest exchange takes less.
 _FROZEN_S = 90
 _NO_RIGHT = "42501"
@@ -39,6 +40,8 @@ _MAY_NOT_WRITE = (_NO_RIGHT, "25006", "0A000")
 
 
 class Postgres(Database):
+    is_a_server = True
+
     def __init__(self, location: Location, *, write: bool, wait_s: float, on_answer: OnAnswer) -> None:
         super().__init__(location, str(location))
         self.machine = socket.gethostname()

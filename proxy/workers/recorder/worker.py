@@ -23,6 +23,7 @@ from captures.store.copying import Scratch, copy_counts
 from proxy.metrics.summary import summarise
 from proxy.workers.recorder.access import StoreAccess
 from proxy.workers.recorder.headroom import standing_after
+from proxy.workers.recorder.indexer import Indexer
 from proxy.workers.recorder.messages import Channel, FromRecorder, Notice, Status, Stored, Verdict
 from proxy.workers.recorder.queue import Queue, Reader, Streamed, Waiting
 from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, verdict_on
@@ -35,6 +36,7 @@ CHECKPOINT_IDLE_S, CHECKPOINT_BUSY_S = 0.8, 10
 # Another machine's proxy looks dead while its recorder connects again, so it has to look so at two rounds running.
 SWEEP_S = 10
 _POLL_S = 0.02
+_LAST_INDEXING_S = 0.3
 # Hermes writes a title down some time after the turn that it describes.
 _TITLE_WAIT_S = 60
 
@@ -49,6 +51,7 @@ class Recorder:
         self._cache = CountCache(location)
         self._verdicts = JournalVerdicts(self._queue, self._reader, self._access, self._cache)
         self._samples: deque[Sample] = deque(maxlen=_MOST_SAMPLES)
+        self._indexer = Indexer()
         self._damage: str | None = None
         # The locks that the write in hand wants.
         self._parts: list[str] = []
@@ -74,7 +77,8 @@ class Recorder:
             self._channel.report(Status(trouble, bool(queue.stuck) or self._access.is_damaged, queue.adopted))
             if is_waiting := bool(queue.due or queue.stuck or self._access.is_out):
                 self._channel.pulse()
-            idle_s = CHECKPOINT_IDLE_S if self._unsynced_since or is_waiting or self._keeps_counts else SWEEP_S
+            has_chores = self._unsynced_since or self._keeps_counts or self._indexer.has_work
+            idle_s = CHECKPOINT_IDLE_S if has_chores or is_waiting else SWEEP_S
             wait_s = 0 if has_worked else _POLL_S if queue.asking or self._access.is_out else idle_s
         self._leave()
 
@@ -124,7 +128,11 @@ class Recorder:
         if batch := self._batch(queue.due):
             return self._save(store, batch)
         if not queue.due:
-            self._tidy(store)
+            if is_indexing := not queue.asking and self._indexer.step(store):
+                self._channel.pulse()
+            if not is_indexing or time.monotonic() > self._sweep_at:
+                self._tidy(store)
+            return has_worked or is_indexing
         return has_worked
 
     def _batch(self, waiting: Iterable[Waiting]) -> list[Waiting]:
@@ -165,6 +173,7 @@ class Recorder:
                     self._save(store, [waiting])
             return True
         self._note_write()
+        self._indexer.note_stored(sum(bool(turn and turn.outcome) for turn, _ in results))
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
         answers = []
         for waiting, (exchange, _, _), (turn, answer) in zip(batch, loaded, results, strict=True):
@@ -334,6 +343,9 @@ class Recorder:
                 own = [file for file in files_in(self._location.folder) if file.writer == self._writer]
                 take_in(store, own, lambda _: True)
                 settle_interrupted(store, lambda writer: writer == self._writer)
+                deadline = time.monotonic() + _LAST_INDEXING_S
+                while self._indexer.step(store, at_once=True) and time.monotonic() < deadline:
+                    pass
                 store.db.checkpoint(wait=False)
                 self._cache.discard()
                 keep_names(store, new_names(store))

@@ -108,7 +108,7 @@ def test_one_bad_page_costs_only_its_rows(sound, tmp_path, name, kind):
     hold_to_one_bad_page(sound, tmp_path / "store", page, chooser.choice(["zeroed", "garbled"]))
 
 
-@pytest.mark.parametrize("share", [0.7, 0.9])
+@pytest.mark.parametrize("share", [0.8, 0.9])
 def test_a_file_that_is_cut_short_gives_what_is_left(sound, tmp_path, share):
     folder = shutil.copytree(sound, tmp_path / "store")
     spoil(folder, round(len(pages_of(sound)) * share), "truncated")

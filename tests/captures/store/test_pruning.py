@@ -96,7 +96,7 @@ def test_a_dry_run_says_what_the_real_one_does(bench, sampled, run):
         bench.put(request(user(random.Random(name).randbytes(50_000).hex())), session=name)
     before, words = (stored(bench.folder), count(bench)), ("prune", "--max-size", "60KB")
     if not bench.store.location.is_shared:
-        words = ("prune", "--max-size", "230KB")
+        words = ("prune", "--max-size", "270KB")
     said = run(*words, "--dry-run")
     assert "Would remove 3 sessions" in cli(*words, "--dry-run", "--captures", bench.folder).stdout
     assert (stored(bench.folder), count(bench)) == before

@@ -32,7 +32,9 @@ def test_the_manual_lists_every_column(bench):
         if bench.store.location.is_shared
         else "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
     )
-    columns = {(table, column) for table, column in db.all(query) if not table.startswith(("sqlite_", "tachograph_"))}
+    columns = {
+        (table, column) for table, column in db.all(query) if not table.startswith(("sqlite_", "tachograph_", "words_"))
+    }
     listed, table = set(), None
     for named, cell in re.findall(r"(?m)^\| (?:`(\w+)` )?\| (`.*?`) \|", TABLES):
         table = named or table
