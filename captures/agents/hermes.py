@@ -58,7 +58,7 @@ class Hermes(Agent):
         side_calls="In Hermes' config.yaml, set auxiliary.title_generation.enabled to false, "
         "or give the side call a base_url of its own under auxiliary.",
         max_tokens="Set model.max_tokens in Hermes' config.yaml, or override it with --max-tokens.",
-        context="Set model.context_length in Hermes' config.yaml to the real size, so that it compresses in time.",
+        context="Hermes needs 64,000 tokens or more, and the real size as model.context_length in its config.yaml.",
         compression="In Hermes' config.yaml, give auxiliary.compression a quicker model, or a longer timeout.",
         max_turns="Raise agent.max_turns in Hermes' config.yaml, or split the task.",
     )

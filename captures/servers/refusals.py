@@ -6,6 +6,7 @@ from enum import StrEnum
 
 class Problem(StrEnum):
     UNREACHABLE = "unreachable"
+    NO_ANSWER = "no_answer"
     # The request's `max_tokens` is too large by itself, or beside a prompt that would fit.
     OUTPUT_LIMIT = "output_limit"
     CONTEXT = "context"
@@ -27,7 +28,8 @@ class Problem(StrEnum):
 
 # The first that matches holds, so words come before statuses.
 _SIGNS = {
-    Problem.UNREACHABLE: r"\A[a-z ]{1,40} the backend at ",
+    Problem.UNREACHABLE: r"\Acannot reach the backend at ",
+    Problem.NO_ANSWER: r"\Agot no reply from the backend at ",
     Problem.OUTPUT_LIMIT: r"max_(?:completion_|new_|output_)?tokens\b.{0,60}(?:too large|greater than|exceed|at most)",
     Problem.MEMORY: r"out of memory|\boom\b|more system memory|(?:failed|unable) to allocate|cudamalloc"
     r"|insufficient (?:system )?(?:memory|resources)|not enough memory",

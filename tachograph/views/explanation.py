@@ -64,7 +64,7 @@ def explanation_view(facts: SessionFacts, explanation: Explanation) -> ui.View:
         damage_section(facts.damage),
         _opening(facts, explanation),
         *(_section(place, cause) for place, cause in enumerate(explanation.causes, 1)),
-        ui.Section("notes", "Not explained by a cause", [ui.Paragraph(note) for note in explanation.notes]),
+        notes_section(explanation.notes),
         prompt_section(explanation.whole_prompt, IN_A_TERMINAL),
         *(session_sections(facts.prompts, IN_A_TERMINAL) if explanation.turn is None else []),
     ]
@@ -79,6 +79,10 @@ def first_causes(facts: SessionFacts) -> ui.Section:
     rest = len(facts.causes) - _FIRST
     more = f"`tachograph explain` has the evidence{', and ' + text.plural(rest, 'more cause') if rest > 0 else ''}."
     return ui.Section("causes", "Causes", [*blocks, ui.Paragraph(more, is_note=True)] if blocks else [])
+
+
+def notes_section(notes: list[str]) -> ui.Section:
+    return ui.Section("notes", "Also worth knowing", [ui.Bullets(notes)] if notes else [])
 
 
 def cause_lines(facts: SessionFacts) -> Iterator[str]:
@@ -107,7 +111,7 @@ def _opening(facts: SessionFacts, explanation: Explanation) -> ui.Section:
         why = text.why_suspect(reason for turn in suspect for reason in turn.suspect)
         lines.append(f"No cause counts the time of {text.plural(len(suspect), 'turn')} with suspect timing{why}.")
     if not causes:
-        lines.append("No cause of slowness or failure was found.")
+        lines.append("No fault was found." if explanation.notes else "No cause of slowness or failure was found.")
     return ui.Section("verdict", title, [ui.Paragraph(line) for line in lines if line], tone=tone)
 
 

@@ -14,7 +14,7 @@ from captures.sessions.records import FileState
 from captures.timing import ALL_FIGURES
 from tachograph.records import Session
 from tachograph.views.damage import damage_section
-from tachograph.views.explanation import first_causes
+from tachograph.views.explanation import first_causes, notes_section
 from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical
 from tachograph.views.files_view import files_section
 from tachograph.views.hardware import machine_section
@@ -56,7 +56,7 @@ def session_view(facts: SessionFacts) -> ui.View:
         first_causes(facts),
         _scores(facts),
         _time(facts),
-        _bullets("slow", "Not explained by a cause", [*facts.notes]),
+        notes_section(facts.notes),
         _turns(facts),
         _conversations(facts.turns),
         calls_section(facts.calls),

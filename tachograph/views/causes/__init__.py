@@ -27,20 +27,25 @@ Finder = Callable[[Scope], Iterable[Cause]]
 FINDERS: tuple[Finder, ...] = (
     queued.find,
     model_load.find,
+    long_reasoning.find,
     client_timeout.find,
     stops.find,
     outcomes.find,
-    long_reasoning.find,
     large_prompt.find,
     findings.find,
     throttled.find,
     slow_tool.find,
     command.find,
 )
+# A model that did not get its prompt or its tools goes wrong in other ways, which only follow from that.
+_ROOTS = ("context_truncated", "tools_ignored")
 
 
 def causes_in(scope: Scope) -> list[Cause]:
     """What ended the run first, then the most costly, then those of unknown cost."""
     for find in FINDERS:
         scope.causes += list(find(scope))
+    endings = sorted((cause for cause in scope.causes if cause.ended_run), key=lambda cause: cause.kind not in _ROOTS)
+    for symptom in endings[1:]:
+        symptom.ended_run = False
     return sorted(scope.causes, key=lambda cause: (not cause.ended_run, cause.seconds is None, -(cause.seconds or 0)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from captures.output.text import count, plural, seconds
+from captures.output.text import count, seconds
 from tachograph.records import Cause
 from tachograph.views.causes.scope import Scope
 from tachograph.views.causes.wording import numbers_of, turns_named
@@ -27,8 +27,8 @@ def find(scope: Scope) -> Iterator[Cause]:
     if not (turns := timed_out(scope)):
         return
     numbers, waits = numbers_of(turns), [turn.duration_s for turn in turns if turn.duration_s and not turn.suspect]
-    after = f" after {seconds(median(waits))}" if waits else ""
-    times = f", {plural(len(turns), 'time')} in all" if len(turns) > 1 else ""
+    after = f", after {seconds(median(waits))}" if waits else ""
+    times = "once" if len(turns) == 1 else f"{len(turns):,} times"
     ended_run, remedies = scope.last in turns, scope.agent.remedies
     evidence = [f"{turns_named(numbers).capitalize()} reached the backend, and the client closed the connection."]
     given_up = set(numbers)
@@ -44,7 +44,7 @@ def find(scope: Scope) -> Iterator[Cause]:
         turns=numbers,
         seconds=scope.take_all(turns),
         ended_run=ended_run,
-        message=f"The client gave up{after} with no token yet, and sent the request again{times}.",
+        message=f"The client timed out {times}{after} with no token yet, and retried.",
         evidence=evidence,
         fix=remedies.compression if is_compression else f"{remedies.timeout} A smaller prompt is read sooner.",
     )

@@ -8,8 +8,7 @@ from captures.output.text import seconds
 from captures.sessions.records import CheckState
 from tachograph.records import Cause
 from tachograph.views.causes.scope import Scope
-from tachograph.views.causes.slow_tool import describe
-from tachograph.views.causes.wording import sentence
+from tachograph.views.causes.wording import describe, sentence
 from tachograph.views.verdict import failed_files
 
 _OWN_OUTPUT = "Read the command's own output; the fault is not on the wire."

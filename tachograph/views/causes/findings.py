@@ -8,7 +8,7 @@ from captures.output.text import count, tallies
 from tachograph.records import Cause
 from tachograph.views.causes.fixes import filled
 from tachograph.views.causes.scope import GENERATING, Scope
-from tachograph.views.causes.wording import examples, numbers_of
+from tachograph.views.causes.wording import describe, examples, numbers_of
 from tachograph.views.facts import TurnFacts
 from tachograph.views.verdict import unfinished
 
@@ -55,13 +55,14 @@ def find(scope: Scope) -> Iterator[Cause]:
     # Captures from before this finding existed have only the reason for finishing.
     if last and ending == "token_limit" and not last.has(ending) and last in scope.turns:
         by_kind[ending].append((last, Finding(ending, "backend", f"its finish_reason is {last.finish_reason}")))
+    has_failed = bool(ending or scope.facts.verdict.state == "bad") and bool(last and last.outcome == "ok")
     for kind, found in by_kind.items():
         turns = list({turn.turn: turn for turn, _ in found}.values())
         yield Cause(
             kind=kind,
             turns=numbers_of(turns),
             seconds=scope.take_all(_wasted(scope, found), GENERATING),
-            ended_run=kind == ending and turns[-1] is last,
+            ended_run=turns[-1] is last and (kind == ending or (kind == "context_truncated" and has_failed)),
             message=_message(kind, found),
             evidence=[*examples((turn.turn, _words(one)) for turn, one in found), *_more(scope, *found[-1])],
             fix=filled(_fix(scope, *found[-1]), scope, turns[-1]),
@@ -124,6 +125,8 @@ def _more(scope: Scope, turn: TurnFacts, finding: Finding) -> Iterator[str]:
         yield f"The server gives a request {count(size)} tokens of context."
     if finding.kind in INVALID_CALL and any(call.status == "repaired" for call in scope.calls[turn.turn]):
         yield f"The agent repaired the call of turn {turn.turn}, and it ran."
+    if finding.kind == "repeated_call" and (calls := scope.calls[turn.previous_turn or 0]):
+        yield f"Turn {turn.previous_turn} called {describe(calls)}."
     if finding.kind == "prefix_changed" and _follows_compression(scope, turn):
         yield f"The agent had compressed its history just before turn {turn.turn}."
 

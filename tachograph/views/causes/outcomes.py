@@ -14,12 +14,13 @@ from tachograph.views.causes.wording import examples, how_far, numbers_of, sente
 from tachograph.views.facts import TurnFacts
 
 _SHRINK = "`tachograph shrink {again}` cuts the request down to what sets it off."
+_MAY_HAVE_CRASHED = "The server may have crashed or run out of memory, or a gateway may have timed out. {server.log}"
 # What happened, and the fix.
 OUTCOMES = {
     Outcome.BACKEND_ERROR: ("The backend failed", f"{{server.log}} {_SHRINK}"),
     Outcome.TRUNCATED: (
         "The reply broke off before its end",
-        "The server may have crashed or run out of memory, or a gateway before it may have timed out. {server.log}",
+        _MAY_HAVE_CRASHED,
     ),
     Outcome.CLIENT_LEFT: (
         "The client closed the connection before the reply had ended",
@@ -40,7 +41,8 @@ OUTCOMES = {
 }
 _NO_FAILURES = (Outcome.NO_REPLY, Outcome.INCOMPLETE)
 PROBLEMS = {
-    Problem.UNREACHABLE: ("The backend could not be reached", "Start the server, or correct the --backend address."),
+    Problem.UNREACHABLE: ("The request failed", "Start the server, or correct the --backend address."),
+    Problem.NO_ANSWER: ("The request failed", _MAY_HAVE_CRASHED),
     Problem.OUTPUT_LIMIT: (
         "The backend refused the request's max_tokens",
         "Ask for fewer tokens, such as 4096. {agent.max_tokens}",

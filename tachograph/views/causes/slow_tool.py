@@ -1,28 +1,20 @@
 """The agent waited for its tools. The wire shows only the pause between a call and its result."""
 
-import json
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from captures.jsonio import shorten
 from captures.output.text import percent, plural, seconds
 from captures.timing import percentile
 from tachograph.records import Cause
 from tachograph.views.causes.scope import Scope
-from tachograph.views.causes.wording import MOST_EXAMPLES, about, numbers_of
+from tachograph.views.causes.wording import MOST_EXAMPLES, about, describe, numbers_of
 from tachograph.views.facts import CallFacts, TurnFacts
 from tachograph.views.intervals import length_of
 
 # An agent's own work between two turns takes less than this.
-_SLOW_S = 2.5
-# The arguments that say what a call does, the most telling first. A preview may end inside one.
-_TELLING = [
-    re.compile(rf'"{name}":\s*("(?:[^"\\]|\\.)*|\[[^\]]*\])')
-    for name in ("command", "cmd", "code", "urls?", "query", "pattern", "(?:file_?)?[Pp]ath")
-]
-_MOST_CHARS = 80
+_SLOW_S = 2
+_DETAIL_CHARS = 80
 
 
 def find(scope: Scope) -> Iterator[Cause]:
@@ -72,22 +64,5 @@ def _cause(scope: Scope, turns: list[TurnFacts], own_s: float) -> Cause:
 
 def _evidence(number: int, calls: list[CallFacts], pause_s: float) -> str:
     failed = next((call for call in calls if call.status == "failed"), None)
-    how = f", a failure{f': {shorten(failed.detail, _MOST_CHARS)}' if failed.detail else ''}" if failed else ""
+    how = f", a failure{f': {shorten(failed.detail, _DETAIL_CHARS)}' if failed.detail else ''}" if failed else ""
     return f"Turn {number} waited {seconds(pause_s)} for the result of {describe(calls)}{how}."
-
-
-def describe(calls: list[CallFacts]) -> str:
-    """Each by its name and what it was to do."""
-    told = Counter(f"{call.name} `{words}`" if (words := _subject(call)) else call.name for call in calls)
-    rest = [plural(len(told) - MOST_EXAMPLES, "other")] if len(told) > MOST_EXAMPLES else []
-    return " and ".join([*list(told)[:MOST_EXAMPLES], *rest])
-
-
-def _subject(call: CallFacts) -> str:
-    words = call.arguments_preview
-    if found := next(filter(None, (pattern.search(words) for pattern in _TELLING)), None):
-        words = found[1]
-        with suppress(ValueError):
-            value = json.loads(words + '"' if words.startswith('"') else words)
-            words = value if isinstance(value, str) else " ".join(map(str, value))
-    return "" if words.strip() == "{}" else shorten(" ".join(words.split()), _MOST_CHARS)

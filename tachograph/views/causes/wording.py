@@ -1,12 +1,23 @@
 """Phrases that several causes use."""
 
+import json
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from captures.jsonio import shorten
 from captures.output import text
-from tachograph.views.facts import TurnFacts
+from tachograph.views.facts import CallFacts, TurnFacts
 
 MOST_EXAMPLES = 3
 _MOST_RANGES = 6
+# The arguments that say what a call does, the most telling first. A preview may end inside one.
+_TELLING = [
+    re.compile(rf'"{name}":\s*("(?:[^"\\]|\\.)*|\[[^\]]*\])')
+    for name in ("command", "cmd", "code", "urls?", "query", "pattern", "(?:file_?)?[Pp]ath")
+]
+_MOST_CHARS = 80
 
 
 def numbers_of(turns: Iterable[TurnFacts]) -> list[int]:
@@ -51,3 +62,20 @@ def how_far(turn: TurnFacts) -> Iterator[str]:
             yield f"After its last token, nothing came for {text.seconds(silence_s)}."
     elif turn.spans.waiting_s >= 1:
         yield f"Turn {turn.turn} had sent no token{took}."
+
+
+def describe(calls: list[CallFacts]) -> str:
+    """Each by its name and what it was to do."""
+    told = Counter(f"{call.name} `{words}`" if (words := _subject(call)) else call.name for call in calls)
+    rest = [text.plural(len(told) - MOST_EXAMPLES, "other")] if len(told) > MOST_EXAMPLES else []
+    return " and ".join([*list(told)[:MOST_EXAMPLES], *rest])
+
+
+def _subject(call: CallFacts) -> str:
+    words = call.arguments_preview
+    if found := next(filter(None, (pattern.search(words) for pattern in _TELLING)), None):
+        words = found[1]
+        with suppress(ValueError):
+            value = json.loads(words + '"' if words.startswith('"') else words)
+            words = value if isinstance(value, str) else " ".join(map(str, value))
+    return "" if words.strip() == "{}" else shorten(" ".join(words.split()), _MOST_CHARS)

@@ -84,6 +84,19 @@ def test_a_leak_ends_the_run_and_the_missing_file_follows_from_it(bench):
     assert "--tool-call-parser" in talk.causes[0].fix
 
 
+def test_a_prompt_that_was_cut_comes_before_the_leak_that_follows_from_it(bench):
+    talk = Talk(bench, server="ollama").says(" ".join(f"word{n}" for n in range(2000))).turn(text=LEAK)
+    assert [(one.kind, one.ended_run) for one in talk.causes] == [("context_truncated", True), ("leaked_call", False)]
+    assert "OLLAMA_CONTEXT_LENGTH" in talk.causes[0].fix
+
+
+@pytest.mark.parametrize(("words", "remedy"), [("cannot reach", "Start the server"), ("got no reply from", "crashed")])
+def test_a_server_that_is_down_is_told_from_one_that_hangs_up(bench, words, remedy):
+    error = f"{words} the backend at http://127.0.0.1:9: it closed the connection"
+    (talk := Talk(bench)).send([b"{}"], [0.1], status=502, made_by_proxy=True, ending=Ending.UNREACHABLE, error=error)
+    assert remedy in talk.causes[0].fix
+
+
 def test_a_broken_call_that_is_asked_for_again_and_again_ends_the_run(bench):
     talk = Talk(bench)
     for _ in range(3):

@@ -4,10 +4,11 @@ import random
 
 import pytest
 
+from captures.exchange import Ending
 from captures.sample import GpuReading, Sample
 from tachograph.views.intervals import Intervals, length_of
 from tests.support.talk import HERMES, START, Talk
-from tests.support.wire import completion, said, usage
+from tests.support.wire import completion, event, said, usage
 
 TITLE = "Generate a short, descriptive title for this."
 
@@ -138,6 +139,18 @@ def test_long_reasoning_gets_the_servers_own_switch(bench):
     talk = Talk(bench, server="llama.cpp").runs("ls", think=1).turn(think=40)
     assert talk.told == [("long_reasoning", [2], 40)]
     assert "--reasoning-budget" in talk.causes[0].fix
+
+
+def test_reasoning_that_the_client_gave_up_on_is_still_named(bench):
+    thoughts = [event({"reasoning_content": f" t{n}"}) for n in range(61)]
+    (talk := Talk(bench)).send(thoughts, [1 + n for n in range(61)], ending=Ending.CLIENT_LEFT)
+    assert talk.told == [("client_left", [1], 1), ("long_reasoning", [1], 60)]
+
+
+def test_slow_decoding_is_no_fault_but_is_described(bench):
+    Talk(bench).turn(write=19)
+    facts = bench.overview()
+    assert (facts.causes, facts.notes[0]) == ([], "Turn 1 wrote for 19.0 s; the reply had 20 tokens at 1.0 tok/s.")
 
 
 def test_reasoning_in_a_reply_that_came_whole_is_an_estimate(bench):
