@@ -1,5 +1,6 @@
 """A backend's root, as it is shown and stored, and the URL that a request's path has there."""
 
+import ipaddress
 import re
 
 _CHAT = "/chat/completions"
@@ -40,3 +41,10 @@ def url_of(root: str, target: str) -> str:
     if _IN_V1.match(target):
         return api + target.removeprefix("/v1")
     return (beside if _BESIDE.match(target) else api) + target
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -34,6 +34,11 @@ def common_start(old: bytes, new: bytes) -> int:
     return _longest(lambda a, b: new.startswith(view[a:b], a), min(len(old), len(new)))
 
 
+def common_chars(old: str, new: str) -> int:
+    """As `common_start`, for text."""
+    return _longest(lambda a, b: new.startswith(old[a:b], a), min(len(old), len(new)))
+
+
 def find_edits(old: bytes, new: bytes, *, enough: int) -> list[Edit]:
     """The last comes first, so that applying one moves no other. A gap of up to `enough` bytes is not looked into."""
     edits, gaps, splits = [], [_Gap(0, len(old), 0, len(new))], 0

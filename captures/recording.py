@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from hashlib import sha256
 
 from captures.agents.base import Role
@@ -14,6 +13,8 @@ from captures.apis.reader import read_reply, read_request, request_bytes
 from captures.errors import StoreDamaged, StoreUnavailable
 from captures.exchange import Ending, Exchange, Piece, header
 from captures.jsonio import TooComplex, shorten
+from captures.sessions.cache.loss import cache_lost
+from captures.sessions.cache.past import was_read
 from captures.sessions.ending import close_turn
 from captures.sessions.ledger import open_calls, unsettled, was_run
 from captures.sessions.placement import Placement, open_turn, place
@@ -21,7 +22,8 @@ from captures.sessions.records import Outcome, Turn
 from captures.sessions.repeats import repeated_reply
 from captures.store import Entry, Store
 from captures.store.database import UNNAMED_PART, session_part
-from captures.store.servers import server_of
+from captures.store.past import StoredPast
+from captures.store.servers import TurnServer
 from captures.wire.encoding import Decoder, Undecodable
 from captures.wire.reply import Reply
 from captures.wire.request import Request
@@ -216,9 +218,13 @@ def _close(store: Store, job: _Job, turn: Turn, source: Store) -> Turn:
     exchange = job.exchange
     reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
     limit_is_meant = exchange.run is not None and source.runs.sets_lengths(exchange.run, turn.session)
-    server = partial(server_of, source, turn.session, exchange)
+    server = TurnServer(source, turn, exchange)
     findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant, server=server)
     findings += repeated_reply(store.derived, turn)
+    if job.request and was_read(turn):
+        past = StoredPast(source, store.derived.turn_in_brief)
+        with past.holding(turn, exchange, job.request):
+            findings += cache_lost(past, turn)
     turn.report.analysis_failed |= bool(job.failure)
     # The next request may have come before this reply's connection ended.
     if turn.is_continued and (last := store.derived.last_call(turn.session)):

@@ -212,8 +212,6 @@ def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], late
 
 def _measure_prefill(timing: Timing, reply: Reply, may_be_cached: bool) -> None:
     prompt, cached = reply.usage.prompt_tokens, reply.usage.cached_tokens
-    if cached is None and reply.server_timings:
-        cached = int(reply.server_timings["cache_n"]) if "cache_n" in reply.server_timings else None
     if not prompt or not timing.ttft_s:
         reason = "the server sent no prompt token count"
     elif cached is None and may_be_cached:

@@ -1,7 +1,6 @@
 """A server that the proxy talks to."""
 
 import base64
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
@@ -51,10 +50,3 @@ class Backend:
 
     def url(self, target: str) -> str:
         return url_of(self.root, target)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

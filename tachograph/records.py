@@ -107,6 +107,9 @@ class Cause:
     seconds: float | None
     is_estimate: bool = False
     ended_run: bool = False
+    # Of a lost cache: its findings' `cause`, and the sum of their `lost_tokens`.
+    cause: Safe | None = field(default=None, metadata=IF_SET)
+    lost_tokens: int | None = field(default=None, metadata=IF_SET)
     # Its sentences are written after redaction, from what is left.
     message: Safe
     evidence: list[Safe] = field(default_factory=list)

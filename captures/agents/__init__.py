@@ -55,3 +55,7 @@ def text_results(messages: list[Message]) -> list[TextResult]:
         return []
     asked = messages[-2].text if len(messages) > 1 and messages[-2].role == "assistant" else ""
     return next(filter(None, (agent.text_results(asked, messages[-1].text) for agent in AGENTS)), [])
+
+
+def is_summary(text: str) -> bool:
+    return any(text.startswith(agent.summary_starts) for agent in AGENTS)

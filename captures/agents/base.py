@@ -53,6 +53,11 @@ class AgentRemedies(NamedTuple):
     context: str = "Tell the agent the real context size, so that it compresses in time."
     compression: str = "Give the agent a quicker model to compress with, or a larger context."
     max_turns: str = "Raise the agent's own limit on steps, or split the task."
+    same_model: str = "Keep one model for a conversation, since each has its own cache."
+    same_tools: str = "Have the agent send the same tools in the same order at every turn."
+    rarer_compression: str = "Have the agent compress later, and so less often."
+    reasoning: str = "Have the agent send all reasoning back."
+    subagents: str = "Give the agent's subagents a backend of their own."
 
 
 class Agent:
@@ -83,6 +88,8 @@ class Agent:
     environment_lines: tuple[str, ...] = ()
     # Patterns, without groups, for a call's id where a side call quotes the history.
     quoted_ids: tuple[str, ...] = ()
+    # How the message begins that stands for the history which it has compressed.
+    summary_starts: tuple[str, ...] = ()
 
     def side_call(self, request: Request) -> Role | None:
         """The role of a request with messages, if it is one of this agent's side calls."""

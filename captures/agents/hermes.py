@@ -61,6 +61,11 @@ class Hermes(Agent):
         context="Hermes needs 64,000 tokens or more, and the real size as model.context_length in its config.yaml.",
         compression="In Hermes' config.yaml, give auxiliary.compression a quicker model, or a longer timeout.",
         max_turns="Raise agent.max_turns in Hermes' config.yaml, or split the task.",
+        same_model="In Hermes, start a new session in place of /model, and see whether a fallback took over.",
+        same_tools="Give Hermes its toolsets and MCP servers before the session starts, and keep to them.",
+        rarer_compression="Raise compression.threshold in Hermes' config.yaml, so that it compresses less often.",
+        reasoning="Hermes sends reasoning back only to the providers that demand it.",
+        subagents="In Hermes' config.yaml, give subagents another server with delegation.base_url.",
     )
     asking_tools = ("clarify",)
     delegation_tools = ("delegate",)
@@ -85,6 +90,7 @@ class Hermes(Agent):
         r"Provider: [\w:.-]{1,100}$",
         r"Workspace \(snapshot at session start.*(?:\n(?:- |  ).*)*",
     )
+    summary_starts = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY")
     quoted_ids = (r"(?<=\[TOOL RESULT )[^\s\]]{1,200}",)
 
     def side_call(self, request: Request) -> Role | None:

@@ -10,7 +10,7 @@ from captures import jsonio
 from captures.apis.fields import model_of
 from captures.jsonio import Json, TooComplex, as_dict, as_list
 from captures.wire.framing import Framing
-from captures.wire.reply import Channel, Delta, Reply
+from captures.wire.reply import Channel, Delta, Reply, cached_in_timings
 from captures.wire.request import Message, Request
 from captures.wire.thinking import split_thinking
 
@@ -49,6 +49,8 @@ class Assembler(ABC):
             _mark_thinking(reply.deltas, len(written) - len(content) if start < 0 else start)
         reply.reasoning = jsonio.clean(reasoning if reasoning.strip() == thinking else reasoning + thinking)
         reply.content = jsonio.clean(content)
+        if reply.usage.cached_tokens is None:
+            reply.usage.cached_tokens = cached_in_timings(reply.usage.prompt_tokens, reply.server_timings)
         return reply
 
     def _add(self, channel: Channel, text: str, at_ns: int | None) -> None:

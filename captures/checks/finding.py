@@ -57,6 +57,18 @@ KINDS = {
         "The backend dropped much of the prompt without saying so",
         ("message", "prompt_tokens", "at_least"),
     ),
+    "tools_ignored": Kind(
+        "backend", "reply", "The backend never showed the model its tools", ("message", "evidence", "prompt_tokens")
+    ),
+    "cache_lost": Kind(
+        "backend",
+        "history",
+        "The backend read again much of a prompt that it had just read",
+        (
+            *("message", "cause", "lost_tokens", "lost_s", "is_estimate", "evidence", "change", "message_index"),
+            *("is_compression", "evicted_by", "evicted_by_role", "idle_s", "backend_changed"),
+        ),
+    ),
     "prefix_changed": Kind(
         "client",
         "history",

@@ -1,6 +1,5 @@
 """Every check that needs only one request and its reply. A new one is a file here, and a line below."""
 
-from collections.abc import Callable
 from typing import Any
 
 from captures.agents import text_results
@@ -10,7 +9,7 @@ from captures.checks.finding import Finding, found
 from captures.checks.leaks import check_leaks
 from captures.checks.loops import check_loops
 from captures.checks.stray_tokens import check_stray_tokens
-from captures.servers.base import Server
+from captures.servers.base import Answerer
 from captures.wire.reply import Reply, ended_by_limit
 from captures.wire.request import Request
 
@@ -21,7 +20,7 @@ def check_reply(
     *,
     whole: bool,
     limit_is_meant: bool = False,
-    server: Callable[[], Server] | None = None,
+    server: Answerer | None = None,
 ) -> list[Finding]:
     """`request` is None when it could not be read. A reply that was cut off is not judged as if the model ended it.
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from captures import jsonio
 from captures.jsonio import Json, as_count, as_text, shorten
@@ -38,6 +38,9 @@ class Remedies(NamedTuple):
     repetition: str = "Use the sampling settings of the model's card; a temperature near 0 invites loops."
     models: str = "Use a name that the backend lists at /v1/models (--model overrides the agent's)."
     log: str = "Read the server's log for that moment."
+    # Another request took the cache's place; and the cache was lost with no such cause.
+    cache_room: str = "Give the server room to cache several conversations, in more slots or more memory."
+    cache: str = "Turn on the server's prefix cache, and keep the model loaded. Its log may say why it read all again."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,6 +83,8 @@ class Server:
     usual_slots: int | None = None
     # A request may have to wait while it loads the model.
     loads_on_demand = True
+    # A reply that reused nothing has no cache count, where its other replies have one.
+    omits_zero_cached = False
     remedies = Remedies()
 
     def is_shown_by(self, answer: Observation) -> bool:
@@ -133,3 +138,14 @@ async def posted(send: Send, path: str, body: Json, field: str, kind: type[Value
         return value
     refusal.take_error(document or f"it has no `{field}`")
     raise CannotCount(f"{path.partition('?')[0]} answered HTTP {exchange.status}: {shorten(refusal.error or '')}")
+
+
+class Answerer(Protocol):
+    """What answered a turn. Finding out takes reading, so a check asks only when it has to."""
+
+    @property
+    def server(self) -> Server: ...
+
+    @property
+    def denies_tools(self) -> bool:
+        """The server's own word that the model's chat template has no place for tools."""

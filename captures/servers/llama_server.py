@@ -11,6 +11,7 @@ from captures.servers.base import FEWER_THOUGHTS, CannotCount, ModelFacts, Remed
 from captures.servers.observation import Observation, Question, Send
 
 _PROPS = "/props"
+_IN_PROPS = frozenset({"default_generation_settings", "chat_template_caps"})
 
 
 class LlamaServer(Server):
@@ -26,6 +27,9 @@ class LlamaServer(Server):
         tools="Start llama-server with --jinja, and a chat template that has tools.",
         context="Raise llama-server's -c (ctx-size in a router's preset). Each -np slot may get only its share of it.",
         concurrency="Raise -np, and -c with it.",
+        cache_room="Give llama-server more slots (-np, and -c with it), or more --cache-ram for idle prompts.",
+        cache="Leave cache_prompt on. For a sliding-window model add --swa-full, and for a hybrid one "
+        "raise --ctx-checkpoints. See whether llama-server was restarted or went to sleep.",
         cache_counts="Upgrade llama-server; its newer builds count cached tokens with no flag.",
         loading="In router mode, raise --models-max so that each model stays loaded. Leave --sleep-idle-seconds off.",
         memory="Lower llama-server's -c or -ngl, quantise the cache (-ctk q8_0 -ctv q8_0), or use a smaller model.",
@@ -35,7 +39,7 @@ class LlamaServer(Server):
     )
 
     def is_shown_by(self, answer: Observation) -> bool:
-        has_props = answer.route.endswith(_PROPS) and "default_generation_settings" in answer.document
+        has_props = answer.route.endswith(_PROPS) and not _IN_PROPS.isdisjoint(answer.document)
         return answer.server_header == "llama.cpp" or has_props or super().is_shown_by(answer)
 
     def aliases_in(self, entry: Json) -> list[str]:

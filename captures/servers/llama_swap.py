@@ -24,6 +24,8 @@ class LlamaSwap(Server):
         tools=f"{_IN_CMD} turn on tool calling (--jinja for llama-server), with a chat template that has tools.",
         context=f"{_IN_CMD} raise the context size (-c for llama-server).",
         concurrency=f"{_IN_CMD} allow more requests at once (-np for llama-server). Raise its concurrencyLimit too.",
+        cache_room=f"{_IN_CMD} allow more slots (-np for llama-server). Put models that take turns in one group.",
+        cache="Raise this model's ttl in llama-swap's config. For a sliding-window model, add --swa-full to its cmd.",
         cache_counts=f"{_IN_CMD} have the server report cached tokens; llama-swap passes them on.",
         loading="In llama-swap's config, raise or remove this model's ttl. "
         "Put models that a run uses together in a group with swap: false.",

@@ -19,6 +19,8 @@ class LmStudio(Server):
         tools="Choose a model that LM Studio marks as trained for tool use.",
         context="Load the model again in LM Studio with a larger Context Length: lms load --context-length 65536.",
         concurrency="Load the model again in LM Studio with a higher Max Concurrent Predictions.",
+        cache_room="Load the model again in LM Studio with a higher Max Concurrent Predictions.",
+        cache="Update LM Studio's runtime, and raise the model's idle TTL so that it stays loaded.",
         cache_counts="LM Studio has no setting that gives one.",
         loading="Load the model before the run with `lms load`, which keeps it loaded, or raise LM Studio's idle TTL.",
         memory="Load the model in LM Studio with a smaller Context Length or GPU Offload, or eject other models.",

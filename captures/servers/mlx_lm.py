@@ -17,6 +17,8 @@ class MlxLm(Server):
         tools="Choose a model whose chat template has tools, in a format that mlx-lm has a parser for.",
         context="Choose a model with a longer context; mlx-lm has no setting for it.",
         concurrency="Raise --decode-concurrency and --prompt-concurrency.",
+        cache_room="Raise mlx_lm.server's --prompt-cache-size.",
+        cache="Upgrade mlx-lm. It cannot go back within the cache of a sliding-window or hybrid model.",
         cache_counts="Upgrade mlx-lm; its newer versions count cached tokens with no flag.",
         loading="Start mlx_lm.server with --model, and ask for that model alone; it holds one at a time.",
     )

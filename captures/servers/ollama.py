@@ -29,6 +29,9 @@ class Ollama(Server):
         context="Set OLLAMA_CONTEXT_LENGTH=65536 or more for the server and restart it, "
         "or set PARAMETER num_ctx in the model's Modelfile, which wins over that.",
         concurrency="Raise OLLAMA_NUM_PARALLEL and OLLAMA_MAX_QUEUE.",
+        cache_room="Raise OLLAMA_NUM_PARALLEL, or OLLAMA_MAX_LOADED_MODELS if the other request is for another model.",
+        cache="Set OLLAMA_KEEP_ALIVE=-1 so that the model stays loaded, and OLLAMA_CONTEXT_LENGTH above the "
+        "prompt's size, since a prompt that is cut starts differently each time.",
         cache_counts="Ollama has no setting that gives one.",
         loading="Set OLLAMA_KEEP_ALIVE=-1 for the server, so that the model stays loaded.",
         memory="Lower OLLAMA_CONTEXT_LENGTH or OLLAMA_NUM_PARALLEL, unload other models (`ollama ps` lists them), "

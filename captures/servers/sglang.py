@@ -12,11 +12,14 @@ class Sglang(Server):
     owner = "sglang"
     reply_mark = re.compile(rb'"matched_stop":')
     usual_slots, loads_on_demand = 256, False
+    omits_zero_cached = True
     remedies = Remedies(
         thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start SGLang with the --tool-call-parser of this model.",
         context="Raise SGLang's --context-length.",
         concurrency="Raise --max-running-requests.",
+        cache_room="Give SGLang's cache more room: raise --mem-fraction-static, or add --enable-hierarchical-cache.",
+        cache="Start SGLang without --disable-radix-cache.",
         cache_counts="Start SGLang with --enable-cache-report.",
         memory="Lower SGLang's --mem-fraction-static or --chunked-prefill-size, or serve a quantised model.",
         template="Check that SGLang's --chat-template, --tool-call-parser and --reasoning-parser are this model's.",

@@ -15,11 +15,14 @@ class Vllm(Server):
     version_path = "/version"
     error_mark = re.compile(rb'\A\{"(?:error|object)":.{0,300}(?:--enable-auto-tool-choice|max_model_len)')
     usual_slots, loads_on_demand = 256, False
+    omits_zero_cached = True
     remedies = Remedies(
         thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start vLLM with --enable-auto-tool-choice and the --tool-call-parser of this model.",
         context="Raise vLLM's --max-model-len.",
         concurrency="Raise --max-num-seqs.",
+        cache_room="Give vLLM's cache more room: raise --gpu-memory-utilization, or set --kv-cache-dtype fp8.",
+        cache="Start vLLM with --enable-prefix-caching, and send the same cache_salt in each turn, or none.",
         cache_counts="Start vLLM with --enable-prompt-tokens-details.",
         memory="Lower vLLM's --max-model-len or --max-num-seqs, or serve a quantised model.",
         template="Check that vLLM's --chat-template, --tool-call-parser and --reasoning-parser are this model's.",

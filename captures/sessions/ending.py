@@ -1,6 +1,5 @@
 """What an exchange says once it has ended: its outcome, its figures and the findings against its reply."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from captures.checks.finding import Finding, found
@@ -9,7 +8,7 @@ from captures.checks.reply import check_reply
 from captures.exchange import Ending, Exchange, header
 from captures.jsonio import shorten
 from captures.output.serialise import fields_of
-from captures.servers.base import Server
+from captures.servers.base import Answerer
 from captures.sessions.conversation import answer_digest, reply_key
 from captures.sessions.records import Outcome, Turn
 from captures.timing import NO_REPLY, Timing, measure
@@ -52,7 +51,7 @@ def close_turn(
     reply: Reply,
     *,
     limit_is_meant: bool = False,
-    server: Callable[[], Server] | None = None,
+    server: Answerer | None = None,
 ) -> list[Finding]:
     """Fills in `turn`, and returns the findings against the reply."""
     if exchange.ending is Ending.NOT_RECORDED:
@@ -85,6 +84,7 @@ def close_turn(
         **fields_of(timing, Timing),
         streamed=reply.streamed,
         answer_digest=answer_digest(reply) if is_whole else None,
+        has_reasoning=bool(reply.reasoning) and timing.first_visible_s == timing.ttft_s,
         finish_reason=reply.finish_reason,
         error=shorten(error, 500) if error and turn.outcome is not Outcome.OK else None,
         error_param=reply.error_param,

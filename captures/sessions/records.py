@@ -70,6 +70,10 @@ class Report(Measured):
     prompt_chars: int = 0
     # Of the text of a whole reply.
     answer_digest: str | None = None
+    # Set where the reply had reasoning and no figure shows it.
+    has_reasoning: bool = False
+    # Set where it has no cache hit, and an earlier turn of its conversation had one.
+    cache_was_hit: bool = False
 
 
 @dataclass(slots=True, kw_only=True)

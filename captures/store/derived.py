@@ -21,6 +21,7 @@ _TURN_FLAGS = [field.name for field in fields(Turn) if field.type is bool]
 _UNSET = asdict(Report())
 _CALL_COLUMNS = [field.name for field in fields(Call)]
 _TURNS = "SELECT t.*, EXISTS (SELECT 1 FROM turns WHERE parent = t.seq) AS is_continued FROM turns t"
+_IN_BRIEF = f"SELECT {', '.join(_TURN_COLUMNS)}, stop_code, stop_reason, FALSE AS is_continued FROM turns WHERE seq = ?"
 # Far more than the agents that run at once with one opening.
 _CANDIDATES = 300
 _CALLS_WITH_TASKS = 1000
@@ -140,9 +141,19 @@ class Derived:
     def turn(self, seq: int) -> Turn | None:
         return next(iter(self._turns("WHERE seq = ?", seq)), None)
 
+    def turn_in_brief(self, seq: int) -> Turn | None:
+        """Without its digests, which grow with its history."""
+        row = self._db.one(_IN_BRIEF, (seq,))
+        return _turn(row, b"") if row else None
+
     def analyser_of(self, seq: int) -> int | None:
         version: int | None = self._db.value("SELECT analyser FROM turns WHERE seq = ?", (seq,))
         return version
+
+    def outdated_turns(self, session: str) -> set[int]:
+        """Those that an older analyser read."""
+        query = "SELECT seq FROM turns WHERE session = ? AND analyser < ?"
+        return set(self._db.column(query, (session, ANALYSER_VERSION)))
 
     def findings_of(self, turn: int) -> list[Finding]:
         rows = self._db.all("SELECT * FROM findings WHERE turn = ? ORDER BY rowid", (turn,))

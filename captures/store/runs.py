@@ -90,6 +90,12 @@ class Runs:
         """Whether a real agent sends its requests, and so tries again after a guard's cut."""
         return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in KINDS_WITH_AN_AGENT
 
+    def defeats_cache(self, run: str, session: str) -> bool:
+        """Whether the run means this session's prompts to be read whole. One that is not on record may have."""
+        if self.sets_lengths(run, session) or not (stored := self.find(run)):
+            return True
+        return jsonio.as_dict(stored.details.get("contract")).get("cache") == "cold"
+
     def resolve(self, reference: str) -> Run:
         if reference in ("last", LAST_RUN):
             matches = self.newest(1)

@@ -1,6 +1,8 @@
 """Which server answered a stored turn, and what its lookups said. It needs the store alone."""
 
 from collections import defaultdict
+from functools import cached_property
+from math import inf
 
 from captures.exchange import Exchange
 from captures.servers import UNKNOWN
@@ -13,25 +15,28 @@ from captures.store.runs import SETUP
 
 # A model's size is asked for once its first turn has loaded it, which may be just after that turn.
 _LATER_S = 5
-# An agent's lookups come before its first turn, or soon after.
+# An agent's lookups come before its first turn, or soon after. Those just before a turn may tell of a restart.
 _OPENING = 64
 _MOST = 1000
 
-_OWN = """
-SELECT seq FROM (SELECT seq, api FROM exchanges WHERE session = :session ORDER BY steady_at LIMIT :most) AS opening
-WHERE api IS NULL
+_WANTED = "e.api IS NULL AND e.path LIKE :path AND e.started_at <= :until"
+_SOME = "SELECT seq, api, path, started_at FROM exchanges WHERE session = :session"
+_OWN = f"""
+SELECT seq FROM ({_SOME} ORDER BY steady_at LIMIT :most) AS e WHERE {_WANTED}
+UNION SELECT seq FROM ({_SOME} AND steady_at <= :until ORDER BY steady_at DESC LIMIT :most) AS e WHERE {_WANTED}
 """
 _ALL_OWN = "SELECT seq FROM exchanges WHERE session = :session AND api IS NULL ORDER BY steady_at DESC LIMIT :most"
 # Those of an agent that gave no session id.
-_LOOSE = """
+_LOOSE = f"""
 SELECT e.seq FROM sessions s, exchanges e
 WHERE s.id = :session AND e.session IS NULL AND e.steady_at BETWEEN s.started_at - 600 AND s.started_at + 60
+    AND {_WANTED}
 ORDER BY e.steady_at DESC LIMIT :most
 """
 # A run asks each backend what it is in a session apart.
-_OF_RUN = """
+_OF_RUN = f"""
 SELECT e.seq FROM sessions s, sessions setup, exchanges e
-WHERE s.id = :session AND setup.run = s.run AND setup.id LIKE :setup AND e.session = setup.id AND e.api IS NULL
+WHERE s.id = :session AND setup.run = s.run AND setup.id LIKE :setup AND e.session = setup.id AND {_WANTED}
 ORDER BY e.steady_at DESC LIMIT :most
 """
 
@@ -60,16 +65,33 @@ class SessionServers:
         return next((is_loaded for is_loaded in said if is_loaded is not None), None) is False
 
 
-def server_of(store: Store, session: str, exchange: Exchange) -> Server:
-    """For a turn that is being recorded. Its cost does not grow with the session."""
-    if (server := Evidence([Observation.of_turn(exchange)]).server) is not UNKNOWN:
-        return server
-    lookups = (one for one in _lookups(store, session, _OWN, _OPENING) if one.backend == exchange.backend)
-    return Evidence(map(Observation.of_lookup, lookups)).server
+class TurnServer:
+    """What answered one turn, at a cost that does not grow with the session."""
+
+    def __init__(self, store: Store, turn: Turn, exchange: Exchange) -> None:
+        self._store, self._turn, self._exchange = store, turn, exchange
+
+    @cached_property
+    def server(self) -> Server:
+        if (server := Evidence([Observation.of_turn(self._exchange)]).server) is not UNKNOWN:
+            return server
+        return self._evidence("%").server
+
+    @property
+    def denies_tools(self) -> bool:
+        return self._evidence("%/props%").about(self._turn.model).supports_tools is False
+
+    def _evidence(self, path: str) -> Evidence:
+        """From the lookups whose path is like that."""
+        exchange = self._exchange
+        until = exchange.last_seen_at + _LATER_S
+        lookups = _lookups(self._store, self._turn.session, _OWN, _OPENING, path, until)
+        said = [Observation.of_lookup(one) for one in lookups if one.backend == exchange.backend]
+        return Evidence([*said, Observation.of_turn(exchange)] if said else [])
 
 
-def _lookups(store: Store, session: str, own: str, most: int) -> list[Exchange]:
+def _lookups(store: Store, session: str, own: str, most: int, path: str = "%", until: float = inf) -> list[Exchange]:
     """Oldest first. A damaged part reads as empty, and so shows nothing."""
-    values = {"session": session, "most": most, "setup": f"%.{SETUP}%"}
+    values = {"session": session, "most": most, "setup": f"%.{SETUP}%", "path": path, "until": until}
     seqs = [seq for query in (own, _LOOSE, _OF_RUN) for seq in store.db.column(query, values)]
     return sorted((store.raw.read(seq)[0] for seq in seqs), key=lambda exchange: exchange.order)

@@ -138,3 +138,12 @@ def whole_prompt(prompt_tokens: int | None, cached_tokens: int | None) -> int:
     """A server whose cache count is the larger one leaves cached tokens out of the prompt count."""
     prompt, cached = prompt_tokens or 0, cached_tokens or 0
     return prompt + cached if 0 < prompt < cached else prompt
+
+
+def cached_in_timings(prompt_tokens: int | None, timings: dict[str, float] | None) -> int | None:
+    """llama-server's count. Its older builds say only how many tokens they read."""
+    if timings and timings.get("cache_n", -1) >= 0:
+        return int(timings["cache_n"])
+    if timings and prompt_tokens and 0 < timings.get("prompt_n", 0) <= prompt_tokens:
+        return prompt_tokens - int(timings["prompt_n"])
+    return None

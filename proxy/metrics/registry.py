@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,6 +13,7 @@ from prometheus_client.registry import Collector
 from captures.agents.base import Role
 from captures.checks.finding import KINDS
 from captures.sample import Sample
+from captures.sessions.cache.causes import LossCause
 from captures.sessions.limits import CUT_CODES, NO_COUNT, NO_TEMPERATURE, SESSION_CODES
 from captures.sessions.records import CallStatus, Outcome
 from proxy.metrics.summary import Summary
@@ -72,6 +74,9 @@ class Metrics:
         )
         self._duration = histogram("request_duration_seconds", "Duration of main turns.", _SOURCE)
         self._load = counter("model_load_seconds", "Time in which a backend said that it loaded a model.", _SOURCE)
+        self._cache_lost = counter(
+            "cache_lost_seconds", "Time spent reading prompts again.", ["backend", "cause", "estimate"]
+        )
         self._suspect = counter("suspect_turns", "Main turns left out of the histograms for suspect times.", _SOURCE)
 
         self.in_flight = gauge("requests_in_flight", "Inference requests that are open.")
@@ -101,6 +106,8 @@ class Metrics:
         for backend in backends:
             for outcome in (outcome for outcome in Outcome if outcome is not Outcome.NO_REPLY):
                 self._outcomes.labels(backend, outcome)
+            for cause, is_estimate in product(LossCause, ("false", "true")):
+                self._cache_lost.labels(backend, cause, is_estimate)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -119,6 +126,9 @@ class Metrics:
             self._results.labels(status).inc()
         for finding in turn.findings:
             self._findings.labels(finding.kind).inc()
+            if finding.kind == "cache_lost" and (lost_s := finding.details["lost_s"]):
+                cause, is_estimate = finding.details["cause"], str(finding.details["is_estimate"]).lower()
+                self._cache_lost.labels(turn.backend, cause, is_estimate).inc(lost_s)
         if turn.analysis_failed:
             self.failures.labels("analysis").inc()
         if turn.load_s and not turn.suspect:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from captures.address import is_loopback
 from captures.sample import Sample
-from proxy.backend import is_loopback
 
 # The kernel counts in ticks, so a rate over less than this is noise.
 _SHORTEST_SPAN_S = 0.5

@@ -28,7 +28,7 @@ from replay.runs.sender import BackendClient
 
 # Why a case did not pass: the mode and the detail.
 Fault = tuple[str, str | None]
-_CAUSES: tuple[str, ...] = ("leaked_call", "context_truncated", "loop")
+_CAUSES: tuple[str, ...] = ("tools_ignored", "leaked_call", "context_truncated", "loop")
 
 
 class BenchPlan(Plan):

@@ -11,6 +11,7 @@ from captures.errors import StoreError
 from captures.jsonio import Json, shorten
 from captures.output.serialise import from_json, to_json
 from captures.output.sharing import Hidden, Keyword, Safe
+from captures.sessions.cache.past import cached_of
 from captures.sessions.records import TurnRecord
 from captures.store import Store
 from captures.store.raw import LOST_PREFIX
@@ -150,8 +151,7 @@ def row_of(store: Store, seq: int, *, backend: str, source: str, repeat: int, tu
         findings=dict(kinds),
         no_step=max((finding.kind for finding in findings if finding.is_no_step), default=None),
     )
-    if row.cached_tokens is None and "cache_n" in (timings := stored.report.server_timings or {}):
-        row.cached_tokens = int(timings["cache_n"])
+    row.cached_tokens = cached_of(stored)
     if stored.stop:
         row.stop, row.error = stored.stop.code, stored.stop.reason
     elif row.has_failed:

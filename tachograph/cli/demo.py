@@ -20,6 +20,7 @@ def command(as_json: bool, captures: Location) -> None:
     from proxy.listening.listener import run_loop
     from replay.kinds import receipt_of
     from tachograph.demo import record_demo, replay_demo
+    from tachograph.views.explanation import explanation_of, explanation_view
     from tachograph.views.session import session_facts
     from tachograph.views.session_view import session_view
 
@@ -29,6 +30,8 @@ def command(as_json: bool, captures: Location) -> None:
         facts = session_facts(store, session)
         if not as_json:
             print_sections(session_view(facts).sections)
+            print(f"\n$ tachograph explain {facts.session.label}")
+            print_sections(explanation_view(facts, explanation_of(facts)).sections)
             print(flush=True)
         remark("replaying it on two SIMULATED backends, one of them slower and sloppier with tools")
         receipt = receipt_of(store, run_loop(replay_demo(store, session)))

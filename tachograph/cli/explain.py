@@ -44,7 +44,7 @@ def command(captures: Location, **options: Any) -> int:
 
 def _explain(store: Store, options: dict[str, Any]) -> None:
     session = store.catalog.resolve(options["session"])
-    facts = session_facts(store, session, privacy := Privacy(options["redact"], options["mask"]))
+    facts = session_facts(store, session, privacy := Privacy(options["redact"], options["mask"]), options["turn"])
     explanation = explanation_of(facts, options["turn"])
     explanation.add_prompt(facts, _prompt(store, session, facts, privacy, options))
     if options["as_json"]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy.backend import is_loopback
+from captures.address import is_loopback
 from proxy.settings import DEFAULT_HOST, DEFAULT_PORT, Access
 from tachograph.cli.options import option, secret, together
 from tachograph.cli.values import NAME, ORIGIN, PORT

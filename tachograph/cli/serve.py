@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from captures.address import is_loopback
 from captures.output.text import listed
-from proxy.backend import is_loopback
 from proxy.settings import Settings
 from tachograph.cli.backends import backend_options, configured_names
 from tachograph.cli.listening import access_from, address_of, listening_options, until_signalled

@@ -14,6 +14,11 @@ from captures.wire.request import Request, ToolCall
 
 _FILES = {"notes/rain.csv": "month,mm\nMarch,61\nApril,48\nMay,55\n"}
 _TOOL_TIME_S = 0.08
+_RULES = (
+    "You answer questions from the user's files. Look a figure up before you give it, and never guess one. "
+    "If a file is not where you expect it, list the folders and look again. Add up in your head, show the parts "
+    "of each sum, and give every figure with its unit. Answer in one sentence."
+)
 
 
 def _tool(name: str, description: str, **properties: dict[str, Any]) -> dict[str, Any]:
@@ -29,7 +34,7 @@ _TOOLS = [
 
 async def run_agent(base_url: str) -> None:
     messages: list[dict[str, Any]] = [
-        {"role": "system", "content": "You answer questions from the user's files."},
+        {"role": "system", "content": _RULES},
         {"role": "user", "content": "How much rain fell this spring?"},
     ]
     async with aiohttp.ClientSession(raise_for_status=True) as client:
@@ -38,6 +43,9 @@ async def run_agent(base_url: str) -> None:
             for call in reply.calls:
                 await asyncio.sleep(_TOOL_TIME_S)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(_run(call))})
+                if call.name == "list_files":
+                    # A mistake that real agents make: what it has learnt goes before all that the backend has cached.
+                    messages[0] = {"role": "system", "content": f"Known files: {', '.join(_FILES)}\n{_RULES}"}
 
 
 async def _ask(client: aiohttp.ClientSession, base_url: str, messages: list[dict[str, Any]]) -> Reply:

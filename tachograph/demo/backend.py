@@ -6,6 +6,8 @@ import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -16,9 +18,11 @@ class Manner(NamedTuple):
     token_s: float
     # What it writes in place of the script's text.
     slips: Mapping[str, str] = {}
+    # For each token of the prompt that is not cached.
+    prefill_s: float = 0
 
 
-RECORDED = Manner(0.25, 0.015)
+RECORDED = Manner(0.03, 0.015, prefill_s=0.002)
 CAREFUL = Manner(0.06, 0.003, {'"2"': "2"})
 SLOPPY = Manner(0.15, 0.006, {"list_files": "ls", '"path": "notes': '"file": "notes'})
 
@@ -43,7 +47,7 @@ _SCRIPT = (
 @asynccontextmanager
 async def simulated_backend(manner: Manner) -> AsyncIterator[str]:
     """Yields its URL."""
-    runner = web.ServerRunner(web.Server(partial(_reply, manner), access_log=None))
+    runner = web.ServerRunner(web.Server(partial(_reply, manner, []), access_log=None))
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -52,7 +56,8 @@ async def simulated_backend(manner: Manner) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def _reply(manner: Manner, request: web.BaseRequest) -> web.StreamResponse:
+async def _reply(manner: Manner, cache: list[str], request: web.BaseRequest) -> web.StreamResponse:
+    """`cache` holds the tokens of the last prompt."""
     if request.method == "GET":
         return web.json_response({"object": "list", "data": [{"id": "simulated", "object": "model"}]})
     body = await request.json()
@@ -62,13 +67,17 @@ async def _reply(manner: Manner, request: web.BaseRequest) -> web.StreamResponse
         step = step._replace(tool=step.tool.replace(right, slip), arguments=step.arguments.replace(right, slip))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    await asyncio.sleep(manner.ttft_s)
+    prompt = _tokens(json.dumps([body["messages"][0], body.get("tools"), *body["messages"][1:]])[:-1])
+    cached = sum(takewhile(bool, map(eq, cache, prompt[:-1])))
+    cache[:] = prompt
+    await asyncio.sleep(manner.ttft_s + manner.prefill_s * (len(prompt) - cached))
     deltas = list(_deltas(step, f"call_{turn}"))
     for delta in deltas:
         await response.write(_event(delta))
         await asyncio.sleep(manner.token_s)
     usage = {
-        "prompt_tokens": len(_tokens(json.dumps([body.get("tools"), body["messages"]]))),
+        "prompt_tokens": len(prompt),
+        "prompt_tokens_details": {"cached_tokens": cached},
         "completion_tokens": len(deltas),
     }
     await response.write(_event({}, "tool_calls" if step.tool else "stop", usage=usage) + b"data: [DONE]\n\n")

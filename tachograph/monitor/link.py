@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from captures.address import is_loopback
 from captures.store.location import Location
-from proxy.backend import is_loopback
 from proxy.http.refusal import Refusal
 from proxy.listening.access import check_host, check_origin, check_token, check_user
 from proxy.listening.connection import Connection

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from captures.agents.base import Role
+from captures.checks.finding import Finding
 from captures.output.sections import Tone
 from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
 from captures.output.sharing import AS_IT_IS, Hidden, Keep, ModelName, Safe, ToolName
@@ -15,6 +16,7 @@ from captures.store.usage import Session
 from captures.wire.reply import whole_prompt
 from replay.ranking.scores import AttachedScores
 from tachograph.records import Cause
+from tachograph.views.changes import RequestDiff
 from tachograph.views.hardware import Hardware
 from tachograph.views.intervals import Interval
 
@@ -103,6 +105,25 @@ class Starter:
     call_id: str | None
 
 
+@dataclass(slots=True)
+class Evictor:
+    """The request that reached a backend between two turns."""
+
+    turn: int
+    is_of_this_session: bool
+    # The id of another session.
+    session: str | None
+    prompt_tokens: int | None
+
+
+@dataclass(slots=True)
+class CacheEvidence:
+    # The turn whose prompt was read again.
+    earlier_turn: int
+    diff: RequestDiff | None
+    evictor: Evictor | None
+
+
 @dataclass(slots=True, kw_only=True)
 class TurnFacts(TurnRecord):
     FIRST_FIELDS: ClassVar = "turn id conversation started_at role model outcome stop".split()
@@ -126,6 +147,8 @@ class TurnFacts(TurnRecord):
     # Its own time, and what followed until the next main turn.
     spans: TimeSplit = field(default_factory=TimeSplit, metadata=IN_FULL)
     calls: list[ToolName] = field(default_factory=list, metadata=IN_FULL)
+    # Only on the few turns that stand as examples of a cause.
+    cache_evidence: CacheEvidence | None = field(default=None, metadata=NEVER)
     # The rest is known once its bodies and the telemetry have been read.
     gaps: list[Safe] = field(default_factory=list, metadata=IN_FULL)
     words: Annotated[list[Said], Keep(lambda *_: [])] = field(default_factory=list, metadata=IN_FULL)
@@ -148,6 +171,10 @@ class TurnFacts(TurnRecord):
     @property
     def whole_prompt(self) -> int:
         return whole_prompt(self.prompt_tokens, self.cached_tokens)
+
+    @property
+    def cache_loss(self) -> Finding | None:
+        return next((finding for finding in self.findings if finding.kind == "cache_lost"), None)
 
     def has(self, kind: str) -> bool:
         return any(finding.kind == kind for finding in self.findings)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cache
 from urllib.parse import urlsplit
 
+from captures.address import is_loopback
 from captures.servers import server_named
 from captures.sessions.records import Outcome, Turn
 from captures.store import Store
 from captures.store.derived import Served
-from proxy.backend import is_loopback
 from tachograph.views.facts import Queue, ServedModel, TurnFacts
 
 # A slot is free a moment before its last reply has ended, and requests that start together may swap places.

@@ -4,12 +4,15 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
 from captures.agents import ASKING_TOOLS
 from captures.agents.base import Role
 from captures.errors import NotFound
+from captures.masking import Masker
+from captures.outdated import add_newer_findings
 from captures.output.serialise import fields_of
 from captures.prompts.stored import large_prompts, session_prompts
 from captures.reading import StoredTurn, despite_damage, read_turn
@@ -32,6 +35,7 @@ from captures.store.servers import SessionServers
 from captures.store.usage import error_count
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
+from tachograph.views.cache import add_cache_evidence
 from tachograph.views.circumstances import add_circumstances, agent_of
 from tachograph.views.clock import add_clocks
 from tachograph.views.conversation import add_words
@@ -56,12 +60,15 @@ def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
     return [StoredTurn(numbers[entry], entry, *found) for entry in numbers if (found := read_turn(store, entry))]
 
 
-def session_facts(store: Store, session: str, privacy: Privacy | None = None) -> SessionFacts:
-    """With `privacy` it is for a report, and the bodies and the telemetry are read too."""
+def session_facts(store: Store, session: str, privacy: Privacy | None = None, focus: int | None = None) -> SessionFacts:
+    """With `privacy` it is for a report, and the bodies and the telemetry are read too.
+
+    `focus` is the number of a turn that is to be explained by itself.
+    """
     losses = len(store.db.losses)
-    facts = _session_facts(store, session, privacy)
+    facts = _session_facts(store, session, privacy, focus)
     # If it met damage, what came before may not match what came after.
-    return facts if len(store.db.losses) == losses else _session_facts(store, session, privacy)
+    return facts if len(store.db.losses) == losses else _session_facts(store, session, privacy, focus)
 
 
 def turn_facts(stored: StoredTurn, conversation: str, calls: list[Call], errors: dict[Error, int]) -> TurnFacts:
@@ -82,15 +89,22 @@ def call_facts(call: Call, turn: int, errors: dict[Error, int]) -> CallFacts:
     return CallFacts(turn, call.id, call.name, call.arguments, call.status, call.detail, number, call.is_unread, asks)
 
 
-def _session_facts(store: Store, session: str, privacy: Privacy | None) -> SessionFacts:
+def _session_facts(store: Store, session: str, privacy: Privacy | None, focus: int | None) -> SessionFacts:
     with store.db.reading():
         entries = list(store.raw.entries(session))
         stored = stored_turns(store, entries)
+        newer = add_newer_findings(store, session, [(row.turn, row.findings) for row in stored])
         facts, offered = _in_brief(store, session, entries, stored), set[str]()
         if privacy:
             offered = _add_details(store, facts, [row.turn for row in stored], privacy)
             with decoding(f"the calls of session {session}"):
                 facts.prompts = session_prompts(store, stored, store.derived.calls_in(session))
+        if newer:
+            facts.session = replace(facts.session, findings=dict(Counter(facts.session.findings) + newer))
+        masker = Masker() if privacy is None else privacy.masker if privacy.mask else None
+        add_cache_evidence(
+            store, [(row.turn, shown) for row, shown in zip(stored, facts.turns, strict=True)], masker, focus
+        )
     if privacy:
         facts = privacy.applied_to(facts, offered)
         facts.is_redacted = privacy.redact

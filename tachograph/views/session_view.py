@@ -196,7 +196,9 @@ def _scores(facts: SessionFacts) -> ui.Section:
 
 
 def _turns(facts: SessionFacts) -> ui.Section:
-    columns = [*ui.words("Turn"), *ui.figures("At", "In"), *ui.figures("Cached", drop=None)]
+    columns = [*ui.words("Turn"), *ui.figures("At", "In"), *ui.figures("Cached", drop=1)]
+    has_losses = any(turn.cache_loss for turn in facts.turns)
+    columns += ui.figures("Reread") if has_losses else []
     columns += ui.figures("Out", "TTFT", "tok/s", "Took")
     has_loads = any(turn.load_s for turn in facts.turns)
     columns += ui.figures("Load") if has_loads else []
@@ -205,6 +207,7 @@ def _turns(facts: SessionFacts) -> ui.Section:
         [
             turn_link(turn.turn, turn.name),
             *(text.seconds(turn.at_s), text.count(turn.prompt_tokens), text.count(turn.cached_tokens)),
+            *([_reread(turn)] if has_losses else []),
             text.count(turn.completion_tokens, turn.completion_tokens_estimate),
             *_speeds(turn),
             *([text.marked(text.seconds(turn.load_s), turn.suspect)] if has_loads else []),
@@ -218,6 +221,12 @@ def _turns(facts: SessionFacts) -> ui.Section:
     if facts.figures.suspect_turns:
         legend += f". The medians leave out suspect turns{text.why_suspect(facts.figures.suspect_reasons)}."
     return ui.table_section("timeline", "Turns", ui.Table([*columns, *ui.words("Outcome"), "Calls"], rows), legend)
+
+
+def _reread(turn: TurnFacts) -> ui.Span:
+    if not (loss := turn.cache_loss):
+        return ui.Span("")
+    return ui.Span(f"{text.ESTIMATE if loss.details['is_estimate'] else ''}{loss.details['lost_tokens']:,}", "warn")
 
 
 def _conversations(turns: list[TurnFacts]) -> ui.Section:

@@ -18,6 +18,7 @@ from captures.store.database import decoding
 from captures.store.usage import error_count
 from captures.timing import ALL_FIGURES, FIGURES
 from tachograph.library import opening_of
+from tachograph.views.changes import diff_section, request_diff
 from tachograph.views.conversation import add_words
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.facts import CallFacts, TurnFacts
@@ -50,6 +51,8 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
             add_lineage(turn, stored.turn, last_main, numbers, store.derived.turn, store.derived.calls_of)
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
+        earlier = store.derived.turn_in_brief(stored.turn.previous) if stored.turn.previous else None
+        diff = request_diff(store, earlier, stored.turn, masker) if earlier else None
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)
         prompt = prompt_of(store, stored)
     calls, details = [call_facts(call, number, errors) for call in made], _details(stored.turn, exchange)
@@ -79,6 +82,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         prompt_section(prompt, IN_A_PAGE),
         calls_section(calls),
         findings_section([turn]),
+        diff_section(diff),
         ui.Section("conversation", "Conversation", list(turn_body(turn))),
     ]
     return ui.View(f"Turn {number} of {label}", sections)

@@ -5,6 +5,7 @@ import pytest
 
 from captures.store import Store
 from tests.support.bench import kinds
+from tests.support.caching import lost_caches
 from tests.support.command import cli, cli_json
 from tests.support.processes import stored
 from tests.support.programs import ollama_serving, program, run_in_shell
@@ -49,6 +50,7 @@ def test_hermes_completes_a_tool_loop(request, hermes, server):
     assert call.status == ("ok" if (hermes.work / "made.txt").exists() else "failed")
     # The template does drop Hermes' system prompt and tool list.
     assert kinds(first) == ["context_truncated"]
+    assert not lost_caches(hermes.captures, "last")
     if server == "ollama":
         assert first.unknown["decode_tok_s"] == "the reply came in one burst"
     else:

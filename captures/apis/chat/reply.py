@@ -17,6 +17,8 @@ from captures.wire.request import Request
 
 # `Delta._make`, without a call into Python for each token.
 _new_delta = partial(tuple.__new__, Delta)
+# Where `prompt_tokens_details` has none: DeepSeek's, Moonshot's, Mistral's, and that of gateways to Anthropic.
+_CACHE_COUNTS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _FIELDS = {"content": Channel.CONTENT, "reasoning_content": Channel.REASONING, "reasoning": Channel.REASONING}
 _STRING = re.compile(rb' ?"(?:[^"\\]|\\.)*+"')
 
@@ -156,7 +158,8 @@ class ChatAssembler(Assembler):
     def _take_envelope(self, event: Json) -> None:
         self._take_model(event)
         if usage := as_dict(event.get("usage") or _usage_elsewhere(event)):
-            self._take_usage(usage, "prompt_tokens", "completion_tokens", usage.get("prompt_cache_hit_tokens"))
+            cached = next((usage[name] for name in _CACHE_COUNTS if usage.get(name) is not None), None)
+            self._take_usage(usage, "prompt_tokens", "completion_tokens", cached)
         if timings := event.get("timings"):
             self._take_timings(as_dict(timings))
 

@@ -163,6 +163,8 @@ def _record(backend: ReplayBackend) -> str:
     parts += [f"took the recorded step in {same} of {judged} turns"] if judged else []
     parts += [f"failed {backend.failed} of {backend.turns} turns"] if backend.failed else []
     parts += [f"silently cut the prompt in {cut} of {backend.turns} turns"] if cut else []
+    if unseen := backend.findings.get("tools_ignored"):
+        parts.append(f"never showed the model its tools in {unseen} of {backend.turns} turns")
     return f"{backend.name} {listed([', '.join(parts[:-1]), parts[-1]], ' and ')}"
 
 

@@ -12,7 +12,7 @@ from replay.results.choice import Lead
 from replay.results.statistics import Share, share
 from replay.runs.rows import PROMPT_CUT, Row
 
-_SPOILT = NO_STEP | {PROMPT_CUT, "token_limit", "loop", "stray_token"}
+_SPOILT = NO_STEP | {PROMPT_CUT, "tools_ignored", "token_limit", "loop", "stray_token"}
 # Until the sessions show their own spread, a backend's rate of misses is taken to vary between them by this share of
 # itself, up to a limit. That guess weighs as much as this many sessions.
 _USUAL_SPREAD, _WIDEST_SPREAD, _GUESS_WEIGHT = 0.52, 0.18, 2

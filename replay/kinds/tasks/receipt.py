@@ -23,7 +23,7 @@ from replay.runs.plan import Target
 from replay.runs.readiness import Readiness
 from replay.runs.state import RunState
 
-_OF_THE_SERVER = ("backend_error", "truncated", "context_truncated")
+_OF_THE_SERVER = ("backend_error", "truncated", "context_truncated", "tools_ignored")
 _VERDICTS = {True: "pass", False: "fail", None: "no verdict"}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from tachograph.records import Cause
 from tachograph.views.causes import (
+    cache_lost,
     client_timeout,
     command,
     findings,
@@ -18,6 +19,7 @@ from tachograph.views.causes import (
     slow_tool,
     stops,
     throttled,
+    tools_ignored,
 )
 from tachograph.views.causes.scope import Scope
 
@@ -27,6 +29,8 @@ Finder = Callable[[Scope], Iterable[Cause]]
 FINDERS: tuple[Finder, ...] = (
     queued.find,
     model_load.find,
+    cache_lost.find,
+    tools_ignored.find,
     long_reasoning.find,
     client_timeout.find,
     stops.find,

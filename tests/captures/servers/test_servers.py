@@ -77,7 +77,7 @@ def test_answers_of_any_shape_give_no_size(server):
 
 def cut_prompt(bench, session="s", headers=(), pack=bytes, run=None, **fields):
     reply = json.dumps(json.loads(completion(said("Hi."))) | {"usage": usage(10, 2), **fields}).encode()
-    body = request(user("tide " * 900), model="m")
+    body = request(user("tide " * 900), model="m", tools=[])
     (finding,) = bench.put(body, [pack(reply)], session, response_headers=list(headers), run=run).findings[-1:]
     return finding.message.partition(". ")[2]
 
