@@ -10,7 +10,7 @@ from captures.masking import mask_keys
 from captures.output.serialise import to_json
 from captures.sessions.records import CheckResult, ExpectedFile, Launch
 from captures.store.database import LABELS_PART, NO_LIMIT, Database, decoding
-from captures.store.filters import EVERY_SESSION, SessionFilter
+from captures.store.filters import EVERY_SESSION, SessionFilter, using
 from captures.store.runs import LAST_RUN
 
 _LABEL_WORDS = 5
@@ -33,10 +33,8 @@ FROM sessions WHERE id = ?
 
 # SQLite lowers only ASCII, and so does PostgreSQL in an id, so the search comes lowered in both ways.
 _HOLDS = "(lower({0}) LIKE :lowered ESCAPE '!' OR lower({0}) LIKE :ascii_lowered ESCAPE '!')".format
-_MATCHES = f"""({_HOLDS("s.id || ' ' || coalesce(label, '') || ' ' || coalesce(agent_ids, '') || opening")}
-    OR EXISTS (SELECT 1 FROM turns WHERE session = s.id AND {_HOLDS("model")})
-    OR {_HOLDS("(SELECT backend FROM exchanges WHERE session = s.id LIMIT 1)")}
-    OR EXISTS (SELECT 1 FROM calls WHERE session = s.id AND {_HOLDS("name")}))"""
+_MATCHES = f"""{_HOLDS("s.id || ' ' || coalesce(label, '') || ' ' || coalesce(agent_ids, '') || opening")}
+    OR {_HOLDS("(SELECT backend FROM exchanges WHERE session = s.id LIMIT 1)")}"""
 
 
 @dataclass(slots=True)
@@ -230,10 +228,13 @@ class Catalog:
     def find(self, text: str, wanted: SessionFilter, limit: int | None = None) -> list[str]:
         """The recordings that match, the most recently used first."""
         sql, values = wanted.condition(self._db)
-        pattern = f"%{_escaped(text)}%"
+        pattern, matches = f"%{_escaped(text)}%", _MATCHES
+        for table, column in (("turns", "model"), ("calls", "name")) if text else ():
+            uses = using(self._db, table, column, text)
+            matches, values = f"{matches} OR {uses.sql}", values | uses.values
         ascii_lowered = re.sub("[A-Z]+", lambda capitals: capitals[0].lower(), pattern)
         return self._db.column(
-            f"SELECT id FROM sessions s WHERE run IS NULL AND {sql} AND {_MATCHES} ORDER BY last_at DESC LIMIT :limit",
+            f"SELECT id FROM sessions s WHERE run IS NULL AND {sql} AND ({matches}) ORDER BY last_at DESC LIMIT :limit",
             values | {"lowered": pattern.lower(), "ascii_lowered": ascii_lowered, "limit": limit or NO_LIMIT},
         )
 

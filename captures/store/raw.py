@@ -84,6 +84,15 @@ class Raw:
         is_foreign = exchange.is_foreign or exchange.imported_from or Part.DETAILS in exchange.missing
         return not is_foreign and self.machine_of(seq) == self._db.machine
 
+    def limits_of(self, seq: int) -> jsonio.Json:
+        """The session limits that were in force for an exchange, read without the rest of it."""
+        packed = self._db.value("SELECT details FROM exchanges WHERE seq = ?", (seq,))
+        try:
+            details = jsonio.loads(unpack_details(packed, ""))
+        except (StoreDamaged, ValueError):
+            return self.load_what_is_left(seq, request=False, response=False).limits
+        return jsonio.as_dict(details.get("limits"))
+
     def turn_entries(self, session: str) -> list[Entry]:
         """Its exchanges but for the lookups, oldest first."""
         return [entry for entry in self.entries(session) if entry.api]

@@ -25,7 +25,8 @@ SELECT s.id, s.label, s.run, s.started_at, s.last_at, CASE WHEN s.reset_turn > 0
     count(t.seq) FILTER (WHERE role != 'main') AS side_calls,
     sum(prompt_tokens) FILTER (WHERE role = 'main') AS prompt_tokens,
     sum(completion_tokens) FILTER (WHERE role = 'main') AS completion_tokens,
-    (SELECT count(*) FROM calls WHERE session = s.id) AS calls
+    (SELECT count(*) FROM calls WHERE session = s.id) AS calls, s.agent_ids,
+    min(model) FILTER (WHERE role = 'main') AS one_model, max(model) FILTER (WHERE role = 'main') AS other_model
 FROM sessions s LEFT JOIN turns t ON t.session = s.id WHERE s.id = ? GROUP BY s.id
 """
 _ALL_MAIN = "FROM turns WHERE session = ? AND role = 'main'"
@@ -80,13 +81,15 @@ def session_totals(store: Store, session: str, counted: ErrorCount | None = None
     last, outcome, code, reason = db.one(_LAST_ENDING, (session,)) or (None, None, None, "")
     errors, cap = counted or _error_count(store, session, last)
     launch = store.catalog.final_launch(session, row["last_at"])
+    totals = dict(zip(row.keys(), row, strict=True))
+    agent_ids, model, other_model = map(totals.pop, ("agent_ids", "one_model", "other_model"))
     return Session(
-        **dict(row),
+        **totals,
         check=launch.check.state if launch and launch.check else None,
-        models=db.column(_MODELS, (session,)),
+        models=[model] if model and model == other_model else db.column(_MODELS, (session,)),
         errors=len(errors),
         max_errors=cap,
-        agent_ids=list(store.catalog.agent_names(session).ids) or None,
+        agent_ids=(agent_ids or "").split() or None,
         findings={kind: count for kind, count in db.all(_FINDINGS, (session,))},  # noqa: C416
         outcome=outcome,
         stop=Stop(code, reason) if code else None,
@@ -120,7 +123,7 @@ def error_count(store: Store, session: str) -> ErrorCount:
 
 def _error_count(store: Store, session: str, last_main_turn: int | None) -> ErrorCount:
     """What stands against the cap of that turn, and the cap. An invalid call counts until the agent repairs it."""
-    limits = store.raw.load_what_is_left(last_main_turn, request=False, response=False).limits if last_main_turn else {}
+    limits = store.raw.limits_of(last_main_turn) if last_main_turn else {}
     counter = _Counter(store, session, store.catalog.reset_turn(session))
     errors, _ = counter.errors(frozenset(limits.get("error_kinds", DEFAULT_ERROR_KINDS)), settled_only=False)
     return ErrorCount(errors, limits.get("max_errors"))

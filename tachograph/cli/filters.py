@@ -9,11 +9,14 @@ from click.core import ParameterSource
 from captures.checks.finding import KINDS
 from captures.store.filters import SessionFilter
 from tachograph.cli.options import option, source_of, together
-from tachograph.cli.values import AGE
 
 
-def _moment(_: click.Context, __: click.Parameter, age_s: float | None) -> float | None:
-    return None if age_s is None else time.time() - age_s
+def _moment(context: click.Context, parameter: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    from tachograph.cli.values import AGE
+
+    return time.time() - float(AGE.convert(age, parameter, context))
 
 
 def _only_as_a_flag(_: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -21,7 +24,9 @@ def _only_as_a_flag(_: click.Context, parameter: click.Parameter, value: str | N
     return value if source_of(parameter.name) is ParameterSource.COMMANDLINE else None
 
 
-since_option = option("--since", type=AGE, callback=_moment, help="Only what was used within this time, such as 7d.")
+since_option = option(
+    "--since", metavar="AGE", callback=_moment, help="Only what was used within this time, such as 7d."
+)
 filter_options = together(
     since_option,
     option(

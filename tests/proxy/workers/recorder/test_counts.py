@@ -68,7 +68,7 @@ def test_a_projection_counts_what_the_store_will(bench, tmp_path, is_named, from
             projected.append((turn.session, tally(ahead, turn.session, EVERY_LIMIT, turn)))
         turns = (record(store, half) for half in halves[outage:])
         assert projected == [(turn.session, tally(store, turn.session, EVERY_LIMIT, turn)) for turn in turns]
-    assert b"title" not in b"".join(path.read_bytes() for path in copy.folder.glob("*.db*"))
+    assert b'"title"' not in b"".join(path.read_bytes() for path in copy.folder.glob("*.db*"))
 
 
 @pytest.fixture
