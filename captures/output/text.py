@@ -103,6 +103,11 @@ def moment(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 
+def short_id(session: str) -> str:
+    """Enough of a random id to name its session in a command."""
+    return session[:8] if re.fullmatch("[0-9a-f]{16}", session) else session
+
+
 def listed(parts: Iterable[object], between: str = ", ") -> str:
     """Leaves out the parts that are empty or false."""
     return between.join(str(part) for part in parts if part)

@@ -9,7 +9,7 @@ from captures.masking import MASK, Masker
 from captures.search.texts import Text, TurnTexts
 from captures.wire.encoding import Undecodable
 
-_BEFORE, _AFTER = 50, 110
+_BEFORE, _AFTER = 40, 85
 # What a masker sees on each side. A private key is the longest credential.
 _CONTEXT = 3500
 # A request of up to this many bytes is learnt whole.

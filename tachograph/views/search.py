@@ -7,8 +7,9 @@ from tachograph.views.addresses import turn_address
 
 
 def hits_section(found: Found, title: str = "", note: str = "") -> ui.Section:
-    columns: list[ui.Heading] = [*ui.words("Session"), *ui.figures("Turn"), *ui.words("When", drop=1)]
-    table = ui.Table([*columns, *ui.words("Place"), "Text"], list(map(_row, found.hits)))
+    columns: list[ui.Heading] = [ui.Column("Label", "word", 1, 30), *ui.words("Session"), *ui.figures("Turn")]
+    columns += [*ui.words("When", drop=2), *ui.words("Place"), "Text"]
+    table = ui.Table(columns, list(map(_row, found.hits)))
     remarks = [ui.Paragraph(note, is_note=True)] if note else []
     return ui.Section("hits", title, [table, *remarks] if found.hits else [*remarks])
 
@@ -16,5 +17,5 @@ def hits_section(found: Found, title: str = "", note: str = "") -> ui.Section:
 def _row(hit: Hit) -> list[ui.Line]:
     link = turn_address(hit.session, hit.turn)
     when = text.UNKNOWN if hit.started_at is None else text.moment(hit.started_at)
-    name = ui.Span(hit.label or hit.session, link=link)
-    return [name, ui.Span(str(hit.turn), link=link), when, hit.place.value, hit.snippet]
+    names = (hit.label or "", text.short_id(hit.session), str(hit.turn))
+    return [*(ui.Span(name, link=link) for name in names), when, hit.place.value, hit.snippet]

@@ -1,7 +1,6 @@
 """The sections of a session, and the list of sessions."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -87,7 +86,7 @@ def sessions_table(sessions: list[Session]) -> ui.Table:
     rows: list[list[ui.Line]] = [
         [
             ui.Span(one.label or "", link=(link := f"session?id={quote(one.id)}")),
-            ui.Span(one.id[:8] if re.fullmatch("[0-9a-f]{16}", one.id) else one.id, link="" if one.label else link),
+            ui.Span(text.short_id(one.id), link="" if one.label else link),
             text.moment(one.last_at),
             ", ".join(one.models),
             *(str(one.turns), str(one.calls)),
