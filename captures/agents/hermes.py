@@ -116,7 +116,7 @@ class Hermes(Agent):
 
     def fewer_tools(self, request: Request, called: set[str]) -> FewerTools | None:
         system = request.messages[0].text if request.messages[0].is_system else ""
-        if "Hermes Agent" not in system and len(_OWN_TOOLS & request.tools.keys()) < 2:
+        if not re.search(self.signature, system) and len(_OWN_TOOLS & request.tools.keys()) < 2:
             return None
         offered = {_TOOLSET_OF[tool] for tool in request.tools if tool in _TOOLSET_OF}
         needed = {_TOOLSET_OF[tool] for tool in called if tool in _TOOLSET_OF}

@@ -87,9 +87,8 @@ def test_a_sweep_hits_its_sizes(vllm, captures):
 
 def test_vllm_counts_the_parts_of_a_prompt(vllm, serve):
     proxy, words = serve(url=vllm), "The tide came in and went out."
-    proxy.send(
-        request(system(words), user(" ".join([words] * 3)), model="smol", stream_options={"include_usage": True})
-    )
+    body = request(system(words), user(" ".join([words] * 3)), model="smol", stream_options={"include_usage": True})
+    proxy.send(body, headers={"Content-Type": "application/json"})
     (exchange,) = proxy.exchanges()
 
     parts = cli_json("explain", "--backend", vllm, "--captures", proxy.captures)["prompt"]
