@@ -66,7 +66,9 @@ def main(folder, toolsets):
     quantise(folder)
     hermes, at_first = Hermes(folder, folder / "captures"), ["-t", *toolsets] if toolsets else []
     # On a few cores the first prefill can outlast Hermes' own limits.
-    hermes.env |= dict.fromkeys(("HERMES_LOCAL_STREAM_STALE_TIMEOUT", "HERMES_API_TIMEOUT", "HERMES_STREAM_READ_TIMEOUT"), "3600")
+    hermes.env |= dict.fromkeys(
+        ("HERMES_LOCAL_STREAM_STALE_TIMEOUT", "HERMES_API_TIMEOUT", "HERMES_STREAM_READ_TIMEOUT"), "3600"
+    )
     with llama_server(folder) as url:
         chat(hermes, url, "before", at_first, "Is the tide in?")
         chat(hermes, url, "before", at_first, f"Is this a poem?\n\n{words(1500)}", "-c")

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from captures.output.sharing import REDACTED, Keep
 from captures.prompts.sizes import EARLIER_REASONING, HELD, MEDIA, REASONING, Key, Part, Sizes, is_opaque
 from captures.reading import StoredTurn
-from captures.wire.reply import whole_prompt
+from captures.sessions.cache.past import size_of
 
 # An estimate of text is taken to be this close. Beyond it, images and held history make up the difference.
 _TEXT_ERROR = 0.1
@@ -63,8 +63,7 @@ class Counted(NamedTuple):
     @classmethod
     def of(cls, stored: StoredTurn) -> "Counted":
         kinds = {finding.kind for finding in stored.findings}
-        tokens = whole_prompt(stored.turn.prompt_tokens, stored.turn.report.cached_tokens)
-        return cls(stored.number, tokens, "context_truncated" in kinds, "tools_ignored" in kinds)
+        return cls(stored.number, size_of(stored.turn), "context_truncated" in kinds, "tools_ignored" in kinds)
 
 
 def estimated_prompt(sizes: Sizes, counted: Counted, *, forbids_calls: bool = False) -> Prompt:

@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from captures.sessions.cache.past import cached_of, size_of
+from captures.sessions.cache.waits import wait_of
 from captures.sessions.records import Turn
-from captures.wire.reply import whole_prompt
 
 # The time of fewer tokens is mostly a request's fixed cost.
 _LEAST_TOKENS = 500
-# Writing a token takes at least as long as reading this many.
-_WRITING_COST = 10
 # The slope is trusted when the readings lie this far apart, as a share of the deepest.
 _LEAST_SPREAD = 0.25
 
@@ -24,19 +23,18 @@ class Reading(NamedTuple):
     is_sure: bool
 
     @classmethod
-    def of(cls, turn: Turn, estimate: int = 0) -> "Reading | None":
-        """None if nothing shows how much was read. `estimate` stands in for a count that did not come."""
-        report = turn.report
-        timings, end = report.server_timings or {}, whole_prompt(turn.prompt_tokens, report.cached_tokens) or estimate
-        cached = timings.get("cache_n") if report.cached_tokens is None else report.cached_tokens
-        if not 0 <= (start := int(cached or 0)) < end or (cached is None and turn.previous):
+    def of(cls, turn: Turn, estimate: int = 0, *, lost_from: int | None = None) -> "Reading | None":
+        """None if nothing shows how much was read.
+
+        Where no count came, `estimate` stands in for the prompt's, and the place of a lost cache for the cache's.
+        """
+        cached, end = cached_of(turn), size_of(turn) or estimate
+        start = cached if cached is not None else lost_from if turn.previous else 0
+        if start is None or not 0 <= start < end:
             return None
-        seconds = timings.get("prompt_ms", 0) / 1e3 or timings.get("prompt_eval_duration", 0) / 1e9
-        may_be_held_back = "prefill_tok_s" in report.estimated or "decode_tok_s" in report.unknown
-        hides_writing = may_be_held_back and _WRITING_COST * (turn.completion_tokens or 0) > end - start
-        if seconds <= 0 and report.ttft_s and not (report.suspect or hides_writing):
-            seconds = report.ttft_s - (report.load_s or 0)
-        return cls(start, end, seconds if seconds > 0 else None, cached is not None or not turn.may_be_cached)
+        wait = wait_of(turn, None)
+        seconds = wait.seconds if wait and wait.is_mostly_reading(end - start) else None
+        return cls(start, end, seconds, cached is not None or not (turn.previous or turn.may_be_cached))
 
 
 class Prefill:

@@ -10,6 +10,7 @@ from captures.prompts.prefill import Prefill, Reading
 from captures.prompts.sizes import HistorySizes, Key, Part, Sizes, head_sizes, joined
 from captures.prompts.unused import Read, UnusedTools, called_tools, unused_tools
 from captures.reading import StoredTurn, read_bodies
+from captures.sessions.cache.past import size_of
 from captures.sessions.conversation import DIGEST_BYTES, Conversation
 from captures.sessions.records import Call, Turn
 from captures.store import Store
@@ -68,6 +69,7 @@ def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]
     sizers, prefills = defaultdict[int, _Sizer](lambda: _Sizer(store)), _prefills(turns)
     main = [one for one in turns if one.turn.role is Role.MAIN]
     totals, by_turn, reads = Sizes(), list[TurnParts](), list[Read]()
+    counts = {one.turn.seq: size_of(one.turn) for one in main}
     last: Prompt | None = None
     with_tools: tuple[Request, Prompt] | None = None
     # The last first: its request holds the history of those before it.
@@ -86,7 +88,7 @@ def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]
         for part in prompt.parts:
             by_part[part.part] = by_part.get(part.part, 0) + part.tokens
             totals[Key(part.part, part.name)] += part.tokens if turn.reached_backend else 0
-        reading = Reading.of(turn)
+        reading = Reading.of(turn, lost_from=_lost_from(one, counts))
         if reading and (read := Read(prompt, reading, turn, prefills[turn.model])).has_fixed_part:
             reads.append(read)
     return SessionPrompts(
@@ -123,6 +125,13 @@ def large_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) 
             )
             found.append(large)
     return found
+
+
+def _lost_from(stored: StoredTurn, counts: dict[int, int]) -> int | None:
+    """The place in the prompt from which its `cache_lost` says that it was read again."""
+    lost = next((one.details.get("lost_tokens") for one in stored.findings if one.kind == "cache_lost"), None)
+    before = counts.get(stored.turn.previous or 0)
+    return max(0, before - lost) if before and isinstance(lost, int) else None
 
 
 def _first_answered(turns: Iterable[StoredTurn]) -> Iterable[StoredTurn]:

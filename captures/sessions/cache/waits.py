@@ -46,6 +46,9 @@ class Wait:
     def is_opening(self) -> bool:
         return self.new == self.whole
 
+    def is_mostly_reading(self, tokens_read: int) -> bool:
+        return self.held * _DECODE_LEAST <= tokens_read
+
 
 def wait_of(turn: Turn, before: Turn | None, decode_tok_s: float | None = None) -> Wait | None:
     """Without a model's load. None if no time of the turn can be trusted."""
@@ -93,7 +96,7 @@ class Waits:
     def seconds_for(self, tokens: int, of_read: int) -> float | None:
         """The share of its own wait that went on `tokens`."""
         own = self._without_queue(self.own)
-        return own.seconds * min(1, tokens / of_read) if own and own.held * _DECODE_LEAST <= of_read else None
+        return own.seconds * min(1, tokens / of_read) if own and own.is_mostly_reading(of_read) else None
 
     def is_too_quick_for_the_whole(self) -> bool:
         opening, own = next((wait for wait in self._earlier if wait.is_opening), None), self.own

@@ -71,6 +71,17 @@ def test_a_later_turn_with_no_cache_count_is_not_charged(bench):
     assert record(bench, HERMES, ["terminal"], (10_000, None, 100), (10_100, None, 1)).prompts.unused_tools.turns == [1]
 
 
+def test_a_lost_cache_is_charged_with_no_cache_count(bench):
+    facts = record(bench, HERMES, ["terminal"], (10_000, None, 100), (10_100, None, 1), (10_200, None, 102))
+    assert (facts.prompts.unused_tools.turns, facts.prompts.unused_tools.seconds) == ([1, 3], pytest.approx(140, 0.01))
+
+
+def test_tools_that_the_backend_ignored_are_not_called_unused(bench):
+    facts = record(bench, HERMES, [], (1960, 0, 20))
+    assert (facts.prompts.last.tokens_of("tool"), facts.prompts.last.tokens) == (0, 1960)
+    assert (facts.prompts.unused_tools, [cause.kind for cause in facts.causes]) == (None, ["tools_ignored"])
+
+
 def test_prefill_that_slows_with_depth_is_measured_from_two_readings(bench):
     def took(tokens):
         return tokens / 500 + (tokens / 1000) ** 2
