@@ -85,3 +85,9 @@ def test_prometheus_has_the_seconds_by_cause(bench):
     lines = [line for line in metrics.render().decode().splitlines() if line.startswith("tachograph_cache_lost")]
     (counted,) = (line for line in lines if not line.endswith(" 0.0"))
     assert (len(lines), 'cause="history_changed",estimate="false"} 4.24' in counted) == (12, True)
+
+
+def test_a_subagents_loss_has_its_seconds(bench):
+    changed(bench, "You are a focused subagent. One", "You are a focused subagent. Two")
+    (cause,) = lost_caches(bench.folder, "s")
+    assert (bench.overview("s").turns[3].role, cause["seconds"]) == ("subagent", pytest.approx(4.35 * 4200 / 4300))

@@ -53,7 +53,7 @@ def test_a_capped_run_is_told_whole(bench):
     assert page.text.startswith(f"Tachograph {opening}")
     told = (
         "Turn 1 waited 2 min 30 s for the first token. It read 12,000 uncached tokens of 12,000.",
-        "It read 23,000 uncached tokens",
+        "The backend read 21,000 tokens again in 1 turn",
         "No module named 'tides'",
         "The model wrote a call as text",
         "After 2 failed calls, the next turn's call worked.",
