@@ -1,4 +1,4 @@
-"""The finding `cache_lost`. A turn that kept its cache costs one small query."""
+"""The finding `cache_lost`. A turn whose count shows no loss costs one small query."""
 
 from collections.abc import Iterator
 from itertools import takewhile

@@ -137,7 +137,11 @@ def test_a_har_of_ours_keeps_sessions_and_outcomes(bench, command, lines, tmp_pa
     command("export", "-o", tmp_path / "a.har")
     assert len(command("import", tmp_path / "a.har", "--json", store=elsewhere)[0]["sessions"]) == 2
     same = ("outcome", "stop", "error", "content", "tool_calls", "findings", "duration_s")
-    assert [[e[name] for name in same] for e in lines(store=elsewhere)] == [[e[name] for name in same] for e in lines()]
+    ours, imported = lines(), lines(store=elsewhere)
+    # A HAR has no time for the first token, from which a lost cache gets its seconds.
+    loss = ours[5]["findings"][1]
+    loss |= {"lost_s": None, "message": loss["message"].replace(", in about 2 min 53 s", "")}
+    assert [[e[name] for name in same] for e in imported] == [[e[name] for name in same] for e in ours]
 
 
 def test_a_whole_error_in_a_har_of_ours_is_not_taken_for_a_broken_connection(bench, command, tmp_path, elsewhere):
