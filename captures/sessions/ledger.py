@@ -135,15 +135,33 @@ def _take_text_results(
         return []
     closed: list[Call] = []
     for made, text, is_error in text_results(conversation.messages):
-        same_id = (call for call in waiting if made.id and call.id == made.id)
-        same_name = (call for call in waiting if call.name == made.name)
-        if call := next(chain(same_id, same_name, waiting), None):
-            waiting.remove(call)
-        else:
+        if not (call := _claim_by_text(waiting, made)):
             call = _new_call(turn, None, made, closed[-1] if closed else _call_before(history, turn))
         _close(call, read_result(text, is_error=is_error, tool=call.name), turn)
         closed.append(call)
     return closed
+
+
+def results_in(conversation: Conversation, calls: list[Call]) -> list[str | None]:
+    """The result of each of the calls that this request settled, paired as `settle` pairs them."""
+    waiting, found = list(calls), dict[int | None, str]()
+    for asked_at in dict.fromkeys([*conversation.answers[-1:], conversation.last_asked]):
+        for position, (asked, index) in enumerate(() if asked_at is None else conversation.results_of(asked_at)):
+            result = conversation.messages[index]
+            if not is_placeholder(result.text) and (call := _claim(waiting, result.call_id, asked, position)):
+                found[call.seq] = result.text + " [attachment]" * len(result.attachments)
+    for made, text, _ in text_results(conversation.messages):
+        if call := _claim_by_text(waiting, made):
+            found[call.seq] = text
+    return [found.get(call.seq) for call in calls]
+
+
+def _claim_by_text(waiting: list[Call], made: ToolCall) -> Call | None:
+    same_id = (call for call in waiting if made.id and call.id == made.id)
+    same_name = (call for call in waiting if call.name == made.name)
+    if call := next(chain(same_id, same_name, waiting), None):
+        waiting.remove(call)
+    return call
 
 
 def _ends_with_results(messages: list[Message]) -> bool:

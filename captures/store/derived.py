@@ -9,7 +9,7 @@ from captures import jsonio
 from captures.agents.base import Role
 from captures.checks.finding import Finding
 from captures.exchange import Stop
-from captures.sessions.records import Call, CallStatus, Opening, Outcome, Report, Task, Turn
+from captures.sessions.records import UNREAD, Call, CallStatus, Opening, Outcome, Report, Task, Turn
 from captures.store.database import NO_LIMIT, Database, Row, insert_into, upsert
 from captures.store.digests import Digests, StoredDigests
 
@@ -190,6 +190,12 @@ class Derived:
 
     def failed_calls(self, session: str) -> list[Call]:
         return self._calls("WHERE session = ? AND status = 'failed' ORDER BY seq + 0", session)
+
+    def unread_results(self, session: str) -> tuple[int, list[Call]]:
+        """How many calls are `is_unread`, and one of them whose status is unknown, if there is one."""
+        unread = f"WHERE session = ? AND kinds LIKE '%{UNREAD}%' AND status"
+        count = self._db.value(f"SELECT count(*) FROM calls {unread} != 'failed'", (session,))
+        return count, self._calls(f"{unread} = 'unknown' LIMIT 1", session) if count else []
 
     def calls_settled_since(self, session: str, turn: int) -> list[Call]:
         return self._calls("WHERE session = ? AND settled_by >= ? ORDER BY seq", session, turn)

@@ -154,6 +154,7 @@ async def _run(
     monitor = Monitor(settings.captures, settings.access, settings.host)
     with LiveLog():
         async with Proxy(settings, pages=monitor.handle) as proxy:
+            monitor.trouble = lambda: proxy.recorder.delay
             root = f"http://127.0.0.1:{proxy.port}/s/{quote(settings.session or '', safe='')}"
             for name in settings.by_backend() if settings.backend_name else ():
                 url = environment[URL_PREFIX + variable_suffix(name)] = f"{root}/b/{quote(name)}/v1"

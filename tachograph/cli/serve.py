@@ -49,6 +49,7 @@ async def _serve(settings: Settings, quiet: bool) -> int:
     monitor = Monitor(settings.captures, settings.access, settings.host)
     with LiveLog(names_backends=bool(settings.others), store_options=options_for(settings.captures)) as log:
         proxy = Proxy(settings, lambda turn: None if quiet and not turn.stop else log.turn(turn), monitor.handle)
+        monitor.trouble = lambda: proxy.recorder.delay
         leave = until_signalled(proxy.hurry.set)
         async with proxy:
             for line in _welcome(settings, address_of(settings.host, proxy.port)):

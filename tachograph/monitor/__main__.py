@@ -1,17 +1,21 @@
-"""The process that draws the pages. It ends with the proxy, or when nobody asks."""
+"""A process that draws pages. It ends with the proxy, or when nobody asks."""
 
 import os
 
 from proxy.workers.process import Parent
-from tachograph.monitor.site import page_for
+from tachograph.monitor.site import KEEP_OPEN_S, Site
 
 IDLE_EXIT_S = 120
 
 if __name__ == "__main__":
     os.nice(10)
     parent = Parent[tuple[int, str, bytes], tuple[str, dict[str, str]]]()
-    (captures,) = parent.arguments
-    for route, query in parent.messages(IDLE_EXIT_S):
-        page = page_for(captures, route, query)
-        # Unpickling a Page would load the renderers into the proxy.
-        parent.send((page.status, page.content_type, page.body))
+    site = Site(*parent.arguments)
+    while questions := parent.receive(IDLE_EXIT_S):
+        while questions:
+            for route, query in questions:
+                page = site.page(route, query)
+                # Unpickling a Page would load the renderers into the proxy.
+                parent.send((page.status, page.content_type, page.body))
+            questions = parent.receive(KEEP_OPEN_S)
+        site.close()

@@ -17,6 +17,7 @@ from captures.wire.request import Request
 from proxy.telemetry.host import is_on_this_machine
 from tachograph.library import load_session
 from tachograph.monitor.finder import Form, said_section
+from tachograph.monitor.progress import progress_of
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.hardware import machine_plots, series_of, whose_readings
 from tachograph.views.run_list import runs_table
@@ -52,10 +53,8 @@ def _streams(store: Store, now: float) -> Iterator[ui.Block]:
 def _stream(store: Store, entry: Entry, now: float) -> Iterator[ui.Block]:
     exchange, turn = store.raw.load_what_is_left(entry.seq), store.derived.turn(entry.seq)
     reply, session = read_reply(exchange, Request()), entry.session or ""
-    state = "waiting for the first token"
-    if reply.deltas:
-        ttft = text.marked(text.seconds(reply.deltas[0].at_ns / 1e9), exchange.suspect)
-        state = f"TTFT {ttft} · {text.plural(len(reply.deltas), 'chunk')}"
+    progress = turn and progress_of(store, turn, exchange, reply)
+    state = progress and text.listed([progress.doing, progress.note], " · ")
     masker, label = Masker(), store.catalog.label_of(session) or session
     learn_exchange(masker, exchange, reply)
     masker.learn_label(label)

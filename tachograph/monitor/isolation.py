@@ -17,10 +17,12 @@ from aiohttp import web
 from proxy.http.refusal import Refusal
 
 _POLL_HEADER = "X-Tachograph-Poll"
+# In the answer to a poll: why this proxy is not storing its traffic.
+TROUBLE_HEADER = "X-Tachograph-Trouble"
 _TICKET = "ticket"
 _ENTRY = "enter"
 _ENTRY_PAGE = b'<!doctype html><link rel="icon" href="data:,"><title>Tachograph</title><script src="enter.js"></script>'
-_SCRIPTS = ("monitor.js", "enter.js")
+_SCRIPTS = ("patch.js", "monitor.js", "session.js", "enter.js")
 _HEADERS = {
     "Content-Security-Policy": "sandbox allow-scripts allow-forms; default-src 'none'; style-src 'unsafe-inline'; "
     "img-src data:; script-src 'self'; worker-src blob:; connect-src 'self'; base-uri 'none'; form-action 'self'; "
@@ -71,7 +73,8 @@ def isolated(status: int, content_type: str, body: bytes) -> web.Response:
 def public_reply(request: web.BaseRequest, route: str) -> web.Response | None:
     """What a sandboxed page has to get without credentials. None of it holds anything of the store."""
     if request.method == "OPTIONS":
-        return readable_by_poller(web.Response(status=204, headers={"Access-Control-Allow-Headers": _POLL_HEADER}))
+        allowed = {"Access-Control-Allow-Headers": _POLL_HEADER, "Access-Control-Max-Age": "600"}
+        return readable_by_poller(web.Response(status=204, headers=allowed))
     if request.method == "GET" and route in _SCRIPTS:
         return isolated(200, "text/javascript", files("tachograph.render").joinpath("static", route).read_bytes())
     if request.method == "GET" and route == _ENTRY:
@@ -80,7 +83,7 @@ def public_reply(request: web.BaseRequest, route: str) -> web.Response | None:
 
 
 def readable_by_poller(response: web.Response) -> web.Response:
-    response.headers["Access-Control-Allow-Origin"] = "*"
+    response.headers.update({"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": TROUBLE_HEADER})
     return response
 
 

@@ -1,8 +1,8 @@
-"""The monitor, as the server sees it. Its process starts with the first visitor, so it costs nothing until then."""
+"""The monitor, as the server sees it. Its processes start with the first visitor, so it costs nothing until then."""
 
-import asyncio
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -12,23 +12,19 @@ from proxy.http.refusal import Refusal
 from proxy.listening.access import check_host, check_origin, check_token, check_user
 from proxy.listening.connection import Connection
 from proxy.settings import Access
-from proxy.workers.process import Child
 from tachograph.monitor import isolation
+from tachograph.monitor.drawers import Drawers
 
 ROOT = "/_tachograph/"
-_TIMEOUT_S = 60
-
-# A route with its query, and the status, content type and body of its page.
-Question = tuple[str, dict[str, str]]
-Answer = tuple[int, str, bytes]
 
 
 class Monitor:
     def __init__(self, captures: Location, access: Access, listening_on: str) -> None:
-        self._captures, self._access, self._listening_on = captures, access, listening_on
+        self._access, self._listening_on = access, listening_on
         self._keys = isolation.PageKeys(access.token)
-        self._child: Child[Question, Answer] | None = None
-        self._turn = asyncio.Lock()
+        self._drawers = Drawers(captures)
+        # A proxy sets it, to say why the store is behind its traffic.
+        self.trouble: Callable[[], str | None] = lambda: None
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Checks the sender, and raises Refusal."""
@@ -51,9 +47,7 @@ class Monitor:
         return self._keys.with_poll_key(request, await self._page(request, route))
 
     async def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            await child.end()
+        await self._drawers.close()
 
     async def _answer_poll(self, request: web.BaseRequest, route: str) -> web.Response:
         """A browser does not send the token from a page with no origin. The key, which needed the token, stands in."""
@@ -61,7 +55,10 @@ class Monitor:
             return isolation.readable_by_poller(web.Response(status=403))
         if not self._access.token:
             await self._check_user(request)
-        return isolation.readable_by_poller(await self._page(request, route))
+        page = await self._page(request, route)
+        if trouble := self.trouble():
+            page.headers[isolation.TROUBLE_HEADER] = quote(trouble[:300], errors="replace")
+        return isolation.readable_by_poller(page)
 
     async def _check_user(self, request: web.BaseRequest) -> None:
         # Opening the address to other machines does not open loopback to other users.
@@ -69,17 +66,4 @@ class Monitor:
         await check_user(replace(self._access, is_public=is_public), request, "read the captures")
 
     async def _page(self, request: web.BaseRequest, route: str) -> web.Response:
-        # A visitor who leaves must not leave half an answer in the socket.
-        return isolation.isolated(*await asyncio.shield(self._ask((route, dict(request.query)))))
-
-    async def _ask(self, question: Question) -> Answer:
-        async with self._turn:
-            # The process may have ended for want of visitors.
-            for _ in range(2):
-                with suppress(OSError):
-                    self._child = self._child or await Child.start("tachograph.monitor", self._captures)
-                    self._child.send([question])
-                    if answers := await asyncio.wait_for(self._child.receive(), _TIMEOUT_S):
-                        return answers[0]
-                await self.close()
-        return 503, "text/plain", b"The monitor's process does not answer."
+        return isolation.isolated(*await self._drawers.ask(route, dict(request.query)))

@@ -19,6 +19,11 @@ def html(view: View, *, is_live: bool = False, template: str = "view.html", **ot
     return _environment().get_template(template).render(view=view, is_live=is_live, **others)
 
 
+def fragment(template: str, **values: Any) -> Markup:
+    """A part of one of the monitor's pages."""
+    return Markup(_environment().get_template(template).render(is_live=True, **values))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -30,6 +35,7 @@ def _environment() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) or not isinstance(value, str) else safe(value),
     )
     environment.filters |= {"kind": lambda value: type(value).__name__, "text": text_of}
-    styles = files("tachograph.render").joinpath("static", "style.css").read_text(encoding="utf-8")
-    environment.globals |= {"geometry": geometry, "zip": zip, "styles": Markup(styles), "report_policy": REPORT_POLICY}
+    for name, sheet in {"styles": "style.css", "monitor_styles": "monitor.css"}.items():
+        environment.globals[name] = Markup(files("tachograph.render").joinpath("static", sheet).read_text("utf-8"))
+    environment.globals |= {"geometry": geometry, "zip": zip, "report_policy": REPORT_POLICY}
     return environment

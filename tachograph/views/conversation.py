@@ -1,16 +1,22 @@
 """What each turn added to the conversation, and when its text arrived."""
 
+from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 from captures.exchange import Exchange, Part
 from captures.jsonio import shorten
 from captures.masking import Masker
+from captures.output.text import ESTIMATE, plural, seconds
 from captures.session_secrets import bodies_of, learn_exchange
-from captures.sessions.records import Turn
+from captures.sessions.conversation import Conversation
+from captures.sessions.ledger import results_in
+from captures.sessions.records import Call, Turn
 from captures.store import Store
 from captures.wire.reply import Reply
-from captures.wire.request import Message
+from captures.wire.request import Message, Request
 from tachograph.views.facts import Said, TurnFacts
+from tachograph.views.time_split import seconds_to_results
 
 _ARRIVAL_POINTS = 30
 _MOST_MESSAGES, _MOST_IN_FULL = 8, 10_000
@@ -29,7 +35,7 @@ def add_words(
         if masker:
             learn_exchange(masker, exchange, reply)
         offered.update(request.tools)
-        facts.gaps, facts.calls = _gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]
+        facts.gaps, facts.calls = gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]
         messages = request.messages[: turn.length]
         spoke = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=-1)
         # By itself, a turn also has the reply that it answers, or all of a conversation that it opens.
@@ -45,7 +51,39 @@ def add_words(
     return offered
 
 
-def _gaps_in(exchange: Exchange) -> list[str]:
+class CallResult(NamedTuple):
+    # None if its request cannot be read.
+    text: str | None
+    # The turn that brought it.
+    brought_by: int
+    # As `seconds_to_results` has it, and how many calls share that time.
+    seconds: float | None
+    shared_by: int
+
+    @property
+    def took(self) -> str:
+        if self.seconds is None:
+            return ""
+        others = f" with {plural(self.shared_by - 1, 'other call')}" if self.shared_by > 1 else ""
+        return f"{ESTIMATE}{seconds(self.seconds)}{others}"
+
+
+def results_of(
+    store: Store, turn: Turn, calls: list[Call], request_of: Callable[[Turn], Request | None]
+) -> dict[int | None, CallResult]:
+    """The results of the calls that are shown at a turn, by each call's `seq`."""
+    results: dict[int | None, CallResult] = {}
+    for seq in {call.settled_by for call in calls if call.has_result}:
+        if not (seq and (later := store.derived.turn(seq))):
+            continue
+        own = [call for call in calls if call.has_result and call.settled_by == seq]
+        request, took = request_of(later), None if seq == turn.seq else seconds_to_results(turn, later)
+        texts = results_in(Conversation.of(request), own) if request else [None] * len(own)
+        results |= {call.seq: CallResult(text, seq, took, len(own)) for call, text in zip(own, texts, strict=True)}
+    return results
+
+
+def gaps_in(exchange: Exchange) -> list[str]:
     notes = [f"Lost to damage: its {part.replace('_', ' ')}" for part in exchange.missing]
     for part, size in ((Part.REQUEST, exchange.request_size), (Part.RESPONSE, exchange.response_size)):
         if size is not None and part not in exchange.missing:
@@ -55,7 +93,7 @@ def _gaps_in(exchange: Exchange) -> list[str]:
 
 def _words(messages: list[tuple[int, Message]], reply: Reply, width: int, most: int) -> list[Said]:
     """The numbered messages, then the reply. Each is cut to `width` characters."""
-    parts: list[tuple[int | None, str, str]] = [(index, one.role, _text_of(one)) for index, one in messages[-most:]]
+    parts: list[tuple[int | None, str, str]] = [(index, one.role, message_text(one)) for index, one in messages[-most:]]
     parts += [(None, "reasoning", reply.reasoning), (None, "assistant", reply.content)]
     parts += [(None, "call", f"{call.name} {call.arguments}") for call in reply.calls[:most]]
     if hidden := max(0, len(messages) - most) + max(0, len(reply.calls) - most):
@@ -64,7 +102,7 @@ def _words(messages: list[tuple[int, Message]], reply: Reply, width: int, most: 
     return [Said(role, text[:width], max(0, len(text) - width), index) for index, role, text in stripped if text]
 
 
-def _text_of(message: Message) -> str:
+def message_text(message: Message) -> str:
     calls = "".join(f"\n{call.name} {call.arguments}" for call in message.calls)
     return message.text + " [attachment]" * len(message.attachments) + calls
 

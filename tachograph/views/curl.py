@@ -26,8 +26,11 @@ class Curl(NamedTuple):
     notes: list[str]
 
 
-def turn_curl(store: Store, entry: Entry, *, mask: bool = True) -> Curl:
-    """The request that the backend got, decompressed. Raises NotFound if it was not kept whole."""
+def turn_curl(store: Store, entry: Entry, *, mask: bool = True, informed: Masker | None = None) -> Curl:
+    """The request that the backend got, decompressed. Raises NotFound if it was not kept whole.
+
+    An `informed` masker has read the session already.
+    """
     exchange, notes = store.raw.load_what_is_left(entry.seq, response=False), list[str]()
     if not exchange.has_whole_request:
         raise NotFound("that turn's request was not kept whole, so it cannot be sent again")
@@ -44,7 +47,8 @@ def turn_curl(store: Store, entry: Entry, *, mask: bool = True) -> Curl:
         headers.append(("Content-Encoding", header(exchange.request_headers, "content-encoding")))
     url = _url(exchange, target, notes)
     if mask:
-        learn_sessions(masker := Masker(), store, filter(None, [entry.session]))
+        masker = informed or Masker()
+        learn_sessions(masker, store, [entry.session] if entry.session and not informed else [])
         masker.learn_body(body)
         if (masked := (masker.text(url), masker.body(body))) != (url, body):
             notes.append("what looks like a key is masked, so the request differs there; --no-mask keeps it")

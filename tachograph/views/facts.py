@@ -275,6 +275,8 @@ class SessionFacts:
     exit_status: int | None = field(metadata=IN_FULL)
     deliverables: list[ExpectedFile] = field(metadata=IN_FULL)
     check: CheckResult | None = field(default=None, metadata=IF_SET)
+    # Nothing shows that its agent has quit.
+    may_go_on: bool = field(default=False, metadata=NEVER)
     figures: Typical = field(metadata=IN_FULL)
     # The last turn that a reset took out of the counts.
     reset_after: int | None = field(metadata=NEVER)

@@ -32,7 +32,8 @@ from captures.store import Store
 from captures.store.database import decoding
 from captures.store.raw import LOST_PREFIX, Entry, numbered_turns
 from captures.store.servers import SessionServers
-from captures.store.usage import error_count
+from captures.store.usage import Session, error_count
+from captures.store.writers import live_writers
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
 from tachograph.views.cache import add_cache_evidence
@@ -47,11 +48,13 @@ from tachograph.views.lineage import add_lineage
 from tachograph.views.privacy import Privacy
 from tachograph.views.story import add_conclusions
 from tachograph.views.time_split import has_end, has_start, split_reply, split_time
+from tachograph.views.verdict import verdict_of
 
 # The conversation's text is cut to about this much in all, so that a long session's report stays small.
 _TEXT_BUDGET = 2_000_000
 _WIDTHS = (300, 4000)
 _MOST_MODELS = 20
+_LONGEST_TOOL_S = 3600
 
 
 def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
@@ -69,6 +72,17 @@ def session_facts(store: Store, session: str, privacy: Privacy | None = None, fo
     facts = _session_facts(store, session, privacy, focus)
     # If it met damage, what came before may not match what came after.
     return facts if len(store.db.losses) == losses else _session_facts(store, session, privacy, focus)
+
+
+def ending_facts(store: Store, session: str, last: StoredTurn | None) -> SessionFacts:
+    """Reads no turn but the `last` main one. Only the verdict, the totals and the damage hold for the whole session."""
+    with decoding(f"the calls of session {session}"):
+        calls = store.derived.calls_shown_at(last.turn.seq) if last else []
+        unread, may_have_failed = store.derived.unread_results(session)
+    facts = _in_brief(store, session, [last.entry] if last else [], [last] if last else [], calls)
+    facts.unread_results, facts.calls = unread, [call_facts(call, 0, {}) for call in may_have_failed]
+    facts.verdict = verdict_of(facts)
+    return facts
 
 
 def turn_facts(stored: StoredTurn, conversation: str, calls: list[Call], errors: dict[Error, int]) -> TurnFacts:
@@ -94,11 +108,13 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None, focus: i
         entries = list(store.raw.entries(session))
         stored = stored_turns(store, entries)
         newer = add_newer_findings(store, session, [(row.turn, row.findings) for row in stored])
-        facts, offered = _in_brief(store, session, entries, stored), set[str]()
+        with decoding(f"the calls of session {session}"):
+            calls = store.derived.calls_in(session)
+        facts, offered = _in_brief(store, session, entries, stored, calls), set[str]()
         if privacy:
             offered = _add_details(store, facts, [row.turn for row in stored], privacy)
             with decoding(f"the calls of session {session}"):
-                facts.prompts = session_prompts(store, stored, store.derived.calls_in(session))
+                facts.prompts = session_prompts(store, stored, calls)
         if newer:
             facts.session = replace(facts.session, findings=dict(Counter(facts.session.findings) + newer))
         masker = Masker() if privacy is None else privacy.masker if privacy.mask else None
@@ -113,13 +129,13 @@ def _session_facts(store: Store, session: str, privacy: Privacy | None, focus: i
     return facts
 
 
-def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[StoredTurn]) -> SessionFacts:
+def _in_brief(
+    store: Store, session: str, entries: list[Entry], stored: list[StoredTurn], calls: list[Call]
+) -> SessionFacts:
     counted = despite_damage(store, partial(error_count, store, session))
     totals, launches = load_session(store, session, counted), store.catalog.launches(session)
     numbers, reset_turn = {row.turn.seq: row.number for row in stored}, store.catalog.reset_turn(session)
-    with decoding(f"the calls of session {session}"):
-        calls, errors = store.derived.calls_in(session), counted.numbers
-    calls_at = defaultdict(list)
+    calls_at, errors = defaultdict(list), counted.numbers
     for call in calls:
         calls_at[call.turn].append(call)
     turns = [row.turn for row in stored]
@@ -159,6 +175,7 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         exit_status=launch.exit_status if launch else None,
         deliverables=_deliverables(launches) if launch else [],
         check=launch.check if launch else None,
+        may_go_on=not launch and _may_go_on(store, totals, turns),
         figures=_typical(main),
         folder=folder_facts(store.folder, session, main),
         large_prompts=large_prompts(store, stored, calls),
@@ -166,6 +183,14 @@ def _in_brief(store: Store, session: str, entries: list[Entry], stored: list[Sto
         agent=agent_of(store, turns),
         reset_after=max((number for seq, number in numbers.items() if seq <= reset_turn), default=None),
     )
+
+
+def _may_go_on(store: Store, session: Session, turns: list[Turn]) -> bool:
+    """The wire does not say that an agent has quit. It has, if no proxy is there for it or it has long been silent."""
+    if session.run or not turns or turns[-1].report.imported_from:
+        return False
+    is_recent = time.time() - max(session.last_at, turns[-1].ended_at or 0) < _LONGEST_TOOL_S
+    return is_recent and (store.location.is_shared or bool(live_writers(store.folder)))
 
 
 def _servers(servers: SessionServers, turns: list[Turn]) -> list[ServedModel]:

@@ -12,6 +12,7 @@ from captures.servers import server_named
 from captures.sessions.records import FileState
 from captures.timing import ALL_FIGURES
 from tachograph.records import Session
+from tachograph.views.addresses import turn_address
 from tachograph.views.damage import damage_section
 from tachograph.views.explanation import first_causes, notes_section
 from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical
@@ -44,6 +45,8 @@ _SPANS = {
     "between_turns_s": ("between turns (the person, the agent)", None),
 }
 _ALWAYS_SHOWN = ("waiting_s", "reasoning_s", "output_s", "tools_s")
+# Their meanings, by colour.
+COMMON_SPANS = {_SPANS[name][1]: _SPANS[name][0] for name in _ALWAYS_SHOWN}
 _MOST_LANES = 30
 _CSV_COLUMNS = ("turn", "role", "model", "outcome", "prompt_tokens", "cached_tokens", "completion_tokens", *ALL_FIGURES)
 
@@ -279,6 +282,16 @@ def _drawn(spans: TimeSplit) -> list[tuple[int, float]]:
     return [(colour, getattr(spans, name)) for name, (_, colour) in _SPANS.items() if colour is not None]
 
 
+def time_bars(spans: TimeSplit) -> list[ui.Bar]:
+    """Its parts that took any time, in their order. Each starts at zero."""
+    parts = ((getattr(spans, name), colour, meaning) for name, (meaning, colour) in _SPANS.items())
+    return [
+        ui.Bar(0, s, colour, f"{meaning}: {text.seconds(s)}")
+        for s, colour, meaning in parts
+        if s and colour is not None
+    ]
+
+
 def _waterfall(main: list[TurnFacts], total: TimeSplit) -> ui.Lanes:
     """The main turns end to end. A long session has a lane for each stretch of turns, with their times added up."""
     # Imported and suspect time share a colour.
@@ -330,6 +343,6 @@ def _folded(session: str, turn: TurnFacts) -> ui.Folded:
         ui.Span(f"{tokens} out · TTFT {ttft}{turn.load_note} · {decode} tok/s · took {took}", "note"),
         ui.Span(", ".join(turn.calls[:6]), "code"),
     ]
-    in_full = ui.Span(f"Open turn {turn.turn} in full", link=f"turn?id={quote(session)}&n={turn.turn}")
+    in_full = ui.Span(f"Open turn {turn.turn} in full", link=turn_address(session, turn.turn))
     problems = [ui.Paragraph([ui.Span(finding.kind, "warn"), f" {finding.message}"]) for finding in turn.findings]
     return ui.Folded(str(turn.turn), summary, [raw_links(turn, in_full), *problems, *turn_body(turn)])

@@ -37,6 +37,15 @@ def split_time(turns: list[Turn], brought_results: set[int | None]) -> tuple[dic
     return splits, TimeSplit(*map(sum, zip(*map(astuple, splits.values()), strict=True)))
 
 
+def seconds_to_results(turn: Turn, later: Turn) -> float | None:
+    """From a reply to the request that brought its calls' results: an upper bound on the time of its tools.
+
+    None if that was not measured, or if it may hold the time of a person or of a proxy that stood still.
+    """
+    is_timed = has_start(turn) and has_end(turn) and has_start(later) and not later.report.unattended_s
+    return max(0, seconds_after(turn, later)) if is_timed and (later.is_automatic or later.parent is None) else None
+
+
 def _covered(start: float, end: float, turns: list[Turn]) -> float:
     """How much of that time any of them ran. They are in the order of their starts."""
     total = 0.0

@@ -11,15 +11,16 @@ from captures.masking import Masker
 from captures.output import sections as ui
 from captures.output import text
 from captures.prompts.stored import prompt_of
-from captures.reading import StoredTurn, read_turn
-from captures.sessions.records import Turn
+from captures.reading import StoredTurn, read_bodies, read_turn
+from captures.sessions.records import Call, Turn
 from captures.store import Store
 from captures.store.database import decoding
 from captures.store.usage import error_count
 from captures.timing import ALL_FIGURES, FIGURES
+from captures.wire.request import Request
 from tachograph.library import opening_of
 from tachograph.views.changes import diff_section, request_diff
-from tachograph.views.conversation import add_words
+from tachograph.views.conversation import add_words, results_of
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.facts import CallFacts, TurnFacts
 from tachograph.views.lineage import add_lineage, lineage_note
@@ -41,7 +42,7 @@ def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, in
 def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool) -> ui.View:
     """Each message is cut to `width` characters."""
     with store.db.reading():
-        (stored, turns), label = stored_turn(store, session, number), store.catalog.label_of(session) or session
+        stored, label = stored_turn(store, session, number)[0], store.catalog.label_of(session) or session
         with decoding(f"the calls of turn {number}"):
             made, errors = store.derived.calls_shown_at(stored.turn.seq), error_count(store, session).numbers
         turn = turn_facts(stored, opening_of(store, stored.turn), made, errors)
@@ -54,18 +55,16 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         earlier = store.derived.turn_in_brief(stored.turn.previous) if stored.turn.previous else None
         diff = request_diff(store, earlier, stored.turn, masker) if earlier else None
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)
+        # The monitor, which masks, has each result beside its call.
+        results = [] if mask else _results(store, stored.turn, made, numbers)
         prompt = prompt_of(store, stored)
     calls, details = [call_facts(call, number, errors) for call in made], _details(stored.turn, exchange)
     if masker:
         masker.learn_label(label)
         turn, calls, details, label, prompt = masker.record((turn, calls, details, label, prompt))
-    address, steps = f"?id={quote(session)}", {"Previous": number - 1, "Next": number + 1}
-    links = [ui.Span(label, link=f"session{address}")]
-    links += [ui.Span(name, link=f"turn{address}&n={n}") for name, n in steps.items() if 1 <= n <= turns]
     tokens = [text.count(turn.prompt_tokens), text.count(turn.cached_tokens)]
     tokens.append(text.count(turn.completion_tokens, turn.completion_tokens_estimate))
     head: list[ui.Block] = [
-        raw_links(turn, *links),
         ui.Paragraph(["outcome: ", *outcome_of(turn.outcome, turn.stop)]),
         *(ui.Paragraph(f"conversation: {note}") for note in [lineage_note(turn)] if note),
         *(ui.Paragraph(f"{name}: {value}") for name, value in details.items() if value),
@@ -81,11 +80,27 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         ui.table_section("figures", "Figures", ui.Table(["Figure", *ui.figures("Value"), "Note"], rows)),
         prompt_section(prompt, IN_A_PAGE),
         calls_section(calls),
+        ui.Section("results", "Results of its calls", results),
         findings_section([turn]),
         diff_section(diff),
         ui.Section("conversation", "Conversation", list(turn_body(turn))),
     ]
     return ui.View(f"Turn {number} of {label}", sections)
+
+
+def _results(store: Store, turn: Turn, calls: list[Call], numbers: dict[int, int]) -> list[ui.Block]:
+    def request_of(later: Turn) -> Request | None:
+        return read_bodies(store.raw.load_what_is_left(later.seq, response=False), later)[0]
+
+    with decoding("the turn that brought the results"):
+        results = results_of(store, turn, [call for call in calls if call.position is not None], request_of)
+    return [
+        ui.Quote(
+            one.text, text.listed([call.name, call.status, one.took, f"sent in turn {numbers.get(one.brought_by)}"])
+        )
+        for call in calls
+        if (one := results.get(call.seq)) and one.text is not None
+    ]
 
 
 def _figure(turn: TurnFacts, name: str) -> list[str]:
@@ -99,7 +114,8 @@ def _details(turn: Turn, exchange: Exchange) -> dict[str, object]:
     return {
         "model": turn.model,
         "request": url_of(exchange.backend, exchange.path),
-        "messages": turn.length and f"{turn.length}, of which the new ones are below; `--body request` has them all",
+        "messages": turn.length
+        and f"{turn.length}, of which the conversation has the new ones; `--body request` has them all",
         "overrides": exchange.overrides,
         "HTTP status": exchange.status,
         "finish_reason": turn.report.finish_reason,

@@ -1,8 +1,9 @@
 """How a session ended."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from captures.output.text import plural
+from captures.output.text import plural, tallies
 from captures.sessions.records import CheckState, ExpectedFile, FileState
 from tachograph.views.facts import SessionFacts, TurnFacts, Verdict
 
@@ -48,6 +49,9 @@ def verdict_of(facts: SessionFacts) -> Verdict:
         return Verdict("neutral", "Not analysed", "The last reply was relayed whole, but only its start was kept.")
     if last.not_analysed and not last.finish_reason:
         return Verdict("neutral", "Not analysed", "The last reply is stored, but could not be read.")
+    if last.calls and facts.may_go_on:
+        called = f"Turn {last.turn} called {tallies(Counter(last.calls))}"
+        return Verdict("live", "Waiting for a tool", f"{called}, and no result has come yet.")
     if why := unfinished(last):
         return Verdict("warn", "Unfinished", why.reason)
     if unchanged := [file.path for file in facts.deliverables if file.state == FileState.UNCHANGED]:

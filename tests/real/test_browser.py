@@ -1,18 +1,24 @@
+import re
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from contextlib import closing
+from itertools import takewhile
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from captures.recording import record
 from tests.support.backend import HANG, Head
+from tests.support.bench import exchange_of
 from tests.support.command import cli
 from tests.support.ports import reserved_port
-from tests.support.processes import COMMAND
-from tests.support.recordings import agreeing, model_server, record_capped_run, record_session
+from tests.support.processes import COMMAND, eventually, stored
+from tests.support.recordings import agreeing, model_server, record_capped_run, record_session, recorded_call, turn_of
 from tests.support.servers import running
-from tests.support.wire import call, call_reply, content, request, text_reply, user
+from tests.support.wire import call, call_reply, called, content, event, request, result, text_reply, user
 
 pytestmark = pytest.mark.real
 expect.set_options(timeout=20_000)
@@ -55,22 +61,20 @@ def test_the_monitor_updates_drills_down_by_keyboard_and_survives_a_restart(page
     expect(page.locator("#sessions")).to_contain_text(MARKUP)
 
     page.locator("#sessions a").press("Enter")
-    expect(page.locator("#calls")).to_contain_text(MARKUP)
-    page.locator("#details-1 summary").press("Enter")
-    expect(page.locator("#turn-1")).to_contain_text(MARKUP)
+    expect(page.locator("#row-1")).to_contain_text(MARKUP)
+    expect(page.locator("#list")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#detail")).to_contain_text(MARKUP)
 
     proxy.stop()
     expect(page.locator("#connection")).to_have_text("reconnecting")
     backend.reply = call_reply()
     serve(port=proxy.port).send(session="one")
-    expect(page.locator("#details-2")).to_be_visible()
+    expect(page.locator("#row-2")).to_be_visible()
     expect(page.locator("#connection")).to_have_text("live")
-    expect(page.locator("#details-1 summary")).to_be_focused()
+    expect(page.locator("#pane h2")).to_have_text("Turn 1")
 
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
-    expect(page.locator("h1")).to_contain_text("Turn 1")
-    page.get_by_text("Raw request").click()
+    page.get_by_text("Raw request").press("Enter")
     expect(page.locator("body")).to_contain_text(f'"model": "{MARKUP}"')
     assert page.locator("img").count() == 0
     assert len(backend.received) == 2
@@ -91,6 +95,211 @@ def test_a_replay_in_another_process_shows_its_progress_and_its_resumption(page,
     expect(page.locator("#runs")).to_contain_text("finished")
     page.locator("#runs a").click()
     expect(page.locator("h1")).to_contain_text("3 of 3 turns")
+
+
+def failing_at(*turns):
+    return lambda turn: {"error": f"shelf {turn} is locked"} if turn in turns else {"shelf": turn}
+
+
+@pytest.fixture
+def traffic(serve, backend):
+    """Three agents that go on until the test ends. Their sessions are a, b and c."""
+    proxy, is_over = serve(), threading.Event()
+
+    def reply(received):
+        words = [step for word in range(8) for step in (content(f" word{word}"), 0.08)]
+        return [*words, *call_reply(recorded_call(turn_of(received)))[1:]]
+
+    def work(name):
+        history = [user(f"Task {name}")]
+        for turn in takewhile(lambda _: not is_over.is_set(), range(1000)):
+            proxy.send(request(*history), name)
+            history += [called(recorded_call(turn)), result(failing_at(1)(turn), f"recorded_{turn}")]
+
+    backend.reply = reply
+    agents = [threading.Thread(target=work, args=name) for name in "abc"]
+    for agent in agents:
+        agent.start()
+    yield proxy
+    is_over.set()
+    for agent in agents:
+        agent.join()
+
+
+def middle(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def await_a_change(page, selector):
+    before = page.locator(selector).get_attribute("data-stamp")
+    expect(page.locator(selector)).not_to_have_attribute("data-stamp", before or "")
+
+
+def test_fifty_clicks_of_fifty_land_while_traffic_streams(page, traffic):
+    """Each button is held down across an update, and released where it was pressed."""
+    eventually(lambda: len(stored(traffic.captures)) >= 15, 60)
+    page.goto(f"{traffic.url}/_tachograph/turn?id=a&n=1")
+    for click in range(35):
+        number = 1 + click * 2 % 3 + click % 2
+        page.mouse.move(*middle(page.locator(f"#row-{number} .words")))
+        page.mouse.down()
+        await_a_change(page, "#progress")
+        page.mouse.up()
+        expect(page.locator("#pane h2")).to_have_text(f"Turn {number}")
+
+    page.goto(f"{traffic.url}/_tachograph/")
+    page.evaluate("hits = []; onclick = (e) => { e.preventDefault(); hits.push(e.target.getAttribute('href')) }")
+    page.locator("#sessions tbody").hover()
+    wanted = [f"session?id={name}" for name in "abc" * 5]
+    for address in wanted:
+        page.mouse.move(*middle(page.locator(f'#sessions a[href="{address}"]')))
+        page.mouse.down()
+        await_a_change(page, "main")
+        page.mouse.up()
+    assert page.evaluate("hits") == wanted
+
+
+def test_typing_and_selecting_are_undisturbed_and_stop_no_update(page, traffic):
+    page.goto(f"{traffic.url}/_tachograph/")
+    box = page.get_by_role("searchbox")
+    box.click()
+    place = box.bounding_box()
+    for letter in "deploy":
+        page.keyboard.type(letter)
+        await_a_change(page, "main")
+        assert box.bounding_box() == place
+    expect(box).to_have_value("deploy")
+    expect(box).to_be_focused()
+
+    row = page.locator("#sessions tr", has_text="task-a")
+    row.get_by_role("cell", name="m", exact=True).select_text()
+    expect(row).not_to_have_text(row.text_content())
+    assert page.evaluate("getSelection().toString()").strip() == "m"
+
+    page.goto(f"{traffic.url}/_tachograph/session?id=a")
+    expect(page.locator("#row-3")).to_be_attached()
+    page.locator("#row-2").click()
+    page.locator("#detail .why").click(click_count=3)
+    page.locator("#detail").hover()
+    selected, turns = page.evaluate("getSelection().toString()"), page.locator(".rows").get_attribute("data-turns")
+    expect(page.locator(".rows")).not_to_have_attribute("data-turns", turns)
+    assert page.evaluate("getSelection().toString()") == selected
+    assert "shelf 1 is locked" in selected
+
+
+def test_a_growing_reply_keeps_its_selection(page, serve, backend):
+    more, proxy = threading.Event(), serve()
+
+    def steps():
+        yield content("first words")
+        more.wait(60)
+        yield from text_reply(", then more")
+
+    backend.reply = lambda _: steps()
+    with closing(proxy.open(session="s")):
+        eventually(lambda: proxy.get("/_tachograph/session?id=s").status == 200)
+        page.goto(f"{proxy.url}/_tachograph/session?id=s")
+        page.locator("#assistant pre").dblclick(position={"x": 8, "y": 8})
+        more.set()
+        expect(page.locator("#assistant pre")).to_have_text("first words, then more")
+        expect(page.locator("#pane .title .tag")).to_have_text("ok")
+    assert page.evaluate("getSelection().toString()") == "first"
+
+
+def record_failures(bench, turns, outcome):
+    history = [user("Find the books")]
+    for turn in range(1, turns + 1):
+        thinking = event({"reasoning": "a line of thought\n" * 80})
+        record(
+            bench.store,
+            exchange_of(request(*history), [thinking, *call_reply(recorded_call(turn))[1:]], named_session="s"),
+        )
+        history += [called(recorded_call(turn)), result(outcome(turn), f"recorded_{turn}")]
+
+
+def test_a_failure_is_found_and_read_by_keyboard_alone(page, bench, listen):
+    record_failures(bench, 200, failing_at(7, 150))
+    page.goto(listen("ui").url)
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.getAttribute('href')") == "session?id=s":
+            break
+    page.keyboard.press("Enter")
+    expect(page.locator("#row-200")).to_be_in_viewport()
+    for number in (7, 150, 7):
+        page.keyboard.press("f")
+        expect(page.locator("#pane .title").first).to_contain_text(f"Turn {number}call failed")
+        expect(page.locator(".call .result")).to_contain_text(f"shelf {number} is locked")
+        expect(page.locator(".call .result")).to_be_in_viewport()
+        expect(page.locator(f"#row-{number}")).to_be_in_viewport()
+    page.keyboard.press("o")
+    expect(page.get_by_role("option")).to_have_count(2)
+    page.keyboard.press("ArrowDown")
+    expect(page.get_by_role("option", selected=True)).to_contain_text("book 150")
+    page.keyboard.press("4")
+    expect(page.locator("#detail")).to_contain_text("tachograph replay s --turn 150")
+    for key in ("Enter", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("button:focus")).to_have_text("Copied")
+    page.keyboard.type("g42\n")
+    expect(page.locator("#row-42")).to_be_in_viewport()
+    page.keyboard.press("l")
+    expect(page.locator("#pane h2")).to_have_text("Turn 200")
+
+
+def test_back_and_reload_keep_the_open_turn_and_the_scroll_positions(page, bench, listen, host):
+    record_failures(bench, 200, failing_at())
+    page.goto(f"http://{host}:{listen('ui', '--allow-host', LAN_NAME).port}/_tachograph/session?id=s")
+    page.keyboard.type("g60\n")
+    expect(page.locator("#pane h2")).to_have_text("Turn 60")
+    for box, top in (("#list", 5000), ("#detail", 300)):
+        page.locator(box).evaluate("(box, top) => box.scrollTo(0, top)", top)
+    expect(page).to_have_url(re.compile("(?=.*list=5000)(?=.*detail=300)"))
+
+    def leave_and_return():
+        page.get_by_text("Raw request").click()
+        expect(page.locator("body")).to_contain_text('"messages"')
+        page.go_back()
+
+    for again in (page.reload, leave_and_return):
+        again()
+        expect(page.locator("#pane h2")).to_have_text("Turn 60")
+        expect(page.locator("#detail")).to_have_js_property("scrollTop", 300)
+        expect(page.locator("#list")).to_have_js_property("scrollTop", 5000)
+        expect(page.locator("#row-112")).to_be_in_viewport()
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_live_is_said_only_while_it_is_true(page, serve):
+    proxy, status = serve(), page.locator("#connection")
+    page.goto(f"{proxy.url}/_tachograph/")
+    expect(status).to_have_text("live")
+    proxy.process.send_signal(signal.SIGSTOP)
+    expect(status).to_contain_text("no answer for")
+    proxy.process.send_signal(signal.SIGCONT)
+    proxy.send(request(user("first errand")))
+    expect(page.locator("#sessions")).to_contain_text("first-errand")
+    expect(status).to_have_text("live")
+
+    proxy.recorder.suspend()
+    proxy.send(request(user("second errand")))
+    expect(status).to_contain_text("not recording: the recorder")
+    proxy.recorder.kill()
+    expect(page.locator("#sessions")).to_contain_text("second-errand")
+    expect(status).to_have_text("live")
+
+    # Headless, no tab is ever hidden.
+    hide = """(value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange"));
+      return document.getElementById("connection").textContent;
+    }"""
+    assert page.evaluate(hide, True) == "paused"
+    proxy.send(request(user("third errand")))
+    assert page.evaluate(hide, False) == "connecting"
+    expect(page.locator("#sessions")).to_contain_text("third-errand")
 
 
 def test_a_report_fits_a_phone_and_its_links_open_their_turns(page, bench, tmp_path):
@@ -133,7 +342,6 @@ def test_the_monitor_is_live_at_any_address_with_and_without_a_token(page, serve
     page.get_by_role("button", name="Search").click()
     expect(page.locator("#sessions a")).to_have_count(1)
     page.locator("#sessions a").click()
-    page.locator("#details-1 summary").click()
     page.get_by_text("Raw request").click()
     expect(page.locator("body")).to_contain_text('"content": "my tidetable"')
     page.go_back()

@@ -30,6 +30,7 @@ RecorderProcess = Child[ToRecorder, FromRecorder]
 # Waits are counted in these ticks and not by the clock, so that Ctrl-Z or a sleeping laptop is no hang.
 TICK_S = 0.5
 HANG_S = 10
+_SILENT_S = 2
 # Long enough for a hung recorder to be replaced.
 VERDICT_WAIT_S = 25
 # With no limit set, a verdict only spares the backend a retry after a cut.
@@ -86,6 +87,12 @@ class RecorderLink:
     def backlog(self) -> int:
         """How many ended exchanges wait to be stored."""
         return self.journal.ended + (self._status.adopted if self._status else 0)
+
+    @property
+    def delay(self) -> str | None:
+        """Why the store is behind the traffic, if it is. It knows of a silent recorder before `trouble` does."""
+        is_silent = self._silent_ticks * TICK_S > _SILENT_S
+        return self.trouble or ("the recorder has stopped answering" if is_silent else None)
 
     @property
     def damage(self) -> str | None:

@@ -1,79 +1,143 @@
-// Asks for the same page again and swaps the parts that changed, keeping what the reader has opened or focused.
-const key = document.querySelector("meta[name=poll-key]")?.content;
-// The page has no origin, so a worker can come only from a blob.
-const poller = new Worker(URL.createObjectURL(new Blob([`onmessage = ${poll}`], { type: "text/javascript" })));
-const status = document.getElementById("connection");
-const parts = (root) => [...root.querySelectorAll("[data-live]")];
-const drawn = new Map(parts(document).map((part) => [part.id, part.innerHTML]));
-const FOCUSABLE = "a, summary, [tabindex]";
-const SAVED_VIEW = "#view=";
-let askedAt = 0;
+// Keeps a page up to date, says truly whether it is, and carries the reader's view across Back and reload.
+const POLL_MS = 500;
+const SILENT_MS = 2000;
+const GIVE_UP_MS = 30_000;
+const meta = (name) => document.querySelector(`meta[name=${name}]`)?.content;
+const byId = (id) => document.getElementById(id);
 
-// Runs in the worker, so that a proxy which is restarting is a state of the page and not an error in it.
-async function poll({ data: { url, key } }) {
+// A page with no origin has no storage, so the view is kept in the fragment.
+const view = new URLSearchParams(location.hash.includes("=") ? location.hash.slice(1) : "");
+let saving = 0;
+
+function saveView() {
+  saving = clearTimeout(saving);
+  history.replaceState(null, "", `#${view}`);
+}
+
+// A browser allows only so many changes of the address, so those of scrolling and of a held key are gathered.
+function remember(changes) {
+  for (const [name, value] of Object.entries(changes)) value ? view.set(name, value) : view.delete(name);
+  saving ||= setTimeout(saveView, 120);
+}
+for (const leaving of ["click", "keyup", "scrollend", "beforeunload"]) {
+  addEventListener(leaving, () => saving && saveView(), leaving === "scrollend");
+}
+
+// Runs in a worker, so that a proxy which is restarting is a state of the page and not an error in it.
+async function fetchUpdate({ data: { url, key, waitMs }, ports: [port] }) {
   try {
-    const response = await fetch(url, { headers: { "X-Tachograph-Poll": key } });
-    postMessage({ isKeyStale: response.status === 403, page: response.status < 500 ? await response.text() : null });
+    const response = await fetch(url, { headers: { "X-Tachograph-Poll": key }, signal: AbortSignal.timeout(waitMs) });
+    const trouble = decodeURIComponent(response.headers.get("X-Tachograph-Trouble") ?? "");
+    port.postMessage(response.status === 403 ? { isKeyStale: true } : { ...(await response.json()), trouble });
   } catch {
-    postMessage({ page: null });
+    port.postMessage(null);
+  }
+}
+// The page has no origin, so a worker can come only from a blob.
+const worker = new Worker(URL.createObjectURL(new Blob([`onmessage = ${fetchUpdate}`], { type: "text/javascript" })));
+
+// Resolves to null if no answer comes.
+function ask(url, waitMs = GIVE_UP_MS) {
+  const { port1, port2 } = new MessageChannel();
+  worker.postMessage({ url: String(url), key: meta("poll-key"), waitMs }, [port2]);
+  return new Promise((resolve) => (port1.onmessage = ({ data }) => (port1.close(), resolve(data))));
+}
+
+function showState(state, words = state) {
+  const status = byId("connection");
+  if (document.hidden) state = words = "paused";
+  if (status.dataset.state !== state) status.dataset.state = state;
+  if (status.textContent !== words) status.textContent = status.title = words;
+}
+
+function showClocks(now) {
+  for (const clock of document.querySelectorAll("time[data-since]")) {
+    const seconds = Math.max(0, Math.floor(now - clock.dataset.since));
+    const words = seconds < 120 ? `${seconds} s` : `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+    if (clock.textContent !== words && !isSelected(clock)) clock.textContent = words;
   }
 }
 
-const nameOf = (element) => element.getAttribute("href") ?? element.closest("[id]")?.id + element.tagName;
+// A session's page puts its own in their place.
+const page = { address: () => new URL(location.href.split("#")[0]), afterUpdate() {} };
+// Parts that are not patched in full yet, with their HTML.
+const waiting = new Map();
 
-function viewOf(root) {
-  return {
-    focused: root.contains(document.activeElement) && nameOf(document.activeElement),
-    opened: [...root.querySelectorAll("details[open]")].map((details) => details.id),
-    scrolled: [...root.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]),
+function takeParts(parts) {
+  for (const [name, part] of Object.entries(parts)) waiting.set(name, part);
+  for (const [name, { stamp, html }] of waiting) {
+    const fresh = new DOMParser().parseFromString(name === "main" ? html : `<main>${html}</main>`, "text/html");
+    const part = name === "main" ? document.querySelector("main") : byId(name);
+    part.dataset.stamp = stamp;
+    if (patch(part, fresh.querySelector("main"))) waiting.delete(name);
+  }
+}
+
+let stamp = "";
+let answeredAt = Date.now();
+let timer, isAsking, isWanted;
+
+function showSilence(what) {
+  showState("stale", `${what} ${Math.round((Date.now() - answeredAt) / 1000)} s`);
+}
+
+// Returns how long to wait before the next.
+function take(update) {
+  if (!update) return showState("reconnecting"), POLL_MS;
+  // A proxy that has started again has a new key, and a session may have been removed or have appeared.
+  if (update.isKeyStale || (update.kind && update.kind !== meta("kind"))) return saveView(), location.reload(), GIVE_UP_MS;
+  answeredAt = Date.now();
+  if (!update.kind) return showState("failing", update.problem), 4 * POLL_MS;
+  if (update.trouble) showState("failing", `not recording: ${update.trouble}`);
+  else showState("live");
+  if (update.parts) {
+    stamp = update.stamp;
+    takeParts(update.parts);
+    showClocks(update.now);
+    page.afterUpdate();
+  }
+  // By the server's processor time, which a suspended proxy does not add to.
+  return Math.max(POLL_MS, 3000 * (update.cost ?? 0));
+}
+
+// One question at a time. It may be called at any moment, to ask as soon as that is possible.
+async function poll() {
+  clearTimeout(timer);
+  isWanted = isAsking;
+  if (isAsking || document.hidden) return;
+  const url = page.address();
+  url.searchParams.set("have", stamp);
+  isAsking = true;
+  const watch = setInterval(() => Date.now() - answeredAt > SILENT_MS && showSilence("no answer for"), POLL_MS);
+  const update = await ask(url);
+  clearInterval(watch);
+  isAsking = false;
+  const waitMs = take(update);
+  if (isWanted) return poll();
+  if (update?.cost && waitMs > SILENT_MS) showState("stale", `updated every ${Math.round(waitMs / 1000)} s`);
+  timer = setTimeout(poll, waitMs);
+}
+
+// The browser itself restores the window's position.
+function keepFoldsAndBoxes() {
+  const boxes = () => [...document.querySelectorAll(".scroll, #now .card")];
+  for (const id of view.get("open")?.split(" ") ?? []) byId(id)?.setAttribute("open", "");
+  view.get("boxes")?.split(" ").forEach((place, at) => boxes()[at]?.scrollTo(...place.split("_")));
+  const opened = () => [...document.querySelectorAll("details[open]")].map((details) => details.id).join(" ");
+  const places = () => boxes().map((box) => `${Math.round(box.scrollLeft)}_${Math.round(box.scrollTop)}`).join(" ");
+  addEventListener("toggle", () => remember({ open: opened() }), true);
+  addEventListener("scroll", ({ target }) => target !== document && remember({ boxes: places() }), true);
+}
+
+addEventListener("DOMContentLoaded", () => {
+  if (meta("kind") !== "session") keepFoldsAndBoxes();
+  if (meta("kind") === "snapshot") return;
+  // What was live when the tab was left is not known to be so on its return.
+  const resume = () => {
+    answeredAt = Date.now();
+    showState("connecting");
+    poll();
   };
-}
-
-function restore(root, { focused, opened, scrolled }) {
-  for (const id of opened) document.getElementById(id)?.setAttribute("open", "");
-  root.querySelectorAll(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
-  if (focused) [...root.querySelectorAll(FOCUSABLE)].find((one) => nameOf(one) === focused)?.focus({ preventScroll: true });
-}
-
-function swap(part, fresh) {
-  const selection = getSelection();
-  if (drawn.get(part.id) === fresh.innerHTML || (!selection.isCollapsed && selection.containsNode(part, true))) return;
-  drawn.set(part.id, fresh.innerHTML);
-  const view = viewOf(part);
-  part.replaceChildren(...fresh.childNodes);
-  restore(part, view);
-}
-
-// A page with no origin has no storage, so the view crosses a reload in the fragment.
-function reload() {
-  location.replace(SAVED_VIEW + encodeURIComponent(JSON.stringify({ ...viewOf(document), scrollY })));
-  location.reload();
-}
-
-function ask() {
-  if (document.hidden) return setTimeout(ask, 500);
-  askedAt = performance.now();
-  poller.postMessage({ url: location.href, key });
-}
-
-poller.onmessage = ({ data: { page, isKeyStale } }) => {
-  // A proxy that has started again has a new key.
-  if (isKeyStale) return reload();
-  const state = page === null ? "reconnecting" : "live";
-  if (status.textContent !== state) status.textContent = status.dataset.state = state;
-  if (page !== null) {
-    const fresh = parts(new DOMParser().parseFromString(page, "text/html"));
-    // The page has become another one, as when its session was removed or has appeared.
-    if (fresh.map((part) => part.id).join() !== [...drawn.keys()].join()) return reload();
-    for (const part of fresh) swap(document.getElementById(part.id), part);
-  }
-  // A page that is slow to draw is asked for less often.
-  setTimeout(ask, Math.max(700, 3 * (performance.now() - askedAt)));
-};
-setTimeout(ask, 700);
-if (location.hash.startsWith(SAVED_VIEW)) {
-  const view = JSON.parse(decodeURIComponent(location.hash.slice(SAVED_VIEW.length)));
-  location.replace("#");
-  restore(document, view);
-  scrollTo(0, view.scrollY);
-}
+  document.addEventListener("visibilitychange", resume);
+  resume();
+});

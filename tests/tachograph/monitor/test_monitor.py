@@ -4,7 +4,7 @@ from contextlib import closing
 
 import psutil
 
-from tachograph.monitor import __main__ as monitor
+from tachograph.monitor import site as monitor
 from tests.support.backend import HANG
 from tests.support.processes import eventually
 from tests.support.recordings import record_capped_run, record_session
@@ -22,8 +22,10 @@ def test_it_costs_no_process_until_somebody_looks_and_shows_the_stream(serve, ba
         eventually(lambda: backend.received)
         assert len(psutil.Process(proxy.process.pid).children()) == 1
         eventually(lambda: "streaming words" in page(proxy))
-        assert "<h1>Running</h1>" in page(proxy, "session?id=last")
-    (drawer,) = [child for child in psutil.Process(proxy.process.pid).children() if "monitor" in str(child.cmdline())]
+        assert all(words in page(proxy, "session?id=last") for words in ("<h1>Running</h1>", "streaming words"))
+    (drawer,) = [
+        child for child in psutil.Process(proxy.process.pid).children() if "tachograph.monitor" in child.cmdline()
+    ]
     drawer.kill()
     eventually(lambda: "client_left" in page(proxy))
     assert (len(backend.received), proxy.send(path="/_tachograph/").status, proxy.stop()) == (1, 405, 0)
