@@ -1,3 +1,4 @@
+import random
 import re
 import shutil
 import signal
@@ -210,7 +211,7 @@ def test_a_growing_reply_keeps_its_selection(page, serve, backend):
 def record_failures(bench, turns, outcome):
     history = [user("Find the books")]
     for turn in range(1, turns + 1):
-        thinking = event({"reasoning": "a line of thought\n" * 80})
+        thinking = event({"reasoning": "\n".join(random.Random(line).randbytes(8).hex() for line in range(80))})
         record(
             bench.store,
             exchange_of(request(*history), [thinking, *call_reply(recorded_call(turn))[1:]], named_session="s"),
