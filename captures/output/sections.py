@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import compress
 from typing import Literal, NamedTuple
 
 Tone = Literal["good", "warn", "bad", "live", "neutral"]
@@ -54,6 +56,14 @@ def text_of(line: Line) -> str:
     return "".join(part.text for part in parts_of(line) if isinstance(part, Span))
 
 
+def has_content(line: Line) -> bool:
+    return any(isinstance(part, Meter) or part.text for part in parts_of(line))
+
+
+def _is_bad(line: Line) -> bool:
+    return any(isinstance(part, Span) and part.style == "bad" for part in parts_of(line))
+
+
 @dataclass(frozen=True, slots=True)
 class Column:
     name: str
@@ -80,10 +90,21 @@ def words(*names: str, drop: int | None = 0) -> list[Column]:
 class Table:
     headings: Sequence[Heading]
     rows: Sequence[Sequence[Line]]
+    # In a page, the rows with a bad status come before the others.
+    failures_first: bool = False
 
     @property
     def columns(self) -> list[Column]:
         return [Column(heading) if isinstance(heading, str) else heading for heading in self.headings]
+
+    def filled(self) -> "Table":
+        """Without the columns in which every cell is blank."""
+        kept = [any(map(has_content, cells)) for cells in zip(*self.rows, strict=True)]
+        return Table(list(compress(self.headings, kept)), [list(compress(row, kept)) for row in self.rows])
+
+    def for_a_page(self) -> "Table":
+        rows = sorted(self.rows, key=lambda row: not any(map(_is_bad, row))) if self.failures_first else self.rows
+        return Table(self.headings, rows).filled()
 
 
 @dataclass(slots=True)
@@ -126,31 +147,42 @@ class Plot:
     title: str
     unit: str
     x_name: str
-    # Points with a missing value are left out.
+    # Points with a missing value are left out. A series that is named after a backend has its colour.
     series: dict[str, Points]
     # A line through samples breaks where none was taken.
     shape: Literal["lines", "dots", "samples"] = "lines"
-    if_empty: str = "not available"
+    # A note in its place, if it has nothing to draw.
+    if_empty: str = ""
     x_is_whole: bool = False
     x_from: float = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(x is not None and y for points in self.series.values() for x, y in points)
 
 
 class Bar(NamedTuple):
     start: float
     length: float
-    colour: int
+    # Without one, its lane's.
+    colour: int | None = None
     title: str = ""
 
 
 @dataclass(slots=True)
 class Lane:
     label: Line
-    colour: int = 0
+    # The backend whose colour it has, where the label is not just its name.
+    backend: str = ""
     bars: Sequence[Bar] = ()
     # Every value, with a line at the median.
     values: Sequence[float] = ()
     point: float | None = None
     interval: tuple[float, float] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.bars or self.values or self.interval) and self.point is None
 
 
 @dataclass(slots=True)
@@ -166,6 +198,10 @@ class Lanes:
     # A name for each colour.
     legend: dict[int, Line] = field(default_factory=dict)
 
+    @property
+    def is_empty(self) -> bool:
+        return all(lane.is_empty for lane in self.lanes)
+
 
 @dataclass(slots=True)
 class Stacks:
@@ -176,6 +212,10 @@ class Stacks:
     x_name: str
     columns: dict[int, list[tuple[int, float]]]
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(length for parts in self.columns.values() for _, length in parts)
+
 
 @dataclass(slots=True)
 class Radar:
@@ -185,29 +225,60 @@ class Radar:
     axes: list[str]
     shapes: dict[str, dict[str, float]]
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(any(values.values()) for values in self.shapes.values())
+
 
 @dataclass(slots=True)
 class Charts:
-    """Side by side. Only HTML draws them."""
+    """Side by side. Only HTML draws them, and it leaves out those that are empty."""
 
     charts: Sequence[Plot | Lanes | Stacks | Radar]
+
+    @property
+    def notes(self) -> list[str]:
+        return [one.if_empty for one in self.charts if isinstance(one, Plot) and one.if_empty and one.is_empty]
 
 
 @dataclass(slots=True)
 class Folded:
-    """Opens at a click. Only HTML has it."""
+    """Opens at a click, and is open on paper. Only HTML has it."""
 
     id: str
     summary: Line
     blocks: list["Block"]
+    is_open: bool = False
 
 
 Block = Table | Paragraph | Bullets | Figures | Quote | Links | Charts | Folded
 
 
+class Place(IntEnum):
+    """Where a section stands in a page. A terminal prints them as they are given."""
+
+    # With the verdict: what failed, and why.
+    TOP = 0
+    MIDDLE = 1
+    # A row for every call or case.
+    LISTS = 2
+    END = 3
+
+
+def _is_empty(block: Block) -> bool:
+    match block:
+        case Table():
+            return not block.rows
+        case Bullets():
+            return not block.lines
+        case Charts():
+            return not block.notes and all(chart.is_empty for chart in block.charts)
+    return False
+
+
 @dataclass(slots=True)
 class Section:
-    """One with no blocks is not shown, but keeps its place in a live page."""
+    """One with nothing in its blocks is not shown, but keeps its place in a live page."""
 
     id: str
     title: str
@@ -216,14 +287,26 @@ class Section:
     is_detail: bool = False
     # It is the verdict, and its title the headline.
     tone: Tone | None = None
+    place: Place = Place.MIDDLE
+
+    @property
+    def filled_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if not _is_empty(block)]
 
 
 def table_section(
-    id: str, title: str, table: Table, note: str = "", *, charts: Charts | None = None, is_detail: bool = False
+    id: str,
+    title: str,
+    table: Table,
+    note: str = "",
+    *,
+    charts: Charts | None = None,
+    is_detail: bool = False,
+    place: Place = Place.MIDDLE,
 ) -> Section:
     """Is empty if the table has no rows."""
     blocks = (charts, table, Paragraph(note, is_note=True) if note else None)
-    return Section(id, title, [block for block in blocks if block and table.rows], is_detail)
+    return Section(id, title, [block for block in blocks if block and table.rows], is_detail, place=place)
 
 
 class Check(NamedTuple):
@@ -242,3 +325,9 @@ class View:
     # For JUnit.
     checks: list[Check] = field(default_factory=list)
     is_redacted: bool = False
+    # Each has one colour, in every chart and table.
+    backends: Sequence[str] = ()
+
+    @property
+    def page_sections(self) -> list[Section]:
+        return sorted(self.sections, key=lambda section: Place.TOP if section.tone else section.place)

@@ -12,6 +12,8 @@ SUSPECT = "?"
 
 # Control characters, the marks that reorder text, and surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Runs of spaces, one beside a quotation's end, and whatever is not plain ASCII.
+_EASILY_MISSED = re.compile(r' {2,}|(?<=^") | (?="\Z)|[^ -~]')
 
 
 def safe(text: str) -> str:
@@ -21,6 +23,15 @@ def safe(text: str) -> str:
 
 def one_line(text: str) -> str:
     return safe(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def visible(quoted: str) -> str:
+    """For a value that is set against another: shows the white space that a page or a reader would pass over."""
+
+    def mark(match: re.Match[str]) -> str:
+        return match[0].replace(" ", "·") if match[0].isprintable() else ascii(match[0])[1:-1]
+
+    return _EASILY_MISSED.sub(mark, quoted)
 
 
 def last_line(output: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from captures import jsonio
+from captures.output.text import visible
 from replay.cases import patterns
 
 ANY_OF, OPTIONAL, PATTERN, ANY = OPERATORS = ("$any_of", "$optional", "$pattern", "$any")
@@ -48,7 +49,7 @@ def literal_key(name: str) -> str:
 
 
 def show(value: Any) -> str:
-    return jsonio.shorten(json.dumps(value, ensure_ascii=False), 80)
+    return jsonio.shorten(visible(json.dumps(value, ensure_ascii=False)), 80)
 
 
 def _operator(template: Any) -> tuple[str | None, Any]:

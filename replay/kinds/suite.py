@@ -21,7 +21,7 @@ from replay.ranking.receipt import RankedPlan, RankedReceipt
 from replay.ranking.scores import suite_of
 from replay.results.benchmark import BenchBackend, mean_temperature
 from replay.results.choice import Speeds
-from replay.results.sections import backends_section, replies_section, speed_section
+from replay.results.sections import backends_section
 from replay.results.summary import summarise
 from replay.runs.names import distinct_names
 from replay.runs.plan import Target
@@ -100,8 +100,7 @@ class SuiteReceipt(RankedReceipt):
         return [
             *self.ranking_sections(),
             backends_section(self.backends if self.sides else []),
-            speed_section(self, self.sides),
-            replies_section(self.sides),
+            *self.summaries(),
             self.failed_cases(),
         ]
 

@@ -1,7 +1,7 @@
 """The receipt of scored cases, whether `bench tasks` or another harness scored them, with its tables and charts."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from captures.jsonio import Json
@@ -11,7 +11,7 @@ from replay.ranking.scores import Change, Scores, with_one_spelling
 from replay.ranking.table import Entrant, Ranking, RankingSettings, advice_from, check_settings, rank
 from replay.results.benchmark import BenchBackend, BenchReceipt, outcome_cells
 from replay.results.choice import choose
-from replay.results.sections import PERCENT_TICKS, more_in_the_receipt
+from replay.results.sections import PERCENT_TICKS, more_in_the_receipt, replies_section, speed_section
 from replay.runs.case_engine import BenchPlan
 
 _MOST_FAILURES, _MOST_CHARTS, _MOST_SHAPES = 400, 30, 8
@@ -40,6 +40,7 @@ class RankedReceipt(BenchReceipt):
 
     def rank(self, changes: Json) -> None:
         settings = RankingSettings.model_validate(self.plan.ranking.model_dump() | changes)
+        self._has_baseline = bool(settings.baseline)
         if changes:
             categories = [*self.plan.categories, *(result.category or "" for result in self.results)]
             check_settings(settings, [backend.name for backend in self.backends], categories)
@@ -73,8 +74,26 @@ class RankedReceipt(BenchReceipt):
 
     def ranking_sections(self) -> list[ui.Section]:
         estimated = {backend.name for backend in self.backends if backend.estimated_decode_turns}
-        others = (_pass_rates, _best_for, _against_baseline, _failures)
-        return [_ranking(self.ranking, estimated), *(section(self.ranking) for section in others)]
+        ranking = self.ranking
+        is_asked = any(one.overall.verdict != "inconclusive" for one in ranking.against_baseline) or self._has_baseline
+        return [
+            _ranking(ranking, estimated, has_profile=not self.is_small),
+            self.unless_small(_pass_rates(ranking)),
+            self.unless_small(_best_for(ranking)),
+            self.unless_small(_against_baseline(ranking), has_news=is_asked),
+            self.unless_small(_failures(ranking)),
+        ]
+
+    def unless_small(self, section: ui.Section, *, has_news: bool = False) -> ui.Section:
+        """The ranking and the failed cases say all that a small run can."""
+        return replace(section, blocks=[]) if self.is_small and not has_news else section
+
+    def summaries(self, *more_replies: list[str]) -> list[ui.Section]:
+        has_findings = any(side.findings for side in self.sides.values())
+        return [
+            self.unless_small(speed_section(self, self.sides)),
+            self.unless_small(replies_section(self.sides, *more_replies), has_news=has_findings),
+        ]
 
     def failed_cases(self, **more_columns: Callable[[Any], str]) -> ui.Section:
         failed = [result for result in self.results if not result.passed]
@@ -84,31 +103,35 @@ class RankedReceipt(BenchReceipt):
         ]
         note = more_in_the_receipt(len(failed) - len(rows))
         table = ui.Table(["Backend", "Category", "Case", *ui.words("Result"), "Detail", *more_columns], rows)
-        return ui.table_section("cases", "Cases that did not pass", table, note, is_detail=True)
+        return ui.table_section(
+            "cases", "Cases that did not pass", table, note, is_detail=not self.is_small, place=ui.Place.TOP
+        )
 
 
-def _ranking(ranking: Ranking, estimated: set[str]) -> ui.Section:
+def _ranking(ranking: Ranking, estimated: set[str], *, has_profile: bool) -> ui.Section:
     entries, parts = ranking.entries, [name for name in ranking.weights if name != "overall"]
     titles = {"ttft_s": "TTFT", "decode_tok_s": "Decode", "gpu_temperature_c": "GPU"}
     titles = {name: title for name, title in titles.items() if any(getattr(e, name) is not None for e in entries)}
     rows, bars = [], []
-    for colour, entry in enumerate(entries):
+    for entry in entries:
         figures = {name: _FIGURES[name](getattr(entry, name)) for name in titles}
         if "decode_tok_s" in figures and entry.backend in estimated:
             figures["decode_tok_s"] = text.ESTIMATE + figures["decode_tok_s"]
         scores = [text.decimal(entry.parts.get(name), 1) for name in parts]
         rows.append([entry.backend, str(entry.overall), text.decimal(entry.fitness, 1), *scores, *figures.values()])
         if (fitness := entry.fitness) is not None:
-            bar = ui.Bar(0, fitness, colour)
-            bars.append(ui.Lane([ui.Span(f"{fitness:.1f}", "bold"), f" {entry.backend}"], bars=[bar]))
+            label: ui.Line = [ui.Span(f"{fitness:.1f}", "bold"), f" {entry.backend}"]
+            bars.append(ui.Lane(label, entry.backend, [ui.Bar(0, fitness)]))
     charts: list[ui.Lanes | ui.Radar] = [ui.Lanes("Fitness (0 to 100)", "", bars, PERCENT_TICKS)]
     # Two axes make no shape.
-    if len(ranking.axes) > 2:
+    if has_profile and len(ranking.axes) > 2:
         axes = {"TTFT" if axis == "ttft" else axis: axis for axis in ranking.axes}
         shapes = {e.backend: {n: e.parts[a] for n, a in axes.items() if a in e.parts} for e in entries[:_MOST_SHAPES]}
         charts.append(ui.Radar("Profile (0 at the centre, 100 at the rim)", list(axes), shapes))
     table = ui.Table(["Backend", *ui.figures("Overall", "Fitness", *parts, *titles.values())], rows)
-    return ui.table_section("ranking", "Ranking", table, " ".join(_method(ranking)), charts=ui.Charts(charts))
+    return ui.table_section(
+        "ranking", "Ranking", table, " ".join(_method(ranking)), charts=ui.Charts(charts), place=ui.Place.TOP
+    )
 
 
 def _method(ranking: Ranking) -> Iterator[str]:
@@ -133,8 +156,8 @@ def _pass_rates(ranking: Ranking) -> ui.Section:
         if any(rates := [entry.categories.get(name) for entry in entries]):
             rows.append([name, str(max(r.cases for r in rates if r)), *(str(r or text.UNKNOWN) for r in rates)])
             lanes = [
-                ui.Lane(entries[place].backend, place, point=100 * r.rate, interval=(100 * r.low, 100 * r.high))
-                for place, r in enumerate(rates)
+                ui.Lane(entry.backend, point=100 * r.rate, interval=(100 * r.low, 100 * r.high))
+                for entry, r in zip(entries, rates, strict=True)
                 if r
             ]
             charts.append(ui.Lanes(name, "", lanes, PERCENT_TICKS))
@@ -157,11 +180,11 @@ def _against_baseline(ranking: Ranking) -> ui.Section:
         middle, low, high = (f"{round(100 * value):+}" for value in (change.difference, change.low, change.high))
         return f"{middle} ({low} to {high})" + ("" if change.verdict == "inconclusive" else "*")
 
-    losses, colours = ranking.against_baseline, [entry.backend for entry in ranking.entries]
+    losses = ranking.against_baseline
     rows = [["overall", *(points(loss.overall) for loss in losses)]]
     rows += [[name, *(points(loss.categories.get(name)) for loss in losses)] for name in ranking.categories]
     lanes = [
-        ui.Lane(name, colours.index(name), point=100 * c.difference, interval=(100 * c.low, 100 * c.high))
+        ui.Lane(name, point=100 * c.difference, interval=(100 * c.low, 100 * c.high))
         for name, c in ((loss.backend, loss.overall) for loss in losses)
     ]
     chart = ui.Lanes("", f"points against {ranking.baseline}, with the 95% interval", lanes, _CHANGE_TICKS, (0, 0))
@@ -179,4 +202,4 @@ def _failures(ranking: Ranking) -> ui.Section:
         rows.append([entry.backend, ", ".join(modes), ", ".join(where)])
     table = ui.Table(["Backend", "Modes", "Where they concentrate"], rows)
     note = "Shares of the backend's failures. In brackets, the category's share of the cases."
-    return ui.table_section("failures", "Failures", table, note)
+    return ui.table_section("failures", "Failures", table, note, place=ui.Place.TOP)

@@ -26,6 +26,7 @@ from replay.runs.rows import Row
 from replay.runs.state import Host, RunState, Versions
 
 RECEIPT_VERSION = 1
+_SMALL_RUN = 10
 
 
 class SetOverrides(Overrides):
@@ -134,6 +135,11 @@ class Receipt(ABC):
     def done(self) -> int:
         """How much of `planned_turns`."""
         return len(self.rows)
+
+    @property
+    def is_small(self) -> bool:
+        """It plans so little for each backend that shares and breakdowns would only repeat its few results."""
+        return self.planned_turns < _SMALL_RUN * len(self.backends)
 
     @property
     def quoted_sessions(self) -> set[str]:

@@ -35,12 +35,12 @@ def backends_section(backends: Sequence[BackendResults], unnamed_model: str = "n
         return [one.name, ui.status(one.status), model, str(one.turns), str(one.failed), text.listed(notes, "; ")]
 
     columns: list[ui.Heading] = ["Name", *ui.words("Status"), "Model", *ui.figures("Turns", "Failed"), "Notes"]
-    return ui.table_section("backends", "Backends", ui.Table(columns, list(map(row, backends))))
+    return ui.table_section("backends", "Backends", ui.Table(columns, list(map(row, backends)), failures_first=True))
 
 
 def speed_section(receipt: Receipt, sides: dict[str, Summary], *, first_turns_apart: bool = False) -> ui.Section:
     figures: dict[str, Callable[[Summary], list[str]]] = {METRICS["ttft_s"]: lambda side: _ranks(side.ttft_s)}
-    if first_turns_apart:
+    if first_turns_apart and not receipt.is_small:
         figures["TTFT, first turns"] = lambda side: _ranks(side.ttft_first_turns_s)
         figures["TTFT, later turns"] = lambda side: _ranks(side.ttft_later_turns_s)
     if any(side.load_s for side in sides.values()):
@@ -52,16 +52,16 @@ def speed_section(receipt: Receipt, sides: dict[str, Summary], *, first_turns_ap
     rows = [
         ["" if place else title, name, *cells(side)]
         for title, cells in figures.items()
+        if any(cells(side) != _ranks(None) for side in sides.values())
         for place, (name, side) in enumerate(sides.items())
     ]
     charts = []
     for metric, (title, unit) in _DOT_CHARTS.items():
         lanes = [
-            ui.Lane(name, colour, values=[v for row in receipt.rows_of(name) if (v := timed(row, metric)) is not None])
-            for colour, name in enumerate(receipt.sides)
+            ui.Lane(name, values=[v for row in receipt.rows_of(name) if (v := timed(row, metric)) is not None])
+            for name in receipt.sides
         ]
-        if any(lane.values for lane in lanes):
-            charts.append(ui.Lanes(title, f"{unit}; a dot is a turn, and the line is the median", lanes))
+        charts.append(ui.Lanes(title, f"{unit}; a dot is a turn, and the line is the median", lanes))
     table = ui.Table(["Figure", "Backend", *ui.figures("p50", "p95", "p99", "max", "Turns")], rows)
     return ui.table_section("speed", "Speed", table, charts=ui.Charts(charts))
 
@@ -85,6 +85,10 @@ def replies_section(sides: dict[str, Summary], *more_rows: list[str]) -> ui.Sect
 
 
 def comparison_section(comparisons: list[Comparison], margin_percent: float, note: str = "") -> ui.Section:
+    """Where no ratio has an interval, a sentence gives the reasons."""
+    if comparisons and not any(c.low or c.winner for c in comparisons):
+        reasons = "; ".join(dict.fromkeys(filter(None, (c.reason for c in comparisons))))
+        return ui.Section("comparison", "Comparison", [ui.Paragraph(f"The speeds are inconclusive: {reasons}.")])
     rows = []
     for c in comparisons:
         interval = f"{c.low:.2f} to {c.high:{'.2f' if c.high < 1000 else '.0e'}}" if c.low and c.high else text.UNKNOWN

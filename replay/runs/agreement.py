@@ -9,6 +9,7 @@ from typing import Any
 
 from captures import jsonio
 from captures.masking import MASK, Masker
+from captures.output.text import visible
 from captures.wire.request import ToolCall
 
 _MAX_DIFFERENCES = 20
@@ -24,7 +25,8 @@ class Difference:
     b: str | None
 
     def describe(self) -> str:
-        return f"{self.tool} {self.path}: {self.a or '(absent)'} → {self.b or '(absent)'}"
+        a, b = (visible(side) if side else "(absent)" for side in (self.a, self.b))
+        return f"{self.tool} {visible(self.path)}: {a} → {b}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,5 +78,6 @@ def deliver(captures: Location, reference: str, options: dict[str, Any]) -> tupl
 def print_run(receipt: "Receipt") -> None:
     from tachograph.views.run import RunFacts, run_view
 
-    # The verdict last, where the eye ends up.
-    print_sections(sorted(run_view(RunFacts(receipt)).sections, key=lambda section: section.tone is not None))
+    # The gates and the verdict last, where the eye ends up.
+    sections = run_view(RunFacts(receipt)).sections
+    print_sections(sorted(sections, key=lambda section: (section.tone is not None, section.id == "gates")))

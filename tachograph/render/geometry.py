@@ -1,15 +1,39 @@
 """The geometry of the charts, in percent, so that they stretch to any width while their text stays one size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from captures.output.sections import Lanes, Plot, Radar, Stacks
+from captures.output.sections import Lane, Lanes, Plot, Radar, Stacks, text_of
 
 Point = tuple[float, float]
 _MOST_DOTS = 150
+# The classes c0 to c11 of the style sheet.
+_COLOURS = 12
+
+
+class Palette:
+    """Gives a backend the same class of the style sheet wherever it is shown, and that class to nothing else."""
+
+    def __init__(self, backends: Sequence[str] = ()) -> None:
+        self._places = {name: place for place, name in enumerate(backends)}
+
+    def of_each(self, names: Iterable[str]) -> list[str]:
+        return [colour_class(self._places.get(name, len(self._places) + place)) for place, name in enumerate(names)]
+
+    def of_lane(self, lane: Lane) -> str:
+        name = lane.backend or text_of(lane.label)
+        return "grey" if self._places and name not in self._places else self.of_each([name])[0]
+
+    def of_name(self, text: str) -> str:
+        """Empty unless it is the name of one backend among several."""
+        return colour_class(self._places[text]) if len(self._places) > 1 and text in self._places else ""
+
+
+def colour_class(colour: int) -> str:
+    return f"c{colour % _COLOURS}"
 
 
 class Axis:
@@ -33,8 +57,7 @@ class Axis:
 
 class Series(NamedTuple):
     name: str
-    # Its place among all that were given, so that it keeps its colour in a chart where another has no point.
-    colour: int
+    colour: str
     points: list[Point]
 
     def stretches(self, are_samples: bool) -> list[list[Point]]:
@@ -45,14 +68,14 @@ class Series(NamedTuple):
         return [self.points[start:end] for start, end in pairwise(starts)]
 
 
-def plot(chart: Plot) -> tuple[Axis, Axis, list[Series]]:
+def plot(chart: Plot, palette: Palette) -> tuple[Axis, Axis, list[Series]]:
     known = {name: [(x, y) for x, y in own if x is not None and y is not None] for name, own in chart.series.items()}
     everything = [point for points in known.values() for point in points]
     x = Axis([chart.x_from, *(point[0] for point in everything)], is_whole=chart.x_is_whole)
     y = Axis([point[1] for point in everything])
     drawn = [
         Series(name, colour, [(x.at(a), round(100 - y.at(b), 2)) for a, b in points])
-        for colour, (name, points) in enumerate(known.items())
+        for colour, (name, points) in zip(palette.of_each(known), known.items(), strict=True)
         if points
     ]
     return x, y, drawn

@@ -9,14 +9,15 @@ from markupsafe import Markup
 
 from captures.output.sections import View, text_of
 from captures.output.text import safe
-from tachograph.render import geometry
+from tachograph.render import geometry, tables
 
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
 
 
 def html(view: View, *, is_live: bool = False, template: str = "view.html", **others: Any) -> str:
     """A live page is the monitor's, and keeps itself up to date."""
-    return _environment().get_template(template).render(view=view, is_live=is_live, **others)
+    palette = geometry.Palette(view.backends)
+    return _environment().get_template(template).render(view=view, is_live=is_live, palette=palette, **others)
 
 
 def fragment(template: str, **values: Any) -> Markup:
@@ -35,7 +36,9 @@ def _environment() -> Environment:
         finalize=lambda value: value if isinstance(value, Markup) or not isinstance(value, str) else safe(value),
     )
     environment.filters |= {"kind": lambda value: type(value).__name__, "text": text_of}
+    environment.filters["colour"] = geometry.colour_class
     for name, sheet in {"styles": "style.css", "monitor_styles": "monitor.css"}.items():
         environment.globals[name] = Markup(files("tachograph.render").joinpath("static", sheet).read_text("utf-8"))
-    environment.globals |= {"geometry": geometry, "zip": zip, "report_policy": REPORT_POLICY}
+    environment.globals |= {"geometry": geometry, "tables": tables, "palette": geometry.Palette()}
+    environment.globals |= {"zip": zip, "report_policy": REPORT_POLICY}
     return environment

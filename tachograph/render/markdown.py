@@ -8,8 +8,8 @@ from captures.output.text import one_line, safe
 
 def markdown(view: View) -> str:
     parts = []
-    for section in view.sections:
-        if blocks := [lines for block in section.blocks if (lines := _lines(block))]:
+    for section in view.page_sections:
+        if blocks := [lines for block in section.filled_blocks if (lines := _lines(block))]:
             heading = [f"{'##' if section.tone else '###'} {_escaped(section.title)}"] if section.title else []
             parts += [*heading, *map("\n".join, blocks)]
     return "\n\n".join(parts) + "\n"
@@ -24,8 +24,9 @@ def _lines(block: Block) -> list[str]:
         case Quote():
             return [f"    {line}" for line in safe(block.text).split("\n")]
         case Table():
-            rule = "".join("|---:" if column.holds == "figure" else "|---" for column in block.columns) + "|"
-            rows = ([column.name for column in block.columns], *block.rows)
+            table = block.for_a_page()
+            rule = "".join("|---:" if column.holds == "figure" else "|---" for column in table.columns) + "|"
+            rows = ([column.name for column in table.columns], *table.rows)
             head, *body = (f"| {' | '.join(map(_escaped, row))} |" for row in rows)
             return [head, rule, *body]
     return []

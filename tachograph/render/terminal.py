@@ -1,6 +1,8 @@
 """Sections in a terminal. Every text is escaped, so that none can move the cursor."""
 
 import sys
+from collections import defaultdict
+from os.path import commonprefix
 
 from rich import box
 from rich.console import Console
@@ -19,12 +21,12 @@ _BAR = 24
 def print_sections(sections: list[Section]) -> None:
     # Piped output is for grep and for pasting, so it is not folded to a width that nobody has.
     out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
-    for place, section in enumerate(one for one in sections if one.blocks and not one.is_detail):
+    for place, section in enumerate(one for one in sections if one.filled_blocks and not one.is_detail):
         if place:
             out.print()
         if section.title:
             out.print(Text(one_line(section.title), "bold"))
-        for block in section.blocks:
+        for block in section.filled_blocks:
             _print(out, block)
 
 
@@ -38,13 +40,13 @@ def _print(out: Console, block: Block) -> None:
             out.print(Text(one_line(f"[{block.speaker}]"), "bold") if block.speaker else "", end="\n")
             out.print(Text(safe(block.text)), *filter(None, [block.note]), sep="\n", soft_wrap=True)
         case Table():
-            out.print(_table(block, out.width))
+            out.print(_table(block.filled(), out.width))
 
 
 def _table(table: Table, width: int) -> RichTable:
     """A narrow terminal gets fewer columns, so that what is left can still be copied."""
     columns = {place: column for place, column in enumerate(table.columns) if column.drop is not None}
-    cells = {place: [_text(row[place], columns[place].most_chars) for row in table.rows] for place in columns}
+    cells = {place: _cells([row[place] for row in table.rows], columns[place].most_chars) for place in columns}
     widths = {place: max([len(columns[place].name), *(c.cell_len for c in cells[place])]) + 2 for place in columns}
     for place in sorted((p for p in columns if columns[p].drop), key=lambda p: -(columns[p].drop or 0)):
         if sum(widths[kept] for kept in columns) - 2 > width:
@@ -61,13 +63,37 @@ def _table(table: Table, width: int) -> RichTable:
     return shown
 
 
-def _text(line: Line, most_chars: int | None = None) -> Text:
+def _cells(lines: list[Line], most_chars: int | None) -> list[Text]:
+    texts = {part.text for line in lines for part in parts_of(line) if isinstance(part, Span)}
+    short = _cut_apart(texts, most_chars) if most_chars else {}
+    return [_text(line, short) for line in lines]
+
+
+def _cut_apart(texts: set[str], most_chars: int) -> dict[str, str]:
+    """Texts that would read alike with their ends cut off lose what they share instead, or else stay whole."""
+    alike = defaultdict(list)
+    for text in texts:
+        alike[shorten(text, most_chars)].append(text)
+    short = {}
+    for cut, group in alike.items():
+        if len(group) == 1:
+            short[group[0]] = cut
+            continue
+        head, room = cut[: most_chars // 4] + "…", most_chars - most_chars // 4 - 1
+        start = max(0, min(len(commonprefix(group)) - room // 4, max(map(len, group)) - room))
+        apart = {text: head + shorten(text[start:], room) for text in group}
+        if start >= len(head) and len(set(apart.values())) == len(group):
+            short |= apart
+    return short
+
+
+def _text(line: Line, short: dict[str, str] | None = None) -> Text:
     text = Text()
     for part in parts_of(line):
         if isinstance(part, Span) and part.style == "break":
             text.append("\n")
         elif isinstance(part, Span):
-            text.append(one_line(shorten(part.text, most_chars) if most_chars else part.text), _STYLES.get(part.style))
+            text.append(one_line(short.get(part.text, part.text) if short else part.text), _STYLES.get(part.style))
         elif not part.is_limit:
             text.append("█" * round(_BAR * part.value / (part.most or 1)), "cyan")
     return text

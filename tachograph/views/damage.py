@@ -1,7 +1,7 @@
 """What a page says when it could not show everything."""
 
 from captures.errors import REPAIR
-from captures.output.sections import Paragraph, Section, Span
+from captures.output.sections import Paragraph, Place, Section, Span
 from captures.output.text import plural
 from captures.store import Store
 
@@ -17,4 +17,4 @@ def damage_note(store: Store, lost_exchanges: int = 0, turns_with_gaps: int = 0)
 
 
 def damage_section(note: str | None) -> Section:
-    return Section("damage", "", [Paragraph(Span(note, "bad"))] if note else [])
+    return Section("damage", "", [Paragraph(Span(note, "bad"))] if note else [], place=Place.TOP)

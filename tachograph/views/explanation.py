@@ -78,7 +78,9 @@ def first_causes(facts: SessionFacts) -> ui.Section:
         blocks.append(ui.Paragraph(ui.stacked(lines)))
     rest = len(facts.causes) - _FIRST
     more = f"`tachograph explain` has the evidence{', and ' + text.plural(rest, 'more cause') if rest > 0 else ''}."
-    return ui.Section("causes", "Causes", [*blocks, ui.Paragraph(more, is_note=True)] if blocks else [])
+    return ui.Section(
+        "causes", "Causes", [*blocks, ui.Paragraph(more, is_note=True)] if blocks else [], place=ui.Place.TOP
+    )
 
 
 def notes_section(notes: list[str]) -> ui.Section:

@@ -170,7 +170,9 @@ def _overlapping(store: Store, start: float, end: float) -> set[int]:
 def machine_section(hardware: Hardware | None) -> Section:
     section = Section("machine", "This machine", [], is_detail=True)
     if hardware:
-        section.blocks += [*whose_readings(hardware.is_backends_own), _table(hardware)]
+        none = Paragraph(f"Its readings are {_NOT_AVAILABLE}, since no sample is from that time.", is_note=True)
+        has_readings = hardware.samples or hardware.joules_per_token is not None
+        section.blocks += [*whose_readings(hardware.is_backends_own), _table(hardware) if has_readings else none]
         section.blocks += [Paragraph(note, is_note=True) for note in _power_notes(hardware)]
         if hardware.is_estimate:
             exact = "Peak temperatures" if hardware.energy_is_estimate else "Energy and the peak temperature"

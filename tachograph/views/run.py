@@ -73,16 +73,18 @@ def run_view(facts: RunFacts) -> ui.View:
     gates: list[list[ui.Line]] = [
         [gate.condition, gate.backend, ui.status(OUTCOMES[gate.passed]), gate.detail] for gate in receipt.gates
     ]
+    gates_table = ui.Table(["Fails if", "Backend", "Result", "Detail"], gates, failures_first=True)
     sections = [
         damage_section(facts.damage),
         _verdict(receipt),
+        ui.table_section("gates", "Gates", gates_table, place=ui.Place.TOP),
         *receipt.sections(),
-        ui.table_section("gates", "Gates", ui.Table(["Fails if", "Backend", "Result", "Detail"], gates)),
         machine_section(facts.hardware if receipt.is_measured else None),
-        ui.Section("contract", "Contract", list(_plan(receipt, facts.hardware)), is_detail=True),
+        ui.Section("contract", "Contract", list(_plan(receipt, facts.hardware)), is_detail=True, place=ui.Place.END),
     ]
     checks = [ui.Check(g.backend, f"not {g.condition}", None if g.passed else g.detail) for g in receipt.gates]
-    return ui.View(receipt.run, sections, receipt.records(), [*receipt.checks(), *checks], facts.is_redacted)
+    names = [backend.name for backend in receipt.backends]
+    return ui.View(receipt.run, sections, receipt.records(), [*receipt.checks(), *checks], facts.is_redacted, names)
 
 
 def _verdict(receipt: Receipt) -> ui.Section:

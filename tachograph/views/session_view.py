@@ -69,7 +69,13 @@ def session_view(facts: SessionFacts) -> ui.View:
         _bullets("strengths", "Strengths", [*facts.strengths]),
         _bullets("weaknesses", "Weaknesses", [" ".join([cause.message, *cause.evidence]) for cause in facts.causes]),
         machine_section(facts.hardware),
-        ui.Section("turns", "Conversation", [_folded(facts.session.id, turn) for turn in facts.turns], is_detail=True),
+        ui.Section(
+            "turns",
+            "Conversation",
+            [_folded(facts.session.id, turn) for turn in facts.turns],
+            is_detail=True,
+            place=ui.Place.END,
+        ),
     ]
     records = [
         {name: getattr(turn, name) for name in _CSV_COLUMNS}
@@ -222,7 +228,9 @@ def _turns(facts: SessionFacts) -> ui.Section:
     legend = f"{text.ESTIMATE} estimate, {text.UNKNOWN} not measured, ? suspect timing; `show --turn N` says why"
     if facts.figures.suspect_turns:
         legend += f". The medians leave out suspect turns{text.why_suspect(facts.figures.suspect_reasons)}."
-    return ui.table_section("timeline", "Turns", ui.Table([*columns, *ui.words("Outcome"), "Calls"], rows), legend)
+    return ui.table_section(
+        "timeline", "Turns", ui.Table([*columns, *ui.words("Outcome"), "Calls"], rows), legend, place=ui.Place.END
+    )
 
 
 def _reread(turn: TurnFacts) -> ui.Span:
@@ -345,4 +353,7 @@ def _folded(session: str, turn: TurnFacts) -> ui.Folded:
     ]
     in_full = ui.Span(f"Open turn {turn.turn} in full", link=turn_address(session, turn.turn))
     problems = [ui.Paragraph([ui.Span(finding.kind, "warn"), f" {finding.message}"]) for finding in turn.findings]
-    return ui.Folded(str(turn.turn), summary, [raw_links(turn, in_full), *problems, *turn_body(turn)])
+    has_failed = bool(turn.error or turn.stop or turn.error_numbers)
+    return ui.Folded(
+        str(turn.turn), summary, [raw_links(turn, in_full), *problems, *turn_body(turn)], is_open=has_failed
+    )

@@ -83,7 +83,7 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         ui.Section("results", "Results of its calls", results),
         findings_section([turn]),
         diff_section(diff),
-        ui.Section("conversation", "Conversation", list(turn_body(turn))),
+        ui.Section("conversation", "Conversation", list(turn_body(turn)), place=ui.Place.END),
     ]
     return ui.View(f"Turn {number} of {label}", sections)
 
@@ -161,7 +161,7 @@ def calls_section(calls: list[CallFacts]) -> ui.Section:
     ]
     arguments = ui.Column("Arguments", most_chars=60)
     columns: list[ui.Heading] = [*ui.figures("Turn"), "Tool", arguments, *ui.words("Status"), "Detail"]
-    return ui.table_section("calls", "Calls", ui.Table(columns, rows))
+    return ui.table_section("calls", "Calls", ui.Table(columns, rows, failures_first=True), place=ui.Place.LISTS)
 
 
 def findings_section(turns: list[TurnFacts]) -> ui.Section:
@@ -175,7 +175,7 @@ def findings_section(turns: list[TurnFacts]) -> ui.Section:
         for kind, *rest in problems:
             rows.append([turn_link(turn.turn), _numbered(ui.Span(kind, "warn"), turn.error_numbers.get(kind)), *rest])
     columns: list[ui.Heading] = [*ui.figures("Turn"), *ui.words("Kind", "Fault"), "What happened"]
-    return ui.table_section("findings", "Findings", ui.Table(columns, rows))
+    return ui.table_section("findings", "Findings", ui.Table(columns, rows), place=ui.Place.TOP)
 
 
 def _numbered(word: ui.Span, error_number: int | None) -> ui.Line:

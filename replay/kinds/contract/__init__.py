@@ -109,7 +109,11 @@ class ContractReceipt(BenchReceipt):
         columns += [*ui.figures("Cases", "Ready", "Mean per case", "tok/s"), "Notes"]
         note = "tok/s is completion tokens over a case's whole time, not the decode rate."
         rows = [[r.backend, r.name, _took(r), *outcome_cells(r)] for r in self.results]
-        cases = ui.Table(["Backend", *ui.words("Case"), *ui.figures("Took"), *ui.words("Result"), "Detail"], rows)
+        cases = ui.Table(
+            ["Backend", *ui.words("Case"), *ui.figures("Took"), *ui.words("Result"), "Detail"],
+            rows,
+            failures_first=True,
+        )
         legend = "? suspect timing" if any(result.is_suspect for result in self.results) else ""
         return [
             ui.table_section("backends", "Backends", ui.Table(columns, list(map(self._row, self.backends))), note),

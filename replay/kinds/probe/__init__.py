@@ -104,7 +104,7 @@ class ProbeReceipt(BenchReceipt):
 
     def sections(self) -> list[ui.Section]:
         rows = [[r.backend, r.name if r.facts["essential"] else f"{r.name}*", *outcome_cells(r)] for r in self.results]
-        probes = ui.Table(["Backend", *ui.words("Probe", "Result"), "Detail"], rows)
+        probes = ui.Table(["Backend", *ui.words("Probe", "Result"), "Detail"], rows, failures_first=True)
         fixes: dict[tuple[str, str], list[str]] = {}
         for result in self.results:
             if fix := result.facts["fix"]:
@@ -112,8 +112,10 @@ class ProbeReceipt(BenchReceipt):
         changes = [[backend, ", ".join(failed), fix] for (backend, fix), failed in fixes.items()]
         return [
             backends_section(self.backends),
-            ui.table_section("probes", "Probes", probes, "* Hermes can do without it."),
-            ui.table_section("fixes", "What to change", ui.Table(["Backend", "For", "Change"], changes)),
+            ui.table_section("probes", "Probes", probes, "* Hermes can do without it.", place=ui.Place.TOP),
+            ui.table_section(
+                "fixes", "What to change", ui.Table(["Backend", "For", "Change"], changes), place=ui.Place.TOP
+            ),
         ]
 
 

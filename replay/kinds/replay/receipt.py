@@ -18,7 +18,6 @@ from replay.results.summary import Summary
 from replay.runs.rows import Row, as_numbered_in_show, load_rows
 
 _MOST_PASSES, _MOST_DISAGREEMENTS = 40, 300
-_CLEAN_COLOUR, _FAULT_COLOUR = 2, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,15 +159,23 @@ class ReplayReceipt(Receipt):
 
     def _modes(self) -> ui.Section:
         rows, charts = [], []
-        for backend in (backend for backend in self.backends if backend.turns):
+        has_faults = any(mode != "clean" for backend in self.backends for mode in backend.failure_modes)
+        for backend in (backend for backend in self.backends if backend.turns and has_faults):
             title = f"{backend.name} ({plural(backend.turns, 'turn')}, each under its first fault)"
             charts.append(chart := ui.Lanes(title, "", [], common.PERCENT_TICKS))
             for mode, turns in backend.failure_modes.items():
                 rows.append([backend.name, mode, share := percent(turns / backend.turns), str(turns)])
-                bar = ui.Bar(0, 100 * turns / backend.turns, _CLEAN_COLOUR if mode == "clean" else _FAULT_COLOUR)
-                chart.lanes.append(ui.Lane([f"{mode} ", ui.Span(share, "bold")], bars=[bar]))
+                bar = ui.Bar(0, 100 * turns / backend.turns)
+                chart.lanes.append(ui.Lane([f"{mode} ", ui.Span(share, "bold")], backend.name, [bar]))
         table = ui.Table(["Backend", "Mode", *ui.figures("Share", "Turns")], rows)
-        return ui.table_section("modes", "How the turns ended", table, charts=ui.Charts(charts), is_detail=True)
+        return ui.table_section(
+            "modes",
+            "How the turns ended",
+            table,
+            charts=None if self.is_small else ui.Charts(charts),
+            is_detail=True,
+            place=ui.Place.TOP,
+        )
 
     def _disagreements(self) -> ui.Section:
         rows: list[list[ui.Line]] = [
@@ -177,7 +184,9 @@ class ReplayReceipt(Receipt):
         ]
         table = ui.Table(["Backend", "Session", *ui.figures("Turn", "Passes"), "Recorded → replayed"], rows)
         note = common.more_in_the_receipt(self.disagreements_left_out)
-        return ui.table_section("disagreements", "Where they left the recording", table, note, is_detail=True)
+        return ui.table_section(
+            "disagreements", "Where they left the recording", table, note, is_detail=True, place=ui.Place.TOP
+        )
 
 
 def _mode(row: Row) -> str:

@@ -72,7 +72,7 @@ class SweepReceipt(BenchReceipt):
         return [
             backends_section(self.backends),
             ui.table_section("cells", "Cells", table(rates, _rates), note, charts=curves),
-            ui.table_section("notes", "Notes", table(["Note"], _remark)),
+            ui.table_section("notes", "Notes", table(["Note"], _remark), place=ui.Place.TOP),
             ui.table_section("counts", "Token counts and other rates", counts, "Rates are in tok/s.", is_detail=True),
             comparison_section(self.comparisons, self.plan.margin_percent),
         ]

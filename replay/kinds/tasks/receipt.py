@@ -17,7 +17,7 @@ from replay.cases.score import key_of
 from replay.kinds.tasks.judges import CODE, JudgePair, TaskResult, pairs_of_judges, verdict_on_case
 from replay.ranking.receipt import RankedPlan, RankedReceipt
 from replay.results.benchmark import BenchBackend
-from replay.results.sections import backends_section, comparison_section, replies_section, speed_section
+from replay.results.sections import backends_section, comparison_section
 from replay.results.statistics import Share, share, share_true
 from replay.runs.plan import Target
 from replay.runs.readiness import Readiness
@@ -121,13 +121,13 @@ class TasksReceipt(RankedReceipt):
         reasoning = [["reasoning, of all text", *map(text.percent, shares)]] if any(shares) else []
         against = [one for one in self.comparisons if self.ranking.baseline in (one.a, one.b)]
         note = "The models wrote different answers, which the time per turn includes."
+        speeds = comparison_section(against, self.plan.margin_percent, note)
         return [
             *self.ranking_sections(),
             *self._judge_sections(),
             backends_section(self.backends),
-            speed_section(self, self.sides),
-            replies_section(self.sides, *reasoning),
-            comparison_section(against, self.plan.margin_percent, note),
+            *self.summaries(*reasoning),
+            self.unless_small(speeds, has_news=any(one.winner for one in against)),
             self.failed_cases(Judges=_verdicts) if self.judges else self.failed_cases(),
         ]
 
