@@ -75,12 +75,11 @@ class RankedReceipt(BenchReceipt):
     def ranking_sections(self) -> list[ui.Section]:
         estimated = {backend.name for backend in self.backends if backend.estimated_decode_turns}
         ranking = self.ranking
-        is_asked = any(one.overall.verdict != "inconclusive" for one in ranking.against_baseline) or self._has_baseline
         return [
             _ranking(ranking, estimated, has_profile=not self.is_small),
-            self.unless_small(_pass_rates(ranking)),
+            self.unless_small(_pass_rates(ranking), has_news=not self.is_measured),
             self.unless_small(_best_for(ranking)),
-            self.unless_small(_against_baseline(ranking), has_news=is_asked),
+            self.unless_small(_against_baseline(ranking), has_news=self._has_baseline),
             self.unless_small(_failures(ranking)),
         ]
 

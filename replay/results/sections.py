@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from os.path import commonprefix
 
 from captures.output import sections as ui
 from captures.output import text
@@ -11,6 +12,7 @@ from replay.results.statistics import Distribution
 from replay.results.summary import METRICS, Metric, Summary, timed
 
 PERCENT_TICKS: dict[float, str] = {at: str(at) for at in range(0, 101, 25)}
+_LONG_START = 12
 _DOT_CHARTS: dict[Metric, tuple[str, str]] = {
     "ttft_s": ("TTFT", "seconds"),
     "decode_tok_s": ("Decode rate", "tok/s"),
@@ -89,20 +91,28 @@ def comparison_section(comparisons: list[Comparison], margin_percent: float, not
     if comparisons and not any(c.low or c.winner for c in comparisons):
         reasons = "; ".join(dict.fromkeys(filter(None, (c.reason for c in comparisons))))
         return ui.Section("comparison", "Comparison", [ui.Paragraph(f"The speeds are inconclusive: {reasons}.")])
-    rows = []
-    for c in comparisons:
+    rows, pairs = [], _pair_names(comparisons)
+    for c, pair in zip(comparisons, pairs, strict=True):
         interval = f"{c.low:.2f} to {c.high:{'.2f' if c.high < 1000 else '.0e'}}" if c.low and c.high else text.UNKNOWN
         verdict = f"{c.winner} is better" if c.winner else text.listed([c.verdict, c.reason], ": ")
-        rows.append([METRICS[c.metric], f"{c.b} / {c.a}", text.decimal(c.ratio, 2), interval, verdict])
+        rows.append([METRICS[c.metric], pair, text.decimal(c.ratio, 2), interval, verdict])
     table = ui.Table(["Figure", "b / a", *ui.figures("Ratio", "95% interval"), "Verdict"], rows)
     return ui.table_section("comparison", "Comparison", table, note, charts=_ratios(comparisons, margin_percent))
+
+
+def _pair_names(comparisons: list[Comparison]) -> list[str]:
+    """Names that start with the same long run of words, as quantisations of one model do, are told by the rest."""
+    shared = commonprefix([name for c in comparisons for name in (c.a, c.b)])  # noqa: RUF071 (these are not paths)
+    start = max(shared.rfind("-"), shared.rfind(".")) + 1
+    start, mark = (start, "…") if start > _LONG_START else (0, "")
+    return [f"{mark}{c.b[start:]} / {mark}{c.a[start:]}" for c in comparisons]
 
 
 def _ratios(comparisons: list[Comparison], margin_percent: float) -> ui.Charts | None:
     """On a scale of logarithms, where twice and half are equally far from 1."""
     lanes = []
-    for c in comparisons:
-        name = METRICS[c.metric] + (f", {c.b} / {c.a}" if len(comparisons) > len(METRICS) else "")
+    for c, pair in zip(comparisons, _pair_names(comparisons), strict=True):
+        name = METRICS[c.metric] + (f", {pair}" if len(comparisons) > len(METRICS) else "")
         if c.ratio:
             interval = (math.log2(c.low), math.log2(c.high)) if c.low and c.high else None
             lanes.append(ui.Lane(name, point=math.log2(c.ratio), interval=interval))

@@ -1,12 +1,14 @@
 """How wide a page's table has to be. In less room its rows become lists of named values, so no column is lost."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from captures.output.sections import Column, Line, Meter, Span, Table, parts_of
 
-# In em: a digit of the widest common font, a column's padding, and a meter.
-_CHAR, _GAP, _METER = 0.62, 1.0, 5.5
+# In em, and in the widest of the common fonts: a digit, a column's padding, and a meter.
+_CHAR, _GAP, _METER = 0.63, 1.0, 5.5
+_NARROW, _BROAD = re.compile("[ .,:;()ijlftr-]"), re.compile("[%~+mwMWQODGN\u2e80-\U0010ffff]")
 # In characters. Longer cells are folded, as are longer words of a heading.
 _WHOLE_CHARS = {"figure": 28, "word": 24, "text": 12}
 _NAME_CHARS, _HEADING_CHARS = 44, 14
@@ -41,11 +43,11 @@ def _column(column: Column, width: float, is_beside_prose: bool) -> LaidColumn:
     heading = _CHAR * min(_HEADING_CHARS, max(map(len, column.name.split()), default=0))
     side = "n " if column.holds == "figure" else ""
     if width <= _WHOLE_CHARS[column.holds] * _CHAR:
-        return LaidColumn(column.name, f"{side}whole", max(width, heading), f"min-width:{heading + 2 * _GAP:.1f}em")
+        return LaidColumn(column.name, f"{side}whole", max(width, heading), f"min-width:{1.1 * heading + _GAP:.1f}em")
     if width > _NAME_CHARS * _CHAR:
         return LaidColumn(column.name, f"{side}long", _PROSE_WIDTH + 2, f"min-width:{_PROSE_WIDTH}em")
     # Without a wish of its own, a name would be folded to make room for any long sentence.
-    wish = f";width:{width + 2 * _GAP:.0f}em" if is_beside_prose else ""
+    wish = f";width:{1.15 * width + 2 * _GAP:.0f}em" if is_beside_prose else ""
     return LaidColumn(column.name, f"{side}name", _NAME_WIDTH + 1, f"min-width:{_NAME_WIDTH + 1}em{wish}")
 
 
@@ -56,6 +58,6 @@ def _width(line: Line) -> float:
 def _part_width(part: Span | Meter) -> float:
     if isinstance(part, Meter):
         return _METER
-    # From there on come the scripts and emoji that are twice as wide.
-    wide = 0 if part.text.isascii() else sum(character >= "\u2e80" for character in part.text)
-    return (len(part.text) + wide) * _CHAR
+    if part.style == "code" and part.text.isascii():
+        return len(part.text) * _CHAR
+    return len(part.text) * _CHAR + 0.3 * len(_BROAD.findall(part.text)) - 0.25 * len(_NARROW.findall(part.text))

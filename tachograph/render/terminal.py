@@ -80,7 +80,8 @@ def _cut_apart(texts: set[str], most_chars: int) -> dict[str, str]:
             short[group[0]] = cut
             continue
         head, room = cut[: most_chars // 4] + "…", most_chars - most_chars // 4 - 1
-        start = max(0, min(len(commonprefix(group)) - room // 4, max(map(len, group)) - room))
+        shared = len(commonprefix(group))  # noqa: RUF071 (these are not paths)
+        start = max(0, min(shared - room // 4, max(map(len, group)) - room))
         apart = {text: head + shorten(text[start:], room) for text in group}
         if start >= len(head) and len(set(apart.values())) == len(group):
             short |= apart

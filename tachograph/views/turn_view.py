@@ -1,7 +1,9 @@
 """One turn in full, and the parts of it that a session's view repeats."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import quote
 
 from captures.address import url_of
@@ -26,6 +28,8 @@ from tachograph.views.facts import CallFacts, TurnFacts
 from tachograph.views.lineage import add_lineage, lineage_note
 from tachograph.views.prompt import IN_A_PAGE, prompt_section
 from tachograph.views.session import call_facts, turn_facts
+
+_MOST_ALIKE = 5
 
 
 def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, int]:
@@ -165,17 +169,40 @@ def calls_section(calls: list[CallFacts]) -> ui.Section:
 
 
 def findings_section(turns: list[TurnFacts]) -> ui.Section:
+    """One that keeps coming back has a single row, so that it cannot bury the others. Each error has its own."""
+    problems = [(turn.turn, problem) for turn in turns for problem in _problems(turn)]
+    turns_with = defaultdict(list)
+    for number, problem in problems:
+        turns_with[problem].append(number)
     rows: list[list[ui.Line]] = []
-    for turn in turns:
-        problems: list[tuple[str, str, str]] = [(one.kind, one.fault, one.message) for one in turn.findings]
-        if turn.error:
-            problems.append((str(turn.outcome), "", turn.error))
-        if turn.not_analysed and turn.outcome != "no_reply":
-            problems.append(("not analysed", "", turn.not_analysed))
-        for kind, *rest in problems:
-            rows.append([turn_link(turn.turn), _numbered(ui.Span(kind, "warn"), turn.error_numbers.get(kind)), *rest])
+    for number, problem in problems:
+        same, where = turns_with.get(problem, []), ""
+        if len(same) > _MOST_ALIKE:
+            numbers = list(dict.fromkeys(turns_with.pop(problem)))
+            where = f" (in {text.plural(len(numbers), 'turn')}: {', '.join(text.ranges(numbers))})"
+        if same:
+            kind = _numbered(problem.kind, problem.error_number)
+            rows.append([turn_link(number), kind, problem.fault, problem.message + where])
     columns: list[ui.Heading] = [*ui.figures("Turn"), *ui.words("Kind", "Fault"), "What happened"]
-    return ui.table_section("findings", "Findings", ui.Table(columns, rows), place=ui.Place.TOP)
+    return ui.table_section("findings", "Findings", ui.Table(columns, rows, failures_first=True), place=ui.Place.TOP)
+
+
+class _Problem(NamedTuple):
+    kind: ui.Span
+    fault: str
+    message: str
+    error_number: int | None = None
+
+
+def _problems(turn: TurnFacts) -> Iterator[_Problem]:
+    for one in turn.findings:
+        number = turn.error_numbers.get(one.kind)
+        is_failure = number or one.kind == "tool_error"
+        yield _Problem(ui.Span(one.kind, "bad" if is_failure else "warn"), one.fault, one.message, number)
+    if turn.error:
+        yield _Problem(ui.status(str(turn.outcome)), "", turn.error, turn.error_numbers.get(str(turn.outcome)))
+    if turn.not_analysed and turn.outcome != "no_reply":
+        yield _Problem(ui.Span("not analysed", "warn"), "", turn.not_analysed)
 
 
 def _numbered(word: ui.Span, error_number: int | None) -> ui.Line:

@@ -50,7 +50,7 @@ def _results(receipt: "TrialReceipt") -> ui.Section:
         "Time is the median try's, tokens are the mean try's, and tool errors are of all tries."
     )
     table = ui.Table(["Backend", *figures], list(map(row, receipt.backends)))
-    return ui.table_section("results", "Results", table, note, charts=chart if lanes else None)
+    return ui.table_section("results", "Results", table, note, charts=chart, place=ui.Place.TOP)
 
 
 def _tasks(receipt: "TrialReceipt") -> ui.Section:
@@ -72,7 +72,7 @@ def _failures(receipt: "TrialReceipt") -> ui.Section:
     session = next(filter(None, (one.facts.get("session") for one in failed)), None)
     notes = [more_in_the_receipt(len(failed[_MOST_FAILURES:])), session and f"More: tachograph explain {session}"]
     table = ui.Table(["Backend", *ui.words("Try"), "Why", "First cause"], rows)
-    return ui.table_section("failures", "Tries that did not pass", table, text.listed(notes, " "))
+    return ui.table_section("failures", "Tries that did not pass", table, text.listed(notes, " "), place=ui.Place.TOP)
 
 
 def _tries(receipt: "TrialReceipt") -> ui.Section:
@@ -84,9 +84,14 @@ def _tries(receipt: "TrialReceipt") -> ui.Section:
         for one in receipt.results[:_MOST_TRIES]
     ]
     figures = ui.figures("Time", "Requests", "Tool errors")
-    table = ui.Table(["Backend", *ui.words("Try", "Result"), *figures, "Files changed"], rows)
+    table = ui.Table(["Backend", *ui.words("Try", "Result"), *figures, "Files changed"], rows, failures_first=True)
     return ui.table_section(
-        "tries", "Tries", table, more_in_the_receipt(len(receipt.results[_MOST_TRIES:])), is_detail=True
+        "tries",
+        "Tries",
+        table,
+        more_in_the_receipt(len(receipt.results[_MOST_TRIES:])),
+        is_detail=True,
+        place=ui.Place.LISTS,
     )
 
 
