@@ -87,8 +87,8 @@ def replies_section(sides: dict[str, Summary], *more_rows: list[str]) -> ui.Sect
 
 
 def comparison_section(comparisons: list[Comparison], margin_percent: float, note: str = "") -> ui.Section:
-    """Where no ratio has an interval, a sentence gives the reasons."""
-    if comparisons and not any(c.low or c.winner for c in comparisons):
+    """Where there is no ratio to show, a sentence gives the reasons."""
+    if comparisons and not any(c.ratio or c.winner for c in comparisons):
         reasons = "; ".join(dict.fromkeys(filter(None, (c.reason for c in comparisons))))
         return ui.Section("comparison", "Comparison", [ui.Paragraph(f"The speeds are inconclusive: {reasons}.")])
     rows, pairs = [], _pair_names(comparisons)
@@ -120,4 +120,8 @@ def _ratios(comparisons: list[Comparison], margin_percent: float) -> ui.Charts |
     reach, margin = min(5, max(1, math.ceil(widest))), math.log2(1 + margin_percent / 100)
     ticks = {float(power): f"{2.0**power:.2g}×" for power in range(-reach, reach + 1, 1 if reach < 4 else reach)}
     x_name = "ratio b / a with its 95% interval; the band is the margin of equivalence"
-    return ui.Charts([ui.Lanes("", x_name, lanes, ticks, (-margin, margin))]) if lanes else None
+    return (
+        ui.Charts([ui.Lanes("", x_name, lanes, ticks, (-margin, margin))])
+        if any(one.interval for one in lanes)
+        else None
+    )

@@ -64,7 +64,7 @@ def test_a_capped_run_is_told_whole(bench):
     assert links <= {value for name, value in page.attributes if name == "id"}
     assert not re.search(r"<script|<link rel=.stylesheet|src=|@import|url\(", written[".html"])
     assert json.loads(written[".json"])["hardware"]["gpus"] == []
-    assert "| GPU | not available | not available |" in written[".md"]
+    assert "Its readings are not available" in written[".md"]
 
 
 @pytest.mark.parametrize(
