@@ -120,7 +120,7 @@ async function poll() {
 
 // The browser itself restores the window's position.
 function keepFoldsAndBoxes() {
-  const boxes = () => [...document.querySelectorAll(".scroll, #now .card")];
+  const boxes = () => [...document.querySelectorAll("#now .card")];
   for (const id of view.get("open")?.split(" ") ?? []) byId(id)?.setAttribute("open", "");
   view.get("boxes")?.split(" ").forEach((place, at) => boxes()[at]?.scrollTo(...place.split("_")));
   const opened = () => [...document.querySelectorAll("details[open]")].map((details) => details.id).join(" ");
