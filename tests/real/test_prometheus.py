@@ -18,7 +18,7 @@ from tests.support.ports import reserved_port
 from tests.support.processes import eventually
 from tests.support.programs import program
 from tests.support.servers import DIRECT, running
-from tests.support.wire import CHAT, call, call_reply, called, content, ending, request, result, usage, user
+from tests.support.wire import CHAT, call, call_reply, called, content, ending, request, result, said, usage, user
 
 pytestmark = pytest.mark.real
 
@@ -75,13 +75,19 @@ def prometheus_scraping(proxy, folder):
 
 
 def one_session(proxy, main, aux, name):
-    """Five requests: three good ones, of which one has a valid and an invalid call, an error and a guard's stop."""
+    """Five requests: one with a good and a bad call, two between which a cache is lost, an error and a guard's stop."""
     counts, calls = usage(100, 11, cached=60), (call(), call("nope", id="c2"))
     main.reply = [0.3, *call_reply(*calls, usage=counts)]
     proxy.send(request(user(name)), name, headers=TOKEN)
-    aux.reply = [0.3, *(step for _ in range(11) for step in (content("word "), 0.02)), ending(usage=counts)]
+    lost = {"usage": usage(1000, 11, cached=600), "timings": {"prompt_ms": 250}}
+    aux.reply = [0.3, *(step for _ in range(11) for step in (content("word "), 0.02)), ending(**lost)]
     proxy.send(request(user("other"), model="small"), f"{name}-2", f"/b/aux{CHAT}", headers=TOKEN)
-    proxy.send(request(user("more"), model="small"), f"{name}-3", f"/b/aux{CHAT}", headers=TOKEN)
+    proxy.send(
+        request(user("other"), said("word " * 11), user("more"), model="small"),
+        f"{name}-2",
+        f"/b/aux{CHAT}",
+        headers=TOKEN,
+    )
     main.reply = document({"error": "busy"}, 503)
     proxy.send(request(user("again")), name, headers=TOKEN)
     failed = (called(*calls), result({"error": "no"}), result({"error": "no"}, "c2"))

@@ -118,9 +118,9 @@ def play(bench, turns, field, *, retried=False):
         body = RESPONSES.request(*(new if field else history), **state)
         calls = [call(arguments={"title": title}, id=f"call_{turn}_{n:09}") for n, (title, _) in enumerate(steps)]
         sent = [bench.put(body, [b"busy"], field or "whole", status=503, path=RESPONSES.path)] if retried else []
-        sent.append(put(bench, RESPONSES, body, "So.", calls=calls, id=f"r{turn}", session=field or "whole"))
+        sent.append(put(bench, RESPONSES, body, f"So {turn}.", calls=calls, id=f"r{turn}", session=field or "whole"))
         found.append([kind for exchange in sent for kind in kinds(exchange)])
-        history.append(called(*calls) | {"content": "So."})
+        history.append(called(*calls) | {"content": f"So {turn}."})
         new = [result(text, made["id"]) for made, (_, text) in zip(calls, steps, strict=True)] or [user("Go on")]
     return found
 
@@ -150,7 +150,7 @@ def test_new_instructions_in_a_chain_lose_the_cache(bench):
     for turn, day in enumerate(["Monday", "Monday", "Tuesday", "Tuesday"]):
         state = {"previous_response_id": f"r{turn - 1}"} if turn else {}
         body = RESPONSES.request(system(f"It is {day}."), user(f"Question {turn}"), **state)
-        found.append([(f.kind, f.details) for f in put(bench, RESPONSES, body, "So.", id=f"r{turn}").findings])
+        found.append([(f.kind, f.details) for f in put(bench, RESPONSES, body, f"So {turn}.", id=f"r{turn}").findings])
     assert found == [[], [], [("prefix_changed", {"message_index": 0, "role": "system"})], []]
 
 
