@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 from typing import Any
 
 from captures import jsonio
@@ -17,6 +18,8 @@ LAST_RUN = "last-run"
 SETUP = "setup"
 KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
 KINDS_WITH_AN_AGENT = ("trial",)
+# In a finished run's details: each condition that failed, with the place of its backend in the plan.
+FAILED_GATES = "failed_gates"
 
 _KEY = ("backend", "source", "repeat", "turn")
 _SAVE_RUN = upsert("runs", ["id", "kind", "started_at", "ended_at", "writer", "details"], key=["id"])
@@ -40,6 +43,12 @@ class Run:
 
 
 @dataclass(slots=True)
+class FailedGate:
+    condition: str
+    backend: str
+
+
+@dataclass(slots=True)
 class ListedRun:
     """A run in one line, for which its kind need not be loaded."""
 
@@ -52,6 +61,10 @@ class ListedRun:
     sessions: int
     turns: int
     planned_turns: int
+    # The conditions of its own gates.
+    fail_if: list[str]
+    # None until the finished run has been checked against them.
+    failed_gates: list[FailedGate] | None
 
 
 class Runs:
@@ -66,19 +79,38 @@ class Runs:
 
     def listed(self, run: Run) -> ListedRun:
         plan, sources, planned = run.details["contract"], run.details.get("sources"), run.details.get("planned")
-        names = [backend["name"] for backend in plan["backends"]]
+        names = _backends(run)
         if sources is None or planned is None:
             # From before these counts were kept, when every run was a replay.
             turns = [source["turns"] for source in plan["sources"]]
             sources, planned = len(turns), plan["repeats"] * len(names) * sum(turns)
         status, done = self.status(run), self.count_rows(run.id)
-        return ListedRun(run.id, run.kind, run.started_at, status, names, sources, done, planned)
+        gates, failed = run.details.get("fail_if", []), _failed_gates(run, names)
+        return ListedRun(run.id, run.kind, run.started_at, status, names, sources, done, planned, gates, failed)
 
     def newest(self, limit: int | None = None) -> list[Run]:
-        return self._runs("ORDER BY started_at DESC LIMIT ?", limit or NO_LIMIT)
+        # Only the ids are sorted, since a plan can hold megabytes of cases.
+        chosen = "SELECT id FROM runs ORDER BY started_at DESC LIMIT ?"
+        return self._runs(f"WHERE id IN ({chosen}) ORDER BY started_at DESC", limit or NO_LIMIT)
+
+    def running(self) -> list[Run]:
+        writers = self._db.column("SELECT DISTINCT writer FROM runs WHERE ended_at IS NULL AND writer IS NOT NULL")
+        alive = filter(self._db.is_alive, writers)
+        return [run for writer in alive for run in self._runs("WHERE ended_at IS NULL AND writer = ?", writer)]
+
+    def matching(self, words: str, limit: int) -> list[Run]:
+        """The newest whose id, kind or backends' names have `words`, which are in lower case."""
+        pattern = "%" + re.sub(r"[^a-z0-9 .-]+", "%", words) + "%"
+        query = "SELECT id FROM runs WHERE lower(id || ' ' || kind || ' ' || details) LIKE ? ORDER BY started_at DESC"
+        likely = filter(None, map(self.find, self._db.column(query, (pattern,))))
+        found = (run for run in likely if any(words in name.lower() for name in (run.id, run.kind, *_backends(run))))
+        return list(islice(found, limit))
 
     def find(self, run: str) -> Run | None:
         return next(iter(self._runs("WHERE id = ?", run)), None)
+
+    def exists(self, run: str) -> bool:
+        return self._db.one("SELECT id FROM runs WHERE id = ?", (run,)) is not None
 
     def sets_lengths(self, run: str, session: str) -> bool:
         """Whether the run gives this session's requests token limits that it means them to reach."""
@@ -129,3 +161,15 @@ class Runs:
         rows = self._db.all(f"SELECT * FROM runs {clause}", parameters)
         with decoding("a run"):
             return [Run(**(dict(row) | {"details": jsonio.loads_exact(row["details"])})) for row in rows]
+
+
+def _backends(run: Run) -> list[str]:
+    return [backend["name"] for backend in run.details["contract"]["backends"]]
+
+
+def _failed_gates(run: Run, backends: list[str]) -> list[FailedGate] | None:
+    try:
+        return [FailedGate(str(condition), backends[place]) for condition, place in run.details[FAILED_GATES]]
+    except (LookupError, TypeError, ValueError):
+        # An imported run may hold anything here.
+        return None

@@ -17,12 +17,12 @@ from captures.masking import Masker
 from captures.output.serialise import from_json
 from captures.session_secrets import learn_sessions
 from captures.store import Store
-from captures.store.runs import Run
+from captures.store.runs import FAILED_GATES, Run
 from captures.textfile import read_text
 from replay.results.gates import Gate
 from replay.results.receipt import RECEIPT_VERSION, Receipt
 from replay.runs.engine import Engine
-from replay.runs.plan import Plan
+from replay.runs.plan import Plan, Target
 from replay.runs.state import RunState
 
 KINDS = ("replay", "contract", "probe", "sweep", "tasks", "suite", "trial")
@@ -36,6 +36,8 @@ class Kind(NamedTuple):
     engine: type[Engine] | None
     receipt: Callable[[Store, Any], Receipt]
     state: type[RunState] = RunState
+    # From its stored plan, the options that only the user can give again, with placeholders for their values.
+    to_resume: Callable[[Json], list[str]] = lambda plan: []
 
 
 def kind_of(name: str) -> Kind:
@@ -83,6 +85,25 @@ def plan_from_receipt(path: Path, kind: str) -> Plan:
 def load_run(run: Run) -> RunState:
     plan = checked_plan(run.kind, run.details["contract"], run.id)
     return from_json(kind_of(run.kind).state, run.details | {"head": run, "plan": plan})
+
+
+def resume_words(run: Run) -> list[str]:
+    """Those after `tachograph`. A stored run may be anybody's, so none of its own commands is among them."""
+    kind, plan = kind_of(run.kind), run.details["contract"]
+    launched = {target.server_name: None for target in map(Target.model_validate, plan["backends"]) if target.start}
+    starts = [word for name in launched for word in ("--start", f"{name}=COMMAND")]
+    return [*kind.command.split(), "--resume", run.id, *starts, *kind.to_resume(plan)]
+
+
+def keep_failed_gates(store: Store, receipt: Receipt) -> None:
+    """Stores how a finished run did at its own gates, so that a list of runs need not work out any results."""
+    places = {backend.name: place for place, backend in enumerate(receipt.backends)}
+    with store.db.writing():
+        if (run := store.runs.find(receipt.run)) and run.ended_at:
+            run.details[FAILED_GATES] = [
+                [one.condition, places[one.backend]] for one in receipt.gates if not one.passed
+            ]
+            store.runs.save(run)
 
 
 def receipt_of(

@@ -9,7 +9,7 @@ from captures.output import sections as ui
 from captures.output import text
 from replay.ranking.scores import Change, Scores, with_one_spelling
 from replay.ranking.table import Entrant, Ranking, RankingSettings, advice_from, check_settings, rank
-from replay.results.benchmark import BenchBackend, BenchReceipt, outcome_cells
+from replay.results.benchmark import BenchBackend, BenchReceipt, case_link, outcome_cells
 from replay.results.choice import choose
 from replay.results.sections import PERCENT_TICKS, more_in_the_receipt, replies_section, speed_section
 from replay.runs.case_engine import BenchPlan
@@ -97,7 +97,7 @@ class RankedReceipt(BenchReceipt):
     def failed_cases(self, **more_columns: Callable[[Any], str]) -> ui.Section:
         failed = [result for result in self.results if not result.passed]
         rows = [
-            [r.backend, r.category or "", r.name, *outcome_cells(r), *(cell(r) for cell in more_columns.values())]
+            [r.backend, r.category or "", case_link(r), *outcome_cells(r), *(cell(r) for cell in more_columns.values())]
             for r in failed[:_MOST_FAILURES]
         ]
         note = more_in_the_receipt(len(failed) - len(rows))

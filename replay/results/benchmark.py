@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import ClassVar
 
 from captures.jsonio import Json
-from captures.output.sections import Check, Line, status
+from captures.output.addresses import exchange_address
+from captures.output.sections import Check, Line, Span, status
 from captures.output.text import listed
 from captures.store import Store
 from proxy.telemetry.host import is_on_sampled_machine
@@ -118,6 +119,12 @@ def mean_temperature(store: Store, url: str | None, spans: list[tuple[float, flo
     within = {index for start, end in spans for index in range(bisect_left(times, start), bisect_right(times, end))}
     readings = [gpu.temperature_c or 0 for index in within if (gpu := samples[index].hottest)]
     return fmean(readings) if readings else None
+
+
+def case_link(result: Result, name: str = "") -> Span:
+    """To the turn that decided it: the first that failed, or else the last."""
+    row = next((row for row in result.requests if row.has_failed), result.requests[-1] if result.requests else None)
+    return Span(name or result.name, link=exchange_address(row.exchange) if row else "")
 
 
 def outcome_cells(result: Result) -> list[Line]:

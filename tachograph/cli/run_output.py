@@ -3,11 +3,13 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from captures.errors import StoreError
 from captures.store import Location, Store
 from tachograph.cli.options import json_option, option, together
 from tachograph.cli.output import print_json, print_sections, write_private
@@ -50,9 +52,14 @@ def conditions_from(options: dict[str, Any]) -> list[str]:
     return [gate.text for gate in options["fail_if"]]
 
 
-def deliver(captures: Location, reference: str, options: dict[str, Any]) -> tuple["Receipt", int]:
-    """Prints a run's results, and writes the files that were asked for. Also returns the status of the given gates."""
-    from replay.kinds import receipt_of
+def deliver(
+    captures: Location, reference: str, options: dict[str, Any], *, is_new: bool = False
+) -> tuple["Receipt", int]:
+    """Prints a run's results, and writes the files that were asked for. Also returns the status of the given gates.
+
+    `is_new` is for the command that made the run, whose gates are the run's own.
+    """
+    from replay.kinds import keep_failed_gates, receipt_of
     from tachograph.render.junit import junit
     from tachograph.render.markdown import markdown
     from tachograph.views.run import RunFacts, run_view
@@ -60,6 +67,10 @@ def deliver(captures: Location, reference: str, options: dict[str, Any]) -> tupl
     with Store(captures) as store:
         run = store.runs.resolve(reference)
         receipt = receipt_of(store, run, ranking=ranking_from(options), gates=options["fail_if"])
+    if is_new and receipt.gates:
+        # The results are safe already, and must still be printed.
+        with suppress(StoreError), Store(captures, write=True) as store:
+            keep_failed_gates(store, receipt)
     files: dict[str, Callable[[], str]] = {
         "save_receipt": lambda: json.dumps(receipt.document(), indent=1) + "\n",
         "junit": lambda: junit(run_view(RunFacts(receipt)), " ".join(receipt.advice.sentences)),

@@ -77,7 +77,7 @@ def execute_run(
     starts = [word for name, start in options["start"] for word in ("--start", f"{name}={start}" if name else start)]
     again = shlex.join(["--resume", run.id, *starts, *equip(options, engine)])
     was_left_alone = execute(engine)
-    receipt, status = deliver(captures, run.id, options)
+    receipt, status = deliver(captures, run.id, options, is_new=True)
     if receipt.status != "finished":
         remark(f"the run is not finished; what is done is kept. Go on with: tachograph {own.command} {again}")
         return status or 1 if was_left_alone else INTERRUPTED

@@ -7,7 +7,7 @@ from captures.store import Location, Store
 from tachograph.cli.options import store_options
 from tachograph.cli.output import print_json, print_sections, remark
 from tachograph.cli.run_output import deliver, output_options, ranking_options
-from tachograph.views.run_list import runs_table
+from tachograph.views.run_list import runs_blocks
 
 
 @click.command("runs")
@@ -22,11 +22,11 @@ def command(run: str | None, captures: Location, **options: Any) -> int:
     if run:
         return deliver(captures, run, options)[1]
     with Store(captures) as store:
-        listed = [store.runs.listed(found) for found in store.runs.newest()]
-    if options["as_json"]:
-        print_json(listed)
-    elif not listed:
-        remark(f"no run is stored in {captures}; start one with `tachograph replay last --backend NAME=URL`")
-    else:
-        print_sections([Section("runs", "", [runs_table(listed)])])
+        runs = store.runs.newest()
+        if options["as_json"]:
+            print_json([store.runs.listed(found) for found in runs])
+        elif not runs:
+            remark(f"no run is stored in {captures}; start one with `tachograph replay last --backend NAME=URL`")
+        else:
+            print_sections([Section("runs", "", list(runs_blocks(store, runs)))])
     return 0

@@ -62,7 +62,7 @@ def import_scores(file: Path, session: str | None, alone: bool, captures: Locati
             remark(f"attached {plural(len(scores), 'score')} to {store.catalog.label_of(session) or session}")
         else:
             run = without_session(store, scores, options["name"], Asked(command_line(), conditions_from(options)))
-    return deliver(captures, run.id, options)[1]
+    return deliver(captures, run.id, options, is_new=True)[1]
 
 
 @command.command("rank", short_help="Rank sessions by their attached scores.")
@@ -86,4 +86,4 @@ def rank(references: tuple[str, ...], captures: Location, **options: Any) -> int
             runs[run.id] = run
     with Store(captures, write=True) as store:
         run = combine(store, list(runs.values()), Asked(command_line(), conditions_from(options)))
-    return deliver(captures, run.id, options)[1]
+    return deliver(captures, run.id, options, is_new=True)[1]

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from captures.apis.reader import read_reply
 from captures.credentials.values import is_mixed
-from captures.masking import Masker, mask_everywhere
+from captures.masking import Masker
 from captures.output import sections as ui
 from captures.output import text
 from captures.session_secrets import learn_exchange
@@ -20,10 +20,10 @@ from tachograph.monitor.finder import Form, said_section
 from tachograph.monitor.progress import progress_of
 from tachograph.views.damage import damage_note, damage_section
 from tachograph.views.hardware import machine_plots, series_of, whose_readings
-from tachograph.views.run_list import runs_table
+from tachograph.views.run_list import running_lines, runs_blocks
 from tachograph.views.session_view import sessions_table
 
-PAGE_ROWS = 25
+PAGE_ROWS, _NEWEST_RUNS = 25, 10
 _WINDOW_S, _RECENT_TURNS = 600, 60
 _MOST_STREAMS, _TAIL_CHARS, _LONGEST_KEY = 6, 500, 20_000
 
@@ -32,11 +32,11 @@ def home_view(store: Store, form: Form, page: int) -> ui.View:
     now = time.time()
     with store.db.reading():
         sections = [
-            ui.Section("now", "Streaming now", list(_streams(store, now))),
-            _rolling(store, now),
+            ui.Section("now", "Running now", [*running_lines(store), *_streams(store, now)]),
             said_section(store, form),
             _sessions(store, form, page),
             _runs(store, form.q.lower()),
+            _rolling(store, now),
         ]
     return ui.View("Monitor", [damage_section(damage_note(store)), *sections])
 
@@ -90,7 +90,9 @@ def _rolling(store: Store, now: float) -> ui.Section:
     ]
     latest = store.raw.load_what_is_left(recent[0].seq, request=False, response=False) if recent else None
     return ui.Section(
-        "rolling", "", [ui.Charts(plots), *notes, *whose_readings(not latest or is_on_this_machine(latest.backend))]
+        "rolling",
+        "Recent turns and this machine",
+        [ui.Charts(plots), *notes, *whose_readings(not latest or is_on_this_machine(latest.backend))],
     )
 
 
@@ -120,6 +122,10 @@ def _learn_for_label(masker: Masker, store: Store, session: str) -> None:
 
 
 def _runs(store: Store, search: str) -> ui.Section:
-    runs = mask_everywhere([store.runs.listed(run) for run in store.runs.newest(None if search else 10)])
-    found = [run for run in runs if search in " ".join([run.run, *run.backends]).lower()]
-    return ui.table_section("runs", "Runs", runs_table(found[:PAGE_ROWS]))
+    most = PAGE_ROWS if search else _NEWEST_RUNS
+    runs = store.runs.matching(search, most + 1) if search else store.runs.newest(most + 1)
+    blocks = list(runs_blocks(store, runs[:most]))
+    if runs[most:]:
+        note = "Search for an older run by its id, kind or backend. `tachograph runs` lists them all."
+        blocks.append(ui.Paragraph(note, is_note=True))
+    return ui.Section("runs", "Runs", blocks)

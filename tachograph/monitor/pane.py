@@ -10,6 +10,7 @@ from markupsafe import Markup
 from captures.errors import NotFound, StoreDamaged
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import turn_address
 from captures.reading import StoredTurn, read_turn
 from captures.sessions.records import Call, Turn, shown_findings
 from captures.store import Store
@@ -22,7 +23,6 @@ from tachograph.monitor.followed import Followed
 from tachograph.monitor.turn_list import headline_of
 from tachograph.places import options_for_clients
 from tachograph.render.html import fragment
-from tachograph.views.addresses import turn_address
 from tachograph.views.conversation import gaps_in
 from tachograph.views.curl import turn_curl
 from tachograph.views.facts import TurnFacts

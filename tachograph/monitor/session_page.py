@@ -11,6 +11,7 @@ from markupsafe import Markup
 from captures.errors import NotFound
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import run_address, turn_address
 from captures.reading import StoredTurn, read_turn
 from captures.store import Store
 from captures.store.following import session_mark, stream_mark
@@ -20,7 +21,6 @@ from tachograph.monitor.polling import HAVE, Page, Part, number_in, stamp_of, up
 from tachograph.monitor.progress import progress_of
 from tachograph.monitor.turn_list import WINDOW, window_of
 from tachograph.render.html import fragment, html
-from tachograph.views.addresses import turn_address
 from tachograph.views.session import ending_facts, session_facts
 from tachograph.views.session_view import COMMON_SPANS, errors_of
 
@@ -61,11 +61,15 @@ def session_page(store: Store, followed: Followed, query: Mapping[str, str]) -> 
     drawn = {name: (part.stamp, Markup(part.draw())) for name, part in parts().items()}
     if (wanted.number or 0) > (turns := len(followed.entries)):
         raise NotFound(f"there is no turn {wanted.number}; the session has {text.plural(turns, 'turn')}")
+    head = store.catalog.head(followed.session)
+    # A session can outlive its run.
+    run = head.run if head and head.run and store.runs.exists(head.run) else None
     page = html(
         ui.View(followed.label, []),
         is_live=True,
         template="monitor/session.html",
         session=followed.session,
+        run=run and ui.Span(run, link=run_address(run)),
         wanted=wanted,
         parts=drawn,
     )

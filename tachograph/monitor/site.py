@@ -22,6 +22,7 @@ from tachograph.monitor.polling import HAVE, Page, Part, as_json, number_in, sta
 from tachograph.monitor.session_page import causes_update, session_page
 from tachograph.render.html import html
 from tachograph.views.privacy import Privacy
+from tachograph.views.run_list import resume_command
 from tachograph.views.session import session_facts
 from tachograph.views.session_view import session_view
 
@@ -122,7 +123,8 @@ def _answer(store: Store, route: str, query: Mapping[str, str]) -> Page:
     if route == "run":
         from tachograph.views.run import run_facts, run_view
 
-        return _page(run_view(run_facts(store, store.runs.resolve(reference), Privacy())))
+        run = store.runs.resolve(reference)
+        return _page(run_view(run_facts(store, run, Privacy()), resume_command(store, run)))
     if route == "raw" and (entry := store.raw.find(reference)):
         return Page(200, "text/plain", _raw(store, entry, query.get("body", ""), decode="encoded" not in query))
     raise NotFound("there is no such page")

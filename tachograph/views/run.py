@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from urllib.parse import quote
 
 from captures.jsonio import Json
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import session_address
 from captures.output.serialise import NEVER, to_json
 from captures.output.sharing import Safe
 from captures.store import Store
@@ -68,15 +68,17 @@ def _hardware(store: Store, receipt: Receipt) -> Hardware:
     return telemetry.summary([(joules.get(row.exchange), row.completion_tokens) for row in receipt.rows])
 
 
-def run_view(facts: RunFacts) -> ui.View:
+def run_view(facts: RunFacts, resume: str = "") -> ui.View:
+    """`resume` is the command that would go on with it. It may name a folder, so a report has none."""
     receipt = facts.receipt
+    outcomes = dict.fromkeys(OUTCOMES, "pending") if receipt.status == "running" else OUTCOMES
     gates: list[list[ui.Line]] = [
-        [gate.condition, gate.backend, ui.status(OUTCOMES[gate.passed]), gate.detail] for gate in receipt.gates
+        [gate.condition, gate.backend, ui.status(outcomes[gate.passed]), gate.detail] for gate in receipt.gates
     ]
     gates_table = ui.Table(["Fails if", "Backend", "Result", "Detail"], gates, failures_first=True)
     sections = [
         damage_section(facts.damage),
-        _verdict(receipt),
+        _verdict(receipt, resume),
         ui.table_section("gates", "Gates", gates_table, place=ui.Place.TOP),
         *receipt.sections(),
         machine_section(facts.hardware if receipt.is_measured else None),
@@ -87,7 +89,7 @@ def run_view(facts: RunFacts) -> ui.View:
     return ui.View(receipt.run, sections, receipt.records(), [*receipt.checks(), *checks], facts.is_redacted, names)
 
 
-def _verdict(receipt: Receipt) -> ui.Section:
+def _verdict(receipt: Receipt, resume: str) -> ui.Section:
     sentences = list(receipt.advice.sentences or ["No results"])
     headline = sentences.pop(receipt.advice.headline)
     blocks: list[ui.Block] = list(map(ui.Paragraph, sentences))
@@ -95,9 +97,12 @@ def _verdict(receipt: Receipt) -> ui.Section:
         pause = f". Paused until the GPU cools: {receipt.paused}" if receipt.paused else ""
         done = progress(receipt.done, receipt.planned_turns)
         blocks.append(ui.Paragraph([ui.status(receipt.status), " ", *done, f" done{pause}"]))
+    if resume and receipt.status == "interrupted":
+        blocks.append(ui.Quote(resume, "Resume"))
     name = f"{receipt.kind.capitalize()} {receipt.run} ({receipt.status})"
     blocks.append(ui.Paragraph(f"{name} · {text.moment(receipt.started_at)} · {receipt.describe_plan()}", is_note=True))
-    return ui.Section("verdict", headline, blocks, tone=receipt.advice.tone)
+    has_failed = receipt.status == "finished" and receipt.failed_gates and not receipt.recommended
+    return ui.Section("verdict", headline, blocks, tone="bad" if has_failed else receipt.advice.tone)
 
 
 def _plan(receipt: Receipt, hardware: Hardware | None) -> Iterator[ui.Block]:
@@ -123,7 +128,7 @@ def _plan(receipt: Receipt, hardware: Hardware | None) -> Iterator[ui.Block]:
         lines.append(NO_KERNEL_TIMES)
     yield ui.Bullets(lines)
     sessions = list(dict.fromkeys(row.session for row in receipt.rows))[:_MOST_LINKS]
-    links = [ui.Span(session.partition(".")[2], link=f"session?id={quote(session, safe='')}") for session in sessions]
+    links = [ui.Span(session.partition(".")[2], link=session_address(session)) for session in sessions]
     yield ui.Links([ui.Span("Sessions", "note"), *links])
 
 

@@ -2,8 +2,8 @@
 
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import turn_address
 from captures.search.hits import Found, Hit
-from tachograph.views.addresses import turn_address
 
 
 def hits_section(found: Found, title: str = "", note: str = "") -> ui.Section:

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import turn_address
 from captures.servers import server_named
 from captures.sessions.records import FileState
 from captures.timing import ALL_FIGURES
 from tachograph.records import Session
-from tachograph.views.addresses import turn_address
 from tachograph.views.damage import damage_section
 from tachograph.views.explanation import first_causes, notes_section
 from tachograph.views.facts import ServedModel, SessionFacts, TimeSplit, TurnFacts, Typical

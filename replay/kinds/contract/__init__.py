@@ -16,7 +16,7 @@ from captures.store import Store
 from replay.cases.model import Expect, MockTools
 from replay.kinds import Kind
 from replay.kinds.contract.hermes import drive_hermes
-from replay.results.benchmark import OUTCOMES, BenchBackend, BenchReceipt, outcome_cells
+from replay.results.benchmark import OUTCOMES, BenchBackend, BenchReceipt, case_link, outcome_cells
 from replay.results.benchmark import flat as flat
 from replay.results.sections import backends_section as backends_section
 from replay.results.sections import comparison_section
@@ -108,7 +108,7 @@ class ContractReceipt(BenchReceipt):
         columns: list[ui.Heading] = ["Name", *ui.words("Status"), "Model", *ui.words("Result")]
         columns += [*ui.figures("Cases", "Ready", "Mean per case", "tok/s"), "Notes"]
         note = "tok/s is completion tokens over a case's whole time, not the decode rate."
-        rows = [[r.backend, r.name, _took(r), *outcome_cells(r)] for r in self.results]
+        rows = [[r.backend, case_link(r), _took(r), *outcome_cells(r)] for r in self.results]
         cases = ui.Table(
             ["Backend", *ui.words("Case"), *ui.figures("Took"), *ui.words("Result"), "Detail"],
             rows,
@@ -168,4 +168,8 @@ def _fault(case: ContractCase, turns: list[TurnResult]) -> Fault | None:
     return None
 
 
-KIND = Kind("bench contract", ContractPlan, ContractEngine, ContractReceipt)
+def _to_resume(plan: Json) -> list[str]:
+    return ["--hermes", "PATH"] if Agent.model_validate(plan.get("agent") or {}).name == "hermes" else []
+
+
+KIND = Kind("bench contract", ContractPlan, ContractEngine, ContractReceipt, to_resume=_to_resume)

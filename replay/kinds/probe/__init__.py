@@ -16,7 +16,7 @@ from captures.store import Store
 from replay.kinds import Kind
 from replay.kinds.probe.checks import CHECKS, Probe, ProbeFacts, Subject
 from replay.results.benchmark import OUTCOMES as OUTCOMES
-from replay.results.benchmark import BenchBackend, BenchReceipt, outcome_cells
+from replay.results.benchmark import BenchBackend, BenchReceipt, case_link, outcome_cells
 from replay.results.benchmark import flat as flat
 from replay.results.sections import backends_section
 from replay.results.sections import comparison_section as comparison_section
@@ -103,7 +103,10 @@ class ProbeReceipt(BenchReceipt):
         return text.listed([text.plural(len(self.plan.probes), "probe"), recall])
 
     def sections(self) -> list[ui.Section]:
-        rows = [[r.backend, r.name if r.facts["essential"] else f"{r.name}*", *outcome_cells(r)] for r in self.results]
+        rows = [
+            [r.backend, case_link(r, "" if r.facts["essential"] else f"{r.name}*"), *outcome_cells(r)]
+            for r in self.results
+        ]
         probes = ui.Table(["Backend", *ui.words("Probe", "Result"), "Detail"], rows, failures_first=True)
         fixes: dict[tuple[str, str], list[str]] = {}
         for result in self.results:

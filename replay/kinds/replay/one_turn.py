@@ -8,6 +8,7 @@ from captures import jsonio
 from captures.checks.finding import OF_HISTORY
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import exchange_address
 from captures.output.serialise import NEVER
 from captures.output.sharing import Hidden, Safe
 from captures.reading import read_bodies
@@ -138,7 +139,9 @@ def _row(reply: TurnReply) -> list[ui.Line]:
     said = [reply.text, *(ui.Span(call, "code") for call in reply.calls[:_MOST_CALLS]), reply.error]
     faults = [*([] if reply.outcome == Outcome.OK else [reply.outcome]), *reply.findings]
     return [
-        f"{reply.backend} #{reply.repeat}" if reply.repeat else reply.backend,
+        ui.Span(
+            f"{reply.backend} #{reply.repeat}" if reply.repeat else reply.backend, link=exchange_address(reply.exchange)
+        ),
         ui.stacked([line for line in said if line]),
         ui.stacked([ui.Span(fault, "warn") for fault in faults]) or "none",
         text.count(reply.prompt_tokens),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from captures.output import sections as ui
+from captures.output.addresses import exchange_address
 from captures.output.serialise import IF_SET, IN_FULL, fields_of
 from captures.output.text import UNKNOWN, percent, plural
 from captures.store import Store
@@ -27,6 +28,9 @@ class Disagreement:
     turn: int
     differences: list[str]
     passes: int
+    # The first replayed turn that differed so, and the turn that was recorded.
+    exchange: str
+    recorded_exchange: str | None
 
 
 @dataclass(init=False)
@@ -101,14 +105,14 @@ class ReplayReceipt(Receipt):
     def conclude(self) -> None:
         super().conclude()
         labels = self._labels
-        differing = Counter(
-            (row.backend, labels[row.source], row.turn, (row.difference, *row.differing_arguments))
-            for row in self.rows
-            if row.difference
-        )
+        differing: dict[tuple[str, str, int, tuple[str, ...]], list[Row]] = {}
+        for row in self.rows:
+            if row.difference:
+                differences = tuple(dict.fromkeys([row.difference, *row.differing_arguments]))
+                differing.setdefault((row.backend, labels[row.source], row.turn, differences), []).append(row)
         self.disagreements = [
-            Disagreement(backend, session, turn, list(dict.fromkeys(differences)), passes)
-            for (backend, session, turn, differences), passes in list(differing.items())[:_MOST_DISAGREEMENTS]
+            Disagreement(backend, session, turn, [*differences], len(rows), rows[0].exchange, rows[0].recorded_exchange)
+            for (backend, session, turn, differences), rows in list(differing.items())[:_MOST_DISAGREEMENTS]
         ]
         self.disagreements_left_out = len(differing) - len(self.disagreements)
 
@@ -179,14 +183,23 @@ class ReplayReceipt(Receipt):
 
     def _disagreements(self) -> ui.Section:
         rows: list[list[ui.Line]] = [
-            [d.backend, d.session, str(d.turn), str(d.passes), ui.stacked([ui.Span(x, "code") for x in d.differences])]
+            [
+                d.backend,
+                ui.Span(d.session, link=exchange_address(d.recorded_exchange) if d.recorded_exchange else ""),
+                ui.Span(str(d.turn), link=exchange_address(d.exchange)),
+                str(d.passes),
+                ui.stacked([ui.Span(x, "code") for x in d.differences]),
+            ]
             for d in self.disagreements
         ]
         table = ui.Table(["Backend", "Session", *ui.figures("Turn", "Passes"), "Recorded → replayed"], rows)
         note = common.more_in_the_receipt(self.disagreements_left_out)
-        return ui.table_section(
+        section = ui.table_section(
             "disagreements", "Where they left the recording", table, note, is_detail=True, place=ui.Place.TOP
         )
+        hint = ui.Span("A turn's number opens the replayed turn, and a session's name opens the recorded one.", "note")
+        section.blocks += [ui.Links([hint])] if rows else []
+        return section
 
 
 def _mode(row: Row) -> str:

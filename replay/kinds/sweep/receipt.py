@@ -10,7 +10,7 @@ from captures.output import text
 from captures.output.serialise import to_json
 from captures.store import Store
 from replay.kinds.sweep.cells import CellFigures, SweepPlan, SweepResult
-from replay.results.benchmark import BenchReceipt, flat
+from replay.results.benchmark import BenchReceipt, case_link, flat
 from replay.results.sections import backends_section, comparison_section
 from replay.runs.state import RunState
 
@@ -62,8 +62,12 @@ class SweepReceipt(BenchReceipt):
         return f"{grid}, {text.plural(plan.repeats, 'run')} per cell, cache {plan.cache}"
 
     def sections(self) -> list[ui.Section]:
-        def table(headings: Sequence[ui.Heading], figures: Callable[[CellFigures], list[str]]) -> ui.Table:
-            rows = [[c.backend, *map(text.count, c.sizes), *own] for c in self.cells if any(own := figures(c))]
+        def table(headings: Sequence[ui.Heading], figures: Callable[[CellFigures], Sequence[ui.Line]]) -> ui.Table:
+            rows: list[list[ui.Line]] = [
+                [c.backend, *map(text.count, c.sizes), *own]
+                for c in self.cells
+                if any(map(ui.has_content, own := figures(c)))
+            ]
             return ui.Table(["Backend", *ui.figures("Depth", "Prompt", "Output", "At once"), *headings], rows)
 
         rates = ui.figures("Prefill tok/s", "Decode tok/s", "Total tok/s", "Peak tok/s", "TTFT p50", "p95", "p99")
@@ -72,10 +76,18 @@ class SweepReceipt(BenchReceipt):
         return [
             backends_section(self.backends),
             ui.table_section("cells", "Cells", table(rates, _rates), note, charts=curves),
-            ui.table_section("notes", "Notes", table(["Note"], _remark), place=ui.Place.TOP),
+            ui.table_section("notes", "Notes", table(["Note"], self._remark), place=ui.Place.TOP),
             ui.table_section("counts", "Token counts and other rates", counts, "Rates are in tok/s.", is_detail=True),
             comparison_section(self.comparisons, self.plan.margin_percent),
         ]
+
+    def _remark(self, cell: CellFigures) -> list[ui.Line]:
+        notes = text.listed(map(_NOTES.get, cell.notes), "; ")
+        if not cell.failed:
+            return [notes]
+        failed = next(r for r in self.results_of(cell.backend) if r.source == str(cell.sizes) and not r.passed)
+        count = case_link(failed, f"{cell.failed} of {text.plural(cell.runs, 'run')} failed")
+        return [[count, ": " + text.listed([cell.first_failure, notes], "; ")]]
 
     def records(self) -> list[Json]:
         return [flat(to_json(cell)) for cell in self.cells]
@@ -111,11 +123,6 @@ def _counts(cell: CellFigures) -> list[str]:
     tokens = (cell.prompt_tokens, cell.cached_tokens, cell.completion_tokens)
     rates = (cell.after_ttft_tok_s, cell.wall_tok_s, cell.total_wall_tok_s, cell.total_prefill_tok_s)
     return [*(text.count(None if mean is None else round(mean)) for mean in tokens), *(one.text() for one in rates)]
-
-
-def _remark(cell: CellFigures) -> list[str]:
-    failed = cell.failed and f"{cell.failed} of {text.plural(cell.runs, 'run')} failed: {cell.first_failure}"
-    return [text.listed([failed, *map(_NOTES.get, cell.notes)], "; ")]
 
 
 def _curves(cells: list[CellFigures]) -> Iterator[ui.Plot]:

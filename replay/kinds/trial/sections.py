@@ -1,10 +1,10 @@
 """A trial's tables."""
 
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from captures.output import sections as ui
 from captures.output import text
+from captures.output.addresses import session_address
 from replay.kinds.trial.plan import Try
 from replay.results.benchmark import OUTCOMES
 from replay.results.sections import PERCENT_TICKS, backends_section, more_in_the_receipt, speed_section
@@ -97,7 +97,7 @@ def _tries(receipt: "TrialReceipt") -> ui.Section:
 
 def _name(receipt: "TrialReceipt", one: Try) -> ui.Span:
     session, task = one.facts.get("session"), f"{one.source} " if len(receipt.plan.tasks) > 1 else ""
-    return ui.Span(f"{task}#{one.repeat}", link=f"session?id={quote(session, safe='')}" if session else "")
+    return ui.Span(f"{task}#{one.repeat}", link=session_address(session) if session else "")
 
 
 def _changes(one: Try) -> str:

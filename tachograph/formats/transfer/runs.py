@@ -9,7 +9,7 @@ from typing import Any
 from captures.errors import BadInput, StoreError
 from captures.jsonio import shorten
 from captures.store import Store
-from captures.store.runs import Run, Runs, suite_id
+from captures.store.runs import FAILED_GATES, Run, Runs, suite_id
 from tachograph.formats.transfer.items import Item, RunRow
 from tachograph.formats.transfer.packing import scored_entries, scored_session, sources_of
 from tachograph.formats.transfer.source import Source
@@ -57,6 +57,7 @@ def merge_scores(runs: Runs, here: Run, theirs: Run, their_rows: list[dict[str, 
         return
     rows = kept + later_rows
     later.details |= {"sources": len({row["source"] for row in rows}), "planned": len(rows)}
+    later.details.pop(FAILED_GATES, None)
     runs.forget(here.id)
     runs.save(later)
     for row in rows:

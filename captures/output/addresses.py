@@ -3,6 +3,10 @@
 from urllib.parse import quote
 
 
+def run_address(run: str) -> str:
+    return f"run?id={quote(run)}"
+
+
 def session_address(session: str) -> str:
     return f"session?id={quote(session)}"
 
