@@ -16,6 +16,23 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These cannot tell the two stores apart: other tests run each of their queries on both.
+SAME_ON_BOTH_STORES = (
+    "tests/hermes/",
+    "tests/proxy/guards/test_guards.py",
+    "tests/proxy/launcher/",
+    "tests/proxy/listening/",
+    "tests/proxy/relay/",
+    "tests/proxy/routing/",
+    "tests/proxy/telemetry/test_apple.py",
+    "tests/proxy/workers/tracing/",
+    "tests/replay/kinds/",
+    "tests/replay/runs/",
+    "tests/tachograph/cli/test_run.py",
+    "tests/tachograph/demo/",
+    "tests/tachograph/views/test_privacy.py",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--store", choices=["sqlite", "postgresql"], default="sqlite", help="the store that tests use")
@@ -24,17 +41,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A background job inherits an ignored Ctrl-C, and would pass that on to the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line(
-        "markers",
-        "sqlite_only: about SQLite's files, or long and about no store; not run on PostgreSQL",
-    )
+    config.addinivalue_line("markers", "sqlite_only: about SQLite's files, or long and about no store")
+    config.addinivalue_line("markers", "both_stores: runs on PostgreSQL too, unlike the tests around it")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("store") == "postgresql":
-        left_out = [i for i in items if "captures" not in i.fixturenames or i.get_closest_marker("sqlite_only")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=[item for item in items if not _runs_on_postgresql(item)])
+        items[:] = filter(_runs_on_postgresql, items)
+
+
+def _runs_on_postgresql(item):
+    if item.nodeid.startswith(SAME_ON_BOTH_STORES):
+        return item.get_closest_marker("both_stores")
+    return "captures" in item.fixturenames and not item.get_closest_marker("sqlite_only")
 
 
 @pytest.fixture(autouse=True)

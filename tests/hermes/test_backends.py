@@ -8,8 +8,6 @@ from tests.support.hermes import main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import CHAT, call, call_reply, completion, said, text_reply, usage
 
-pytestmark = pytest.mark.sqlite_only
-
 
 def small_model(received):
     if received.path == "/v1/models":

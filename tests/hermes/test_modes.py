@@ -14,8 +14,6 @@ from tests.support.hermes import scripted
 from tests.support.processes import stored
 from tests.support.wire import call
 
-pytestmark = pytest.mark.sqlite_only
-
 MODES = {RESPONSES: {"api_mode": "codex_responses"}, MESSAGES: {"api_mode": "anthropic_messages"}}
 each_mode = pytest.mark.parametrize("api", MODES, ids=repr)
 HALF_A_FILE = call("write_file", json.dumps({"path": "half.txt", "content": "first line"})[:-2], "call_1")

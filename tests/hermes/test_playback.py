@@ -1,13 +1,9 @@
 from datetime import date, timedelta
 
-import pytest
-
 from captures.recording import record
 from captures.store import Store
 from tests.support.hermes import TOOL_LOOP, Hermes, scripted
 from tests.support.processes import stored
-
-pytestmark = pytest.mark.sqlite_only
 
 
 def a_day_older(folder, copy):

@@ -10,8 +10,6 @@ from tests.support.hermes import PROGRAM, TOOL_LOOP, USAGE, main_requests, scrip
 from tests.support.processes import stored
 from tests.support.wire import call, call_reply, text_reply
 
-pytestmark = pytest.mark.sqlite_only
-
 
 def assert_clean_loop(hermes):
     assert (hermes.work / "made.txt").read_text() == "an error-free line\n"

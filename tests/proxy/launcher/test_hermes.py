@@ -214,7 +214,6 @@ def run_later_version(home, *options):
     return cli("run", *options, "--", home / "hermes", "chat", env={"HERMES_HOME": str(home)})
 
 
-@pytest.mark.sqlite_only
 @pytest.mark.parametrize("is_given", [False, True])
 def test_a_later_version_does_not_lose_the_key(tmp_path, backend, captures, is_given):
     backend.reply = document(completion(said("Hello.")))
@@ -224,7 +223,6 @@ def test_a_later_version_does_not_lose_the_key(tmp_path, backend, captures, is_g
     assert [sent.headers["Authorization"] for sent in backend.received if sent.path == CHAT] == [f"Bearer {KEY}"]
 
 
-@pytest.mark.sqlite_only
 def test_hermes_is_not_started_on_a_hosted_provider(tmp_path, captures):
     setup_of(tmp_path, {"model": {"provider": "openrouter"}})
     done = run_later_version(tmp_path, "--captures", captures)

@@ -17,7 +17,6 @@ with anthropic.Anthropic().messages.stream(model="m", max_tokens=9, messages=mes
 """
 
 
-@pytest.mark.sqlite_only
 def test_run_routes_unconfigured_anthropic_and_ollama_clients(offline, backend, captures):
     backend.reply = lambda received: (MESSAGES if received.path == MESSAGES.path else OLLAMA_CHAT).steps("Hello.")
     no_keys = dict.fromkeys(("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OLLAMA_API_KEY"), "")

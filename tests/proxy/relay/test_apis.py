@@ -66,7 +66,6 @@ def test_each_client_raises_the_error_cap(serve, backend):
     assert len(backend.received) == len(CALLERS)
 
 
-@pytest.mark.sqlite_only
 def test_each_client_raises_a_cut_in_a_stream_or_before_the_headers_of_one_body(serve, backend):
     def reply(received):
         api, cause = BY_PATH[received.path], received.json["model"]
@@ -96,7 +95,6 @@ def test_each_client_raises_a_cut_in_a_stream_or_before_the_headers_of_one_body(
     assert [received.freed.wait(20) for received in backend.received] == [True] * len(cases)
 
 
-@pytest.mark.sqlite_only
 def test_a_cut_response_ends_with_the_error_event_of_the_specification(serve, backend):
     head, *events = RESPONSES.unfinished("Let me", " see")
     backend.reply = [head, b"".join(events) + events[-1][:-20], HANG]
@@ -106,7 +104,6 @@ def test_a_cut_response_ends_with_the_error_event_of_the_specification(serve, ba
     assert (name, event.code, event.sequence_number) == (b"event: error", "stall_timeout", len(events))
 
 
-@pytest.mark.sqlite_only
 def test_stop_as_text_is_an_ordinary_answer_to_each_client(serve, backend):
     proxy = serve("--max-turns", "1", "--stop-as-text")
     for api in SPEAKERS:
@@ -134,14 +131,12 @@ def test_every_api_has_an_answer_of_its_own_that_reads_back_whole(api, stream):
         Message.model_validate_json(own.body)
 
 
-@pytest.mark.sqlite_only
 def test_a_backend_that_is_down_is_told_in_each_clients_shape(serve):
     proxy = serve(url=dead_url())
     assert error_of(OLLAMA_CHAT, proxy.url).error.startswith("tachograph: cannot reach")
     assert error_of(MESSAGES, proxy.url).body["type"] == "error"
 
 
-@pytest.mark.sqlite_only
 def test_the_backends_key_and_overrides_reach_a_messages_server(serve, backend):
     backend.reply = MESSAGES.steps("Fine.")
     proxy = serve("--seed", "1", "--max-tokens", "9", env={"TACHOGRAPH_BACKEND_KEY": "backend-key"})

@@ -82,7 +82,6 @@ def test_a_reply_that_cannot_be_kept_is_relayed_whole_and_recorded_as_incomplete
     assert proxy.send(session="s").status == 200
 
 
-@pytest.mark.sqlite_only
 def test_long_replies_go_to_disk_as_they_come_and_are_stored_whole(serve, backend):
     streams, may_end = 8, threading.Event()
 

@@ -11,8 +11,6 @@ from tests.support.model_servers import ROUTES, SHOWN, answering, listing
 from tests.support.processes import eventually
 from tests.support.wire import CHAT, text_reply
 
-pytestmark = pytest.mark.sqlite_only
-
 AGENT = f"""#!{sys.executable} -S
 import http.client, os, sys
 _, _, host, path = os.environ["CUSTOM_BASE_URL"].split("/", 3)

@@ -48,7 +48,6 @@ def reached(proxy, backends, *arguments, **options):
     return position
 
 
-@pytest.mark.sqlite_only
 def test_the_name_in_the_url_wins_and_joins_a_session_in_either_order(pair, backend, aux):
     proxy = pair("--route", "m=main")
     for number, prefix in enumerate(("/b/aux/s/one", "/s/one/b/aux", "/b/main/s/one", "/s/one")):
@@ -73,7 +72,6 @@ def test_the_name_in_the_url_wins_and_joins_a_session_in_either_order(pair, back
     assert (proxy.log.count("m on aux"), proxy.log.count("m on main")) == (2, 2)
 
 
-@pytest.mark.sqlite_only
 def test_one_bare_url_is_relayed_whatever_the_path(serve, backend):
     proxy = serve()
     proxy.get("/b/aux/v1/models")
@@ -82,7 +80,6 @@ def test_one_bare_url_is_relayed_whatever_the_path(serve, backend):
     assert backend.received[1].headers["Authorization"] == "Bearer own"
 
 
-@pytest.mark.sqlite_only
 def test_routes_choose_by_model_wherever_a_request_names_it(pair, backend, aux):
     proxy = pair("--route", "small-x=main", "--route", "small*=aux", "--route", "org/v?[1m]=aux")
     both = (backend, aux)
@@ -101,7 +98,6 @@ def test_routes_choose_by_model_wherever_a_request_names_it(pair, backend, aux):
     assert (sent_to(backend), sent_to(aux)) == (backend.received, aux.received)
 
 
-@pytest.mark.sqlite_only
 def test_without_routes_a_model_goes_to_the_first_backend_that_lists_it(pair, backend, aux):
     backend.reply, aux.reply = having("big", "shared"), having("shared", "small:latest")
     proxy, both = pair(), (backend, aux)
@@ -116,7 +112,6 @@ def test_without_routes_a_model_goes_to_the_first_backend_that_lists_it(pair, ba
     assert reached(proxy, both, request(model="pulled")) == 1
 
 
-@pytest.mark.sqlite_only
 def test_an_outage_moves_no_model_and_holds_up_no_other_backend(pair, backend, aux):
     backend.reply, aux.reply = having("big", "shared"), having("shared", "small")
     proxy = pair()
@@ -127,7 +122,6 @@ def test_an_outage_moves_no_model_and_holds_up_no_other_backend(pair, backend, a
     eventually(lambda: "Backend main does not list its models" in proxy.log)
 
 
-@pytest.mark.sqlite_only
 def test_a_backend_that_hangs_or_lists_nonsense_harms_no_request(listen, backend, aux):
     backend.reply, aux.reply = having("big"), document({"data": "none"})
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -138,7 +132,6 @@ def test_a_backend_that_hangs_or_lists_nonsense_harms_no_request(listen, backend
     assert "not a list of models" in proxy.log
 
 
-@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("routes", "expected"),
     [
@@ -162,7 +155,6 @@ def everything_in(backend):
     return " ".join(f"{received.path} {received.headers}" for received in backend.received)
 
 
-@pytest.mark.sqlite_only
 def test_no_key_reaches_another_backend(pair, backend, aux, new_backend):
     keyless = new_backend()
     backend.reply, aux.reply, keyless.reply = having("m"), having("small"), having("free", reply=document({}, 401))
@@ -187,14 +179,12 @@ def test_no_key_reaches_another_backend(pair, backend, aux, new_backend):
     assert "secret" not in proxy.log
 
 
-@pytest.mark.sqlite_only
 def test_the_unnamed_key_goes_to_the_bare_url_alone(serve, backend, aux):
     proxy = serve("--backend", f"aux={aux.url}", "--route", "small=aux", env={"TACHOGRAPH_BACKEND_KEY": "k"})
     proxy.send(), proxy.send(request(model="small"))
     assert [own.received[0].headers["Authorization"] for own in (backend, aux)] == ["Bearer k", None]
 
 
-@pytest.mark.sqlite_only
 def test_overrides_stay_with_their_backend(listen, backend, aux, tmp_path):
     (tmp_path / "t.toml").write_text(
         'seed = 1\nroute = ["tiny=aux"]\n'
@@ -235,7 +225,6 @@ def test_exit_interrupts_the_replies_of_every_backend(pair, backend, aux, captur
     assert [exchange.outcome for exchange in stored(captures)] == ["interrupted"] * len(connections)
 
 
-@pytest.mark.sqlite_only
 def test_run_gives_each_backends_url_and_none_of_their_keys(backend, aux, captures, tmp_path):
     (config := tmp_path / "tachograph.toml").write_text(
         f'[backends.main]\nurl = "{backend.url}"\nkey_env = "MAIN_KEY"\n'

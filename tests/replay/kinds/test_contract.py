@@ -70,7 +70,6 @@ def test_each_case_is_seen_to_pass_and_to_fail(command, model):
     assert [sent.json.get("tool_choice") for sent in chats(good)] == policy
 
 
-@pytest.mark.sqlite_only
 def test_a_hang_in_the_closing_request_costs_one_bounded_failure(command, model, tmp_path):
     hanging, good = model(when("exactly this sentence", [HANG])), model()
     receipt = command("bench", "contract", hanging=good, good=good)
@@ -84,7 +83,6 @@ def test_a_hang_in_the_closing_request_costs_one_bounded_failure(command, model,
     assert "bench contract --receipt" in command("replay", "--receipt", path, status=2)
 
 
-@pytest.mark.sqlite_only
 def test_a_rate_needs_usage_and_a_backend_that_is_down_is_a_row(command, model):
     def without_usage(received):
         return [
@@ -110,7 +108,6 @@ def is_gone(pid_file):
     return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.sqlite_only
 def test_backends_are_launched_in_turn_timed_and_stopped(command, model, tmp_path):
     port, pids = reserved_port(), [tmp_path / "a", tmp_path / "b"]
     url, marker = f"http://127.0.0.1:{port}", tmp_path / "ran"
@@ -136,7 +133,6 @@ def test_backends_are_launched_in_turn_timed_and_stopped(command, model, tmp_pat
     assert not marker.exists()
 
 
-@pytest.mark.sqlite_only
 def test_an_interrupt_stops_the_launched_backend(captures, tmp_path):
     pid_file = tmp_path / "pid"
     start = f"echo $$ > {pid_file}.new; mv {pid_file}.new {pid_file}; exec sleep 100"
@@ -148,7 +144,6 @@ def test_an_interrupt_stops_the_launched_backend(captures, tmp_path):
     assert process.returncode == 130 and is_gone(pid_file)
 
 
-@pytest.mark.sqlite_only
 def test_the_real_hermes_drives_the_cases_with_only_their_tools(offline, command, model):
     backend = model(when("Oslo", says("I will not look.")))
     receipt = command("bench", "contract", "--hermes", PROGRAM, a=backend)

@@ -42,7 +42,6 @@ def test_a_sound_endpoint_passes_every_probe_at_the_depth_asked_for(command, mod
     assert sum("exactly this number" in prompt_of(sent) for sent in chats(backend)) == 6
 
 
-@pytest.mark.sqlite_only
 def test_each_failure_is_named_with_what_to_change(command, model):
     def forced(received):
         return received.json.get("tool_choice") == "required" and says("Hello.", received)
@@ -89,7 +88,6 @@ def test_each_failure_is_named_with_what_to_change(command, model):
     assert result(receipt, "forced", "tool_choice")["honoured"] == {"required": False, "named": True, "none": True}
 
 
-@pytest.mark.sqlite_only
 def test_no_model_is_blamed_for_its_servers_counts_or_fields_or_for_the_token_limit(command, model):
     def constant(received):
         number = re.search(r"harbour number is (\d+)", prompt_of(received))
@@ -113,7 +111,6 @@ def test_no_model_is_blamed_for_its_servers_counts_or_fields_or_for_the_token_li
         assert found["mode"] == "token_limit" and "--reasoning-budget" in found["fix"]
 
 
-@pytest.mark.sqlite_only
 def test_what_could_not_be_measured_is_not_called_fit(command, model):
     uncounted = model(when("one word", says("Yes")))
     receipt = command("bench", "probe", "--skip", "recall", a=uncounted, b=model(routes=LLAMA))
@@ -122,7 +119,6 @@ def test_what_could_not_be_measured_is_not_called_fit(command, model):
     assert "no probe 'recal'" in command("bench", "probe", "--skip", "recal", status=2, a=uncounted)
 
 
-@pytest.mark.sqlite_only
 def test_a_wrong_call_blames_the_model_and_a_choice_of_models_is_the_users(command, model):
     weak = model(when("add 19", lambda received: calls("add", received, a=1, b=2)), routes=LLAMA)
     receipt = command("bench", "probe", "--depth", "500", weak=weak, two=model(models=("x", "y")))
@@ -130,7 +126,6 @@ def test_a_wrong_call_blames_the_model_and_a_choice_of_models_is_the_users(comma
     assert "x, y; choose one with --model" in by_name(receipt)["two"]["reason"]
 
 
-@pytest.mark.sqlite_only
 def test_a_server_that_refuses_hermes_own_request_is_unfit_until_the_cure_is_given(command, model):
     def refusing(is_refused, message):
         return lambda received: is_refused(received) and document({"error": {"message": message}}, 400)

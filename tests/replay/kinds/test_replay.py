@@ -68,6 +68,7 @@ def test_a_backend_against_itself_gets_no_winner_and_no_cache_from_its_twin(repl
     assert len({got.json["messages"][0]["content"] for got in turns_sent(only)}) == 36
 
 
+@pytest.mark.both_stores
 def test_turns_are_ordinary_exchanges_and_the_recording_stays_last(replay, server, captures):
     backend = server()
     receipt = replay("last", only=backend)

@@ -28,7 +28,6 @@ def quick(received):
     return says("word " * received.json["max_tokens"], received, 0.025)
 
 
-@pytest.mark.sqlite_only
 def test_each_figure_is_that_of_the_backends_schedule(command, model):
     sizes = ("--depth", 250, "--prompt", 750, "--output", 32, "--concurrency", "1,3")
     alone, together = command("bench", "sweep", "--model", "m", *sizes, "--runs", "1", a=model(on_schedule))["cells"]
@@ -102,7 +101,6 @@ def test_the_total_prefill_runs_until_the_last_first_token_and_the_wall_rate_unt
     assert (rates["total_prefill_tok_s"], rates["total_wall_tok_s"]) == pytest.approx((1200 / 3, 50 / 4.9))
 
 
-@pytest.mark.sqlite_only
 def test_the_cache_is_defeated_unless_asked_for(command, model):
     sizes = ("--depth", "600", "--prompt", "100", "--output", "12", "--concurrency", "2", "--runs", "2")
     cold, warm = model(quick), model(quick)

@@ -97,7 +97,6 @@ def test_each_grader_is_seen_to_pass_and_to_fail(command, model, cases, tmp_path
     assert len(command("sessions", "--run", "last")) > 12
 
 
-@pytest.mark.sqlite_only
 def test_a_failure_on_the_wire_fails_its_case_and_names_itself(command, model, cases):
     faults = {
         "Peru": [ROLE, HANG],
@@ -121,7 +120,6 @@ def test_a_failure_on_the_wire_fails_its_case_and_names_itself(command, model, c
     assert "The server, not the model, is behind 2 of a's 6 failures." in receipt["advice"]
 
 
-@pytest.mark.sqlite_only
 def test_a_backend_that_refuses_every_request_is_not_ranked(command, model, cases):
     unknown = model(lambda received: document({"error": "no such model"}, 404), models=())
     strict = model(lambda received: document({"error": "unknown field stream_options"}, 400))
@@ -131,7 +129,6 @@ def test_a_backend_that_refuses_every_request_is_not_ranked(command, model, case
     assert "--model" in advice and "--no-include-usage" in advice
 
 
-@pytest.mark.sqlite_only
 def test_a_server_that_dies_behind_a_gateway_leaves_its_cases_for_a_resume(command, model, cases):
     backend = model(right)
     working = backend.reply
@@ -143,7 +140,6 @@ def test_a_server_that_dies_behind_a_gateway_leaves_its_cases_for_a_resume(comma
     assert by_name(command("bench", "tasks", "--resume", "last"))["a"]["passed"]["count"] == 6
 
 
-@pytest.mark.sqlite_only
 def test_a_weight_for_a_category_that_was_not_reached_costs_no_receipt(command, cases):
     receipt = command("bench", "tasks", cases(), "--weights", "physics=1", status=1, a=dead_url())
     assert receipt["ranking"]["weights_without_data"] == ["physics"]
@@ -189,7 +185,6 @@ def test_judges_stand_side_by_side_and_stored_answers_are_judged_again(command, 
     assert len(answering.received) == asked
 
 
-@pytest.mark.sqlite_only
 def test_a_judge_decides_a_rubric_in_the_run_and_never_overrules_code(command, model, cases):
     harsh = model(lambda received: says("VERDICT: FAIL"))
     env = {"TACHOGRAPH_BACKEND_KEY_HARSH": "judge-key"}
@@ -242,7 +237,6 @@ def test_a_killed_run_goes_on_with_the_cases_that_are_left(command, model, cases
     assert (receipt["status"], len(receipt["results"]), modes(receipt, "a")) == ("finished", 6, {})
 
 
-@pytest.mark.sqlite_only
 def test_several_models_of_one_backend_are_ranked_on_the_starter_pack(command, model, captures, tmp_path):
     # A field of near equals gets fixed anchors, so one model is far slower.
     waits = {"small:1b": 0, "large:9b": 0.2}
@@ -281,7 +275,6 @@ def test_several_models_of_one_backend_are_ranked_on_the_starter_pack(command, m
         (["absent.yaml"], "absent.yaml"),
     ],
 )
-@pytest.mark.sqlite_only
 def test_a_mistake_is_named_before_anything_is_sent(command, backend, arguments, cause):
     assert cause in command("bench", "tasks", *arguments, status=2, a=backend)
     assert not backend.received

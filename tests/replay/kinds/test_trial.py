@@ -34,6 +34,7 @@ def modes(receipt):
     return {one["backend"]: (one["passed"], one["mode"]) for one in receipt["results"]}
 
 
+@pytest.mark.both_stores
 def test_a_trial_tells_the_right_model_from_the_wrong_one_in_every_output(trials, captures, tmp_path):
     before, junit, bundle = contents(trials.work), tmp_path / "junit.xml", tmp_path / "trial.bundle"
     gated = ("--fail-if", "pass_rate < 50%", "--junit", junit, "--check", "cat total.txt; grep -qx 42 total.txt")

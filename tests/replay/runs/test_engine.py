@@ -40,7 +40,6 @@ def test_backends_that_do_not_start_are_rows_with_the_reason(replay, server, new
     assert "No backend completed" in replay("one", "--ready-timeout", "0.1", dead=dead, status=1)["advice"][0]
 
 
-@pytest.mark.sqlite_only
 def test_a_slow_store_is_not_held_against_a_backends_readiness(replay, server, captures):
     backend = server()
     answer, is_probed = backend.reply, threading.Event()
@@ -103,6 +102,7 @@ def test_an_interrupted_run_keeps_what_finished_and_resumes(replay, server, capt
     assert [row["is_first"] for row in receipt["rows"]] == [True, False, True, True, False, False]
 
 
+@pytest.mark.both_stores
 def test_a_backend_that_goes_away_leaves_its_turns_for_a_resume(replay, server, captures):
     def answer(turn):
         if turn == 1:

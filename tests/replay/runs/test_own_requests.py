@@ -6,8 +6,6 @@ from tests.support.able_model import refusing_max_tokens
 from tests.support.backend import document
 from tests.support.recordings import record_session
 
-pytestmark = pytest.mark.sqlite_only
-
 SWEEP = ("bench", "sweep", "--depth", "0", "--prompt", "50", "--output", "4", "--runs", "1")
 
 

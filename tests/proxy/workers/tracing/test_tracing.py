@@ -139,7 +139,6 @@ def test_calls_findings_errors_and_stops_show_without_any_text(traced, backend, 
     assert not any(b"private" in received.body.lower() for received in collector.received)
 
 
-@pytest.mark.sqlite_only
 def test_text_is_sent_on_request_masked_and_bounded(traced, backend, collector):
     proxy = traced("--cut-loops", "--otlp-text")
     proxy.send(request(*[user(f"{number} " + "x" * 100_000) for number in range(30)]))
@@ -166,7 +165,6 @@ def test_text_is_sent_on_request_masked_and_bounded(traced, backend, collector):
     assert not any(b"sk-abcdefgh" in received.body for received in collector.received)
 
 
-@pytest.mark.sqlite_only
 def test_traceparent_is_honoured_with_its_sampling_flag(traced, backend, collector):
     proxy = traced()
     for traceparent in (f"00-{TRACE}-{PARENT}-00", f"00-{TRACE}-{PARENT}-01", f"00-{'0' * 32}-{PARENT}-01", "nonsense"):
@@ -180,7 +178,6 @@ def test_traceparent_is_honoured_with_its_sampling_flag(traced, backend, collect
     assert [(root.parent_span_id, root.trace_id.hex() in (TRACE, "0" * 32)) for root in roots] == [(b"", False)] * 2
 
 
-@pytest.mark.sqlite_only
 def test_the_standard_variables_apply_once_spans_are_on(serve, collector):
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"{collector.url}/base/",
@@ -218,7 +215,6 @@ def test_run_sends_its_spans_under_the_callers_trace_before_it_exits(backend, co
     assert collector.spans()[0].proto.trace_id.hex() == TRACE
 
 
-@pytest.mark.sqlite_only
 def test_a_collector_that_hangs_harms_nothing_and_every_lost_span_is_counted(traced, collector, captures):
     collector.reply = [HANG]
     proxy = traced(env={"OTEL_BSP_MAX_QUEUE_SIZE": "3", "OTEL_EXPORTER_OTLP_TIMEOUT": "1000"})
@@ -233,7 +229,6 @@ def test_a_collector_that_hangs_harms_nothing_and_every_lost_span_is_counted(tra
     assert [child.is_running() for child in children] == [False, False]
 
 
-@pytest.mark.sqlite_only
 def test_a_dead_collector_is_named_without_its_password(serve):
     port = reserved_port()
     env = AT_ONCE | {"OTEL_EXPORTER_OTLP_TIMEOUT": "2"}
@@ -245,7 +240,6 @@ def test_a_dead_collector_is_named_without_its_password(serve):
     assert "s3cret" not in proxy.log
 
 
-@pytest.mark.sqlite_only
 def test_spans_resume_after_a_refusal_and_after_the_exporters_death(traced, collector):
     collector.reply = document({}, 401)
     proxy = traced()
@@ -275,7 +269,6 @@ def test_a_mistake_gets_one_line_with_its_cause(arguments, env, cause):
     assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True), done.stderr
 
 
-@pytest.mark.sqlite_only
 def test_without_the_extra_the_flag_names_it(serve, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['opentelemetry'] = None")
     done = cli(
@@ -285,7 +278,6 @@ def test_without_the_extra_the_flag_names_it(serve, tmp_path):
     assert serve(env={"PYTHONPATH": str(tmp_path)}).send().status == 200
 
 
-@pytest.mark.sqlite_only
 def test_each_api_has_its_operation_provider_and_usage(traced, backend, collector):
     proxy, asked = traced("--otlp-text"), {"model": "m", "messages": [user("Hi")], "stream": False}
     counts = {"input_tokens": 5, "output_tokens": 2}
