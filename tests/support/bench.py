@@ -74,7 +74,9 @@ def kinds(exchange):
 
 
 def reading(body, chunks, **fields):
+    """The reply without its times, which depend on how it was split."""
     exchange = exchange_of(body, chunks, **fields)
     reply = read_reply(exchange, read_request(exchange))
     reply.deltas = [(delta.channel, delta.text) for delta in reply.deltas]
+    reply.load = reply.load and reply.load._replace(until_ns=0)
     return reply

@@ -76,6 +76,10 @@ class Served:
         return self._log_path.read_text()
 
     @property
+    def memory_mb(self):
+        return psutil.Process(self.process.pid).memory_info().rss >> 20
+
+    @property
     def recorder(self):
         """Waits until it runs its own program. Suspending it before that would suspend the proxy too."""
 

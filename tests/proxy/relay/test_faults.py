@@ -18,10 +18,6 @@ from tests.support.processes import eventually, stored
 from tests.support.wire import CHAT, content, request, text_reply, user
 
 
-def memory_mb(proxy):
-    return psutil.Process(proxy.process.pid).memory_info().rss >> 20
-
-
 @pytest.mark.parametrize("guards", [(), ("--stall-timeout", "1m")], ids=["plain", "guarded"])
 @pytest.mark.parametrize("end", [[DIE], [0.2, RESET]], ids=["dies", "resets"])
 def test_a_backend_that_breaks_off(serve, backend, end, guards):
@@ -78,10 +74,10 @@ def test_a_client_that_is_a_little_slow_does_not_skew_the_timing(serve, backend)
 def test_a_client_that_stops_reading_is_dropped_in_bounded_memory(serve, backend):
     backend.reply = lambda _: itertools.repeat(content("x" * 60_000))
     proxy = serve()
-    before = memory_mb(proxy)
+    before = proxy.memory_mb
     with closing(proxy.open()):
         time.sleep(2)
-        assert memory_mb(proxy) < before + 80
+        assert proxy.memory_mb < before + 80
         assert backend.received[0].freed.wait(90)
     (exchange,) = proxy.exchanges()
     assert exchange.outcome == "client_left"

@@ -4,10 +4,8 @@ import hashlib
 import json
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
-import psutil
 import pytest
 
 from captures.store import Store
@@ -20,10 +18,6 @@ MB = 1 << 20
 BLOCK = random.Random(0).randbytes(MB)
 
 
-def memory_mb(proxy):
-    return psutil.Process(proxy.process.pid).memory_info().rss >> 20
-
-
 def raw_exchanges(proxy):
     assert proxy.stop() == 0
     with Store(proxy.captures) as store:
@@ -34,18 +28,18 @@ def raw_exchanges(proxy):
 @pytest.mark.parametrize("is_chunked", [False, True])
 def test_other_bodies_stream_through_both_ways_and_only_their_size_and_start_are_kept(serve, backend, is_chunked):
     proxy, size = serve("--max-body", "1MB"), 150 * MB
-    before, peaks, parts = memory_mb(proxy), [], [BLOCK] * (size // MB)
+    before, peaks, parts = proxy.memory_mb, [], [BLOCK] * (size // MB)
 
     def watched():
         for part in parts:
             yield part
-            peaks.append(memory_mb(proxy))
+            peaks.append(proxy.memory_mb)
 
     backend.reply = lambda _: [Head(200, "application/octet-stream", (), None if is_chunked else size), *parts]
     answer = proxy.send(watched(), path="/api/blobs/x", headers={} if is_chunked else {"Content-Length": size})
     whole = hashlib.sha256(b"".join(parts)).digest()
     assert [hashlib.sha256(body).digest() for body in (backend.received[0].body, answer.body)] == [whole] * 2
-    assert max(*peaks, memory_mb(proxy)) < before + 75
+    assert max(*peaks, proxy.memory_mb) < before + 75
     (exchange,) = raw_exchanges(proxy)
     assert (exchange.ending, exchange.request_size, exchange.response_size) == ("complete", size, size)
     for start in (exchange.request_body, exchange.response_body):
@@ -91,15 +85,18 @@ def test_long_replies_go_to_disk_as_they_come_and_are_stored_whole(serve, backen
         yield LONG[-1]
 
     proxy, backend.reply = serve("--max-body", "8MB"), reply
-    before, size = memory_mb(proxy), sum(map(len, LONG[:-1]))
-    with ThreadPoolExecutor(streams) as pool:
-        answers = [pool.submit(proxy.send, request(user(f"{n}"))) for n in range(streams)]
-        try:
-            eventually(lambda: proxy.metric("recorder_journal_bytes") > streams * size, 100)
-            assert (memory_mb(proxy) - before) * MB < streams * size / 2
-        finally:
-            may_end.set()
-        assert all(answer.result().body.endswith(DONE) for answer in answers)
+    before, size = proxy.memory_mb, sum(map(len, LONG[:-1]))
+    with ExitStack() as stack:
+        stack.callback(may_end.set)
+        responses = []
+        # One after another, so that no slow client's unread bytes are in the proxy's memory.
+        for n in range(streams):
+            responses.append(stack.enter_context(closing(proxy.open(request(user(f"{n}"))))).getresponse())
+            assert len(responses[-1].read(size)) == size
+        eventually(lambda: proxy.metric("recorder_journal_bytes") > streams * size, 100)
+        assert (proxy.memory_mb - before) * MB < streams * size / 2
+        may_end.set()
+        assert all(response.read().endswith(DONE) for response in responses)
     assert [(each.outcome, each.response_body == b"".join(LONG)) for each in proxy.exchanges(8)] == [("ok", True)] * 8
 
 

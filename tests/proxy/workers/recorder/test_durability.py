@@ -148,7 +148,8 @@ def test_a_burst_larger_than_memory_waits_on_disk_and_the_next_command_stores_it
 
 def test_with_no_room_for_the_journal_exchanges_still_reach_the_store(serve, captures):
     proxy = serve()
-    with no_room_for(psutil.Process(proxy.process.pid)):
+    # A recorder that started later would inherit the limit.
+    with no_room_for(proxy.recorder.parent()):
         proxy.send()
         assert [exchange.content for exchange in proxy.exchanges()] == ["Fine."]
 
