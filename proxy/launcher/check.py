@@ -6,12 +6,10 @@ from collections.abc import Mapping
 
 from captures.errors import BadInput
 from captures.sessions.records import CheckResult, CheckState
-from proxy.launcher.child import Command, without_secrets
+from proxy.launcher.child import CANNOT_RUN, NOT_FOUND, Command, without_secrets
 from proxy.launcher.unattended import Ended
 
 _SHELL = "/bin/sh"
-# The shell's own statuses for a program that cannot be run, and for one that is not there.
-_NOT_STARTED = (126, 127)
 # A program on PATH. One with a path may be something that the agent is to write.
 _FIRST_PROGRAM = re.compile(r"\s*([\w.+-]+)(?:\s(?!\s*\()|$)")
 
@@ -36,7 +34,7 @@ def require_runnable(check: str) -> None:
 def result_of(ended: Ended) -> CheckResult:
     if ended.status is None:
         state = CheckState.TIMED_OUT
-    elif ended.status in _NOT_STARTED:
+    elif ended.status in (CANNOT_RUN, NOT_FOUND):
         state = CheckState.NOT_STARTED
     else:
         state = CheckState.FAILED if ended.status else CheckState.PASSED

@@ -10,6 +10,8 @@ from captures.errors import StoreRefused, TachographError
 from captures.store.location import is_url, split_url
 from proxy.backend import KEY_PREFIX
 
+# As shells report them.
+CANNOT_RUN, NOT_FOUND = 126, 127
 _SECRETS = ("TACHOGRAPH_BACKEND_KEY", "TACHOGRAPH_TOKEN")
 # Their URLs may hold a user's name and password.
 _ADDRESSES = ("TACHOGRAPH_BACKEND", "TACHOGRAPH_OTLP_ENDPOINT")
@@ -25,8 +27,7 @@ class NotStarted(TachographError):
         is_missing = isinstance(error, FileNotFoundError)
         fix = "install it or give its full path" if is_missing else "check that it is an executable program"
         super().__init__(f"cannot run {program!r}: {(error.strerror or 'it failed').lower()}; {fix}")
-        # As shells report them.
-        self.exit_status = 127 if is_missing else 126
+        self.exit_status = NOT_FOUND if is_missing else CANNOT_RUN
 
 
 def routed_environment(environment: Mapping[str, str], base_url: str, *, is_hermes: bool = False) -> dict[str, str]:

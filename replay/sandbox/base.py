@@ -43,6 +43,10 @@ class Sandbox:
         """Returns the command that runs `words` inside it."""
         return words
 
+    def has_failed(self, status: int | None, output: str) -> bool:
+        """Whether a command's failure is the sandbox's own, so that the command never ran."""
+        return bool(self.program and status) and output.startswith(f"{self.program}: ")
+
 
 def is_within(path: Path, *folders: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)

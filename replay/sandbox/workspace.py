@@ -14,7 +14,7 @@ from pathlib import Path
 
 from captures.errors import TachographError
 from captures.output.text import last_line
-from proxy.launcher.child import Command
+from proxy.launcher.child import CANNOT_RUN, Command
 from proxy.launcher.unattended import Ended, run_unattended
 from replay.sandbox.base import Confinement, NoSandbox, Sandbox, is_within
 from replay.sandbox.layout import Layout, git_link
@@ -28,7 +28,7 @@ _WITHHELD = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DI
 # These tools fail on a cache that they cannot write.
 _CACHES = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOCACHE", "CCACHE_DIR")
 _PROOF = '(: > "$1") 2>/dev/null || : > "$TMPDIR/$2"'
-_PROOF_TIMEOUT_S = 60
+_PROOF_TIMEOUT_S, _MOST_STARTS = 60, 3
 
 
 class Copies:
@@ -73,7 +73,8 @@ class Workspace(Copies):
         self.sandbox, self.folder = sandbox, self.private(layout.folder)
         self._temporary = self.private(_TMP.resolve()) if sandbox.has_mounts else self.scratch.path / "tmp"
         self._extended: list[Path] = []
-        self._shown: list[Path] = []
+        # The scratch folder itself may lie in one that is copied.
+        self._shown = [self.scratch.path]
 
     def fill(self, start: Copies, mentioned: str) -> None:
         """`mentioned` is the text of the commands to come. What it names in /tmp can be read there."""
@@ -104,9 +105,15 @@ class Workspace(Copies):
 
     async def run(self, command: Command, timeout_s: float, stop: asyncio.Event | None = None) -> Ended:
         """`command` is one that `confined` gave."""
-        words = await asyncio.to_thread(self.sandbox.wrap, command.words, self._confinement())
-        held = [self.scratch.descriptor]
-        return await run_unattended(Command(words, command.environment), self.folder, timeout_s, stop, held)
+        tried, held = None, [self.scratch.descriptor]
+        for _ in range(_MOST_STARTS):
+            # A start fails when a socket that it was to cover has gone. Then the next differs.
+            if tried == (tried := await asyncio.to_thread(self.sandbox.wrap, command.words, self._confinement())):
+                break
+            ended = await run_unattended(Command(tried, command.environment), self.folder, timeout_s, stop, held)
+            if not self.sandbox.has_failed(ended.status, ended.output):
+                return ended
+        return ended._replace(status=CANNOT_RUN)
 
     async def prove(self) -> None:
         """Raises NoSandbox unless a write outside fails, and one inside does not."""

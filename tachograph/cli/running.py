@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from captures.masking import MASK
 from captures.sessions.limits import Limits
-from captures.store import Store
+from captures.store import Location, Store
 from captures.store.runs import Run
 from proxy.settings import Cuts
 from replay.runs import defaults
@@ -77,11 +77,18 @@ def execute_run(
     starts = [word for name, start in options["start"] for word in ("--start", f"{name}={start}" if name else start)]
     again = shlex.join(["--resume", run.id, *starts, *equip(options, engine)])
     was_left_alone = execute(engine)
+    if not was_left_alone and not _is_stored(captures, run.id):
+        return INTERRUPTED
     receipt, status = deliver(captures, run.id, options, is_new=True)
     if receipt.status != "finished":
         remark(f"the run is not finished; what is done is kept. Go on with: tachograph {own.command} {again}")
         return status or 1 if was_left_alone else INTERRUPTED
     return status or int(not receipt.has_results)
+
+
+def _is_stored(captures: Location, run: str) -> bool:
+    with Store(captures) as store:
+        return store.runs.find(run) is not None
 
 
 def _new_run(

@@ -16,9 +16,10 @@ from tachograph.cli.values import DURATION
 from tachograph.places import signing_key_file
 
 _KEY_BYTES = 32
+_DEADLINES = ("timeout_s", "check_timeout_s")
 
 
-def given_tasks(options: Options) -> list[Task]:
+def _given_fields(options: Options) -> Options:
     fields = {
         "command": list(options["words"]),
         "check": options["check"],
@@ -28,7 +29,11 @@ def given_tasks(options: Options) -> list[Task]:
         "timeout_s": options["timeout"],
         "check_timeout_s": options["check_timeout"],
     }
-    given = {name: value for name, value in fields.items() if value not in (None, [])}
+    return {name: value for name, value in fields.items() if value not in (None, [])}
+
+
+def given_tasks(options: Options) -> list[Task]:
+    given = _given_fields(options)
     if suite := options.get("suite"):
         return read_suite(suite, given, _seconds)
     if not options["words"]:
@@ -42,12 +47,15 @@ def approve_tasks(options: Options, run: TrialState) -> Path:
     is_own = bool(run.signature) and run.signature == _signature(run)
     has_tasks = options["words"] or options.get("suite")
     if options["resume"] and is_own:
-        for name, stored in (("words", run.plan.tasks[0].command), ("check", run.plan.tasks[0].check)):
-            given = list(options[name]) if name == "words" else options[name]
-            if given and given != stored and len(run.plan.tasks) == 1:
-                raise click.UsageError(
-                    "the trial began with another command or check; leave it out, or start a new one"
-                )
+        if options.get("suite"):
+            _in_place_of(run, given_tasks(options), must_be_same=True)
+        elif any(
+            getattr(task, name) != value
+            for task in run.plan.tasks
+            for name, value in _given_fields(options).items()
+            if name not in _DEADLINES
+        ):
+            raise click.UsageError("the trial began with another command, check or files; give --resume alone")
         return Path(run.started_in or "")
     if options["resume"] or options["receipt"]:
         if not has_tasks:
@@ -67,7 +75,7 @@ def _in_place_of(run: TrialState, given: list[Task], *, must_be_same: bool) -> l
     for old, new in zip(stored, given, strict=True):
         if (old.check and not new.check) or (must_be_same and (old.command, old.check) != (new.command, new.check)):
             raise click.UsageError(_how_to_ask(run))
-    harmless = {"expect_files", "timeout_s", "check_timeout_s"}
+    harmless = {"expect_files", *_DEADLINES}
     return [
         new.model_copy(update=old.model_dump(include=harmless - new.model_fields_set))
         for old, new in zip(stored, given, strict=True)

@@ -6,26 +6,14 @@ import pytest
 
 from tests.support.backend import HANG, document
 from tests.support.command import cli, cli_json
-from tests.support.hermes import main_requests, scripted
+from tests.support.hermes import four_errors, main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import ROLE, call, call_reply, content, event, fragment, text_reply, usage
 
 
 def test_the_error_cap_stops_a_resumed_run_at_its_fourth_error(hermes, backend):
     (hermes.work / "notes.txt").write_text("rain\n")
-    leak = '<tool_call>\n{"name": "search_files", "arguments": {"pattern": "rain"}}\n</tool_call>'
-    # The web tools need an account, so the last two calls are played by tools that work offline.
-    backend.reply = scripted(
-        call_reply(call("read_file", {"path": "notes.txt"}, "call_1")),
-        call_reply(call("run_python", {"code": "print(1)"}, "call_2")),
-        call_reply(call("execute_code", {"code": "import no_such_module"}, "call_3")),
-        call_reply(call("execute_code", {"code": "print(2)"}, "call_4")),
-        text_reply("Searching next.\n", leak),
-        call_reply(call("search_files", {"pattern": "rain", "path": ""}, "call_5")),
-        call_reply(call("terminal", {"command": "echo found"}, "call_6")),
-        call_reply(call("read_file", {"path": "absent.txt"}, "call_7")),
-        text_reply("This is never asked for."),
-    )
+    backend.reply = four_errors()
     options = ("--backend", backend.url, "--max-errors", "3")
 
     first = hermes.run("Write the report", *options)

@@ -1,27 +1,37 @@
 """Trials of the real Hermes. They run without a sandbox, which tests/real/test_sandbox.py adds."""
 
 import json
+import os
+import shlex
+import shutil
+from pathlib import Path
 
+import pytest
+
+from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.folders import contents, write
-from tests.support.hermes import main_requests
+from tests.support.hermes import PROGRAM, four_errors, main_requests
 from tests.support.trials import CHECK, RIGHT, WRONG, models
-from tests.support.wire import CHAT, call, call_reply
+from tests.support.wire import CHAT, ROLE, call, call_reply, content
+
+pytestmark = pytest.mark.sqlite_only
 
 
-def trial(hermes, *options, prompt="Write the total"):
-    words = (
+def trial(hermes, *words):
+    env = hermes.env | {"COLUMNS": "200", "PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+    return cli(
         "trial",
         "--captures",
         hermes.captures,
         "--no-sandbox",
         "--warmup",
         0,
-        *options,
-        "--",
-        *hermes.chat(prompt),
+        *words,
+        env=env,
+        cwd=hermes.work,
+        status=0,
     )
-    return cli(*words, env=hermes.env | {"COLUMNS": "200"}, cwd=hermes.work, status=0)
 
 
 def test_the_table_tells_a_right_model_from_a_wrong_one(hermes, new_backend):
@@ -42,7 +52,7 @@ def test_the_table_tells_a_right_model_from_a_wrong_one(hermes, new_backend):
     before = contents(hermes.home.parent), contents(hermes.work)
 
     options = ("--backend", backend.url, "--model", "right", "--model", "wrong", "--repeats", 2, "--max-errors", 3)
-    lines = trial(hermes, *options, *CHECK).stdout.splitlines()
+    lines = trial(hermes, *options, *CHECK, "--", *hermes.chat("Write the total")).stdout.splitlines()
 
     right, wrong = (
         next(" ".join(line.split()) for line in lines if line.startswith(name)) for name in ("right", "wrong")
@@ -60,3 +70,29 @@ def test_the_table_tells_a_right_model_from_a_wrong_one(hermes, new_backend):
     assert all("Ghent" in prompt and "A note of try" not in prompt for prompt in prompts)
     receipt = cli_json("runs", "last", "--captures", hermes.captures)
     assert [[change["path"] for change in one["changes"]] for one in receipt["results"]] == [["total.txt"]] * 4
+
+
+def test_the_manuals_capped_run_is_one_command(hermes, backend):
+    manual = (Path(__file__).parents[2] / "docs" / "trials.md").read_text()
+    typed = manual.partition("## A run that its error cap stops")[2].partition("```sh")[2].partition("```")[0]
+    words = shlex.split(typed.replace("\\\n", " ").replace("http://127.0.0.1:8080", backend.url))
+    (hermes.work / "notes.txt").write_text("rain\n")
+    backend.reply = four_errors()
+
+    table = " ".join(trial(hermes, *words[2:]).stdout.split())
+
+    assert "#1 4 tool errors, and --max-errors is 3; report.md: missing error_cap" in table
+    (result,) = cli_json("runs", "last", "--captures", hermes.captures)["results"]
+    shown = cli_json("report", result["session"], "--captures", hermes.captures)
+    assert [call["error_number"] for call in shown["calls"]] == [None, 1, 2, None, 3, None, 4]
+    assert shown["deliverables"] == [{"path": "report.md", "state": "missing"}]
+    assert all(shown[part] for part in ("verdict", "wall_s", "strengths", "weaknesses"))
+
+
+def test_hermes_is_refused_its_retry_after_a_cut_and_a_fresh_home_will_do(hermes, backend):
+    shutil.rmtree(hermes.home)
+    backend.reply = models(m=[[ROLE, content("Let me see"), HANG]])
+    options = ("--backend", backend.url, "--repeats", 1, "--stall-timeout", 1, "--json", *CHECK)
+    (result,) = json.loads(trial(hermes, *options, "--", *hermes.chat("Write the total")).stdout)["results"]
+    assert (result["mode"], result["exit_status"], len(main_requests(backend))) == ("stall_timeout", 1, 1)
+    assert not hermes.home.exists()

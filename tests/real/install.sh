@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Puts llama.cpp, Ollama, a small model, Prometheus and hadolint under .tools, and installs Chromium. It starts no service.
+# Puts llama.cpp, Ollama, a small model, Prometheus and hadolint under .tools, and installs Chromium and bubblewrap.
+# It starts no service.
 set -euo pipefail
 mkdir -p "$(dirname "$0")/../../.tools"
 cd "$(dirname "$0")/../../.tools"
@@ -54,12 +55,17 @@ prometheus() {
     )
 }
 
-# Playwright drives the system's browser, and downloads none.
-if ! command -v chromium >/dev/null; then
-    [ "$(id -u)" = 0 ] || { echo "The monitor's tests need Chromium on PATH: install it, then run this again" >&2; exit 1; }
+# The program, and the package that has it.
+from_the_system() {
+    command -v "$1" >/dev/null && return
+    [ "$(id -u)" = 0 ] || { echo "Tests need $1 on PATH: install the package $2, then run this again" >&2; exit 1; }
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null
-fi
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$2" >/dev/null
+}
+
+# Playwright drives the system's browser, and downloads none.
+from_the_system chromium chromium
+from_the_system bwrap bubblewrap
 
 once llama from_conda_forge llama 'llama.cpp=*=cpu*'
 once ollama from_conda_forge ollama 'ollama=*=cpu*'

@@ -4,7 +4,8 @@ import os
 import pytest
 
 from tests.support.able_model import able_model
-from tests.support.command import cli_json
+from tests.support.command import cli, cli_json
+from tests.support.folders import contents
 from tests.support.ports import reserved_port
 from tests.support.programs import program
 from tests.support.servers import running
@@ -46,3 +47,22 @@ def test_an_alias_finds_llama_server_in_router_mode(router, backend, listen, cap
     options = ("--backend", router, "--model", "quick", "--skip", others, "--max-tokens", "2", "--captures", captures)
     _, context = cli_json("bench", "probe", *options)["results"]
     assert (context["context_tokens"], "ctx-size" in context["fix"]) == (512, True)
+
+
+def test_a_trial_takes_hermes_to_both(hermes, llama, ollama):
+    hermes.configure({"ollama_num_ctx": 65536})
+    before = contents(hermes.home.parent), contents(hermes.work)
+    task = hermes.chat(json.dumps({"name": "terminal", "arguments": {"command": "touch made.txt"}}))
+    options = ("--backend", f"llama={llama}", "--backend", f"ollama={ollama}", "--repeats", 2, "--temperature", 0)
+    options += ("--max-turns", 4, "--check", "test -e made.txt", "--captures", hermes.captures, "--json")
+
+    receipt = json.loads(cli("trial", *options, "--", *task, env=hermes.env, cwd=hermes.work, status=0).stdout)
+
+    backends = [(one["model"], one["tries"], one["undecided"]) for one in receipt["backends"]]
+    assert backends == [("q8.gguf", 2, 0), ("echo:latest", 2, 0)]
+    assert all(one["try_completion_tokens"] and one["median_try_s"] for one in receipt["backends"])
+    # The model sometimes misspells the command, and the verdict must follow the files.
+    made = ["made.txt" in [change["path"] for change in one["changes"]] for one in receipt["results"]]
+    assert [one["passed"] for one in receipt["results"]] == made
+    assert any(made)
+    assert (contents(hermes.home.parent), contents(hermes.work)) == before

@@ -66,6 +66,23 @@ def scripted(*replies):
     return reply
 
 
+def four_errors():
+    """A run with seven calls. A call that is written as text ends its first part."""
+    leak = '<tool_call>\n{"name": "search_files", "arguments": {"pattern": "rain"}}\n</tool_call>'
+    # The web tools need an account, so the last two calls are played by tools that work offline.
+    return scripted(
+        call_reply(call("read_file", {"path": "notes.txt"}, "call_1")),
+        call_reply(call("run_python", {"code": "print(1)"}, "call_2")),
+        call_reply(call("execute_code", {"code": "import no_such_module"}, "call_3")),
+        call_reply(call("execute_code", {"code": "print(2)"}, "call_4")),
+        text_reply("Searching next.\n", leak),
+        call_reply(call("search_files", {"pattern": "rain", "path": ""}, "call_5")),
+        call_reply(call("terminal", {"command": "echo found"}, "call_6")),
+        call_reply(call("read_file", {"path": "absent.txt"}, "call_7")),
+        text_reply("This is never asked for."),
+    )
+
+
 def main_requests(backend):
     return [received for received in backend.received if received.path == CHAT and received.json.get("tools")]
 

@@ -15,7 +15,6 @@ from captures.snapshots.reading import Snapshots
 from captures.snapshots.records import SnapshotError
 from captures.store import Store
 from captures.store.usage import session_totals
-from proxy.backend import Backend
 from proxy.launcher.check import check_command, result_of
 from proxy.launcher.child import Command
 from proxy.launcher.expected_files import ExpectedFiles
@@ -25,7 +24,7 @@ from proxy.launcher.unattended import Ended
 from proxy.relay.survey import Check
 from proxy.server import Proxy, RunHooks
 from proxy.settings import SnapshotFolder
-from replay.kinds.trial.hermes import private_routing
+from replay.kinds.trial.hermes import private_routing, with_its_key
 from replay.kinds.trial.plan import FirstCause, TaskStart, TrialPlan, TrialState, Try, TryFacts
 from replay.kinds.trial.setting import Setting
 from replay.kinds.trial.traffic import Traffic
@@ -66,14 +65,9 @@ class TrialEngine(BenchEngine):
         self._surveyed: set[str] = set()
         setups = [one.hermes for one in given.settings if one.hermes and one.hermes.is_hermes]
         self.recorded_models = list({model for setup in setups if (model := HermesContext.of(setup).model)})
-        # Hermes' key goes to its own server, and to no other.
-        keyed = {
-            name: Backend.parse(backend.root, key)
-            for name, backend in self.inputs.backends.items()
-            for setup in setups
-            if not backend.authorization and (key := setup.key_for(backend))
-        }
-        self.inputs = replace(self.inputs, backends={**self.inputs.backends, **keyed})
+        for setup in setups:
+            backends = {name: with_its_key(setup, backend) for name, backend in self.inputs.backends.items()}
+            self.inputs = replace(self.inputs, backends=backends)
 
     def prepare_folder(self, source: int, workspace: Workspace) -> None:
         """Runs on a thread, once the copies of that task are made."""
@@ -120,8 +114,6 @@ class TrialEngine(BenchEngine):
         setting = self.given.settings[source]
         name, earlier = setting.task.id, self.run.starts.get(setting.task.id)
         async with self._workspace(source) as workspace:
-            if setting.hermes and setting.hermes.is_hermes:
-                setting.hermes.routing({"backend": next(iter(self.inputs.backends.values()))})
             check = None if earlier else await self._check(setting, workspace)
         if earlier:
             earlier.has_changed = earlier.has_changed or earlier.digest != setting.digest
@@ -192,7 +184,7 @@ class TrialEngine(BenchEngine):
     def _conclude(self, store: Store, attempt: Attempt, result: Try, traffic: Traffic, launch: Launch) -> None:
         result.requests = [
             self.row(store, exchange, attempt.backend, attempt.unit, number)
-            for number, exchange in enumerate(traffic.exchanges, 1)
+            for number, exchange in enumerate(traffic.turns, 1)
         ]
         decide(result, self.given.settings[attempt.unit.source].task, traffic.stop, was_paused=traffic.was_paused)
         if not result.requests:

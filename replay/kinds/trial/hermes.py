@@ -1,11 +1,12 @@
 """What a try needs of Hermes' home, and the settings that keep Hermes on the try's backend and model."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import yaml
 
+from captures.errors import BadInput
 from captures.hermes_home import every_home
 from captures.jsonio import as_dict
 from proxy.backend import Backend
@@ -14,6 +15,7 @@ from proxy.launcher.hermes_config import CONFIG, HermesFiles, value_at, with_val
 from replay.sandbox.layout import Layout
 from replay.sandbox.workspace import Workspace
 
+_BACKEND = "backend"
 # Its own program, and other profiles. They are used where they are.
 _INSTALLED = ("hermes-agent", "venv", ".venv", "bin", "node", "node_modules", ".worktrees", "profiles")
 # Records of earlier work, caches, and the state of processes that are running outside.
@@ -42,19 +44,35 @@ def add_home(layout: Layout, setup: HermesSetup) -> None:
                     layout.read_only.add(entry)
 
 
+def with_its_key(setup: HermesSetup, backend: Backend) -> Backend:
+    """Hermes' key goes to its own server, and to no other. Raises CannotRoute if Hermes would pass the proxy by."""
+    with _naming_the_config(setup):
+        setup.routing({_BACKEND: backend})
+        return backend if backend.authorization else Backend.parse(backend.root, setup.key_for(backend))
+
+
 def private_routing(workspace: Workspace, own: HermesSetup, backend: Backend, model: str | None) -> Routing:
     """Changes the copy of the config, and routes what is left to the one backend. Raises CannotRoute."""
     home = workspace.private(own.own.folder.resolve())
     if not own.own.unreadable:
         (home / CONFIG).unlink(missing_ok=True)
         (home / CONFIG).write_text(yaml.safe_dump(_on_one_model(own.own.config, model), sort_keys=False))
-    routing = replace(own, own=HermesFiles.read(home)).routing({"backend": backend})
+    with _naming_the_config(own):
+        routing = replace(own, own=HermesFiles.read(home)).routing({_BACKEND: backend})
     config = {
         place: replace(value, backend=None) if isinstance(value, Target) else value
         for place, value in routing.config.items()
     }
     variables = {name: replace(target, backend=None) for name, target in routing.variables.items()}
     return replace(routing, others=[], config=config, variables=variables)
+
+
+@contextmanager
+def _naming_the_config(setup: HermesSetup) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(f"{setup.config_path}: {error}") from None
 
 
 def _on_one_model(config: Mapping[str, object], model: str | None) -> object:

@@ -25,6 +25,7 @@ from replay.sandbox.base import Sandbox
 
 # With one backend, a wider interval means too few tries.
 _WIDEST_INTERVAL = 0.3
+_LEVEL_WITHIN = 0.1
 _READ_ONLY = "Read-only file system"
 
 
@@ -53,6 +54,7 @@ class TrialBackend(BenchBackend):
     # The chance that `in_a_row` tries of a task all pass. None if a task has fewer tries than that.
     pass_k: Estimate | None = None
     median_try_s: float | None = None
+    suspect_tries: int = 0
     # Means of a try. None if the backend left a reply uncounted.
     try_prompt_tokens: float | None = None
     try_completion_tokens: float | None = None
@@ -126,6 +128,7 @@ class TrialReceipt(BenchReceipt):
             backend.pass_rate = Estimate(passes.rate, *wilson_interval(passes.rate, passes.of))
             backend.pass_k = all_pass(decided, self.in_a_row, backend.pass_rate)
             backend.median_try_s = median(one.wall_s or 0 for one in decided)
+            backend.suspect_tries = sum(one.is_suspect for one in decided)
             backend.try_prompt_tokens = _tokens([row.prompt_tokens for row in _answered(decided)], len(decided))
             backend.try_completion_tokens = _tokens([row.completion_tokens for row in _answered(decided)], len(decided))
         backend.passed, backend.tries = Passes(**fields_of(passes, Share)), len(tries)
@@ -144,10 +147,15 @@ class TrialReceipt(BenchReceipt):
         return bool(self.judged)
 
     def lead(self, a: str, b: str) -> Lead:
-        first, second = (
-            Scores([replace(one, category=str(one.repeat)) for one in self.tries_of(name)]) for name in (a, b)
-        )
-        return first.lead_over(second)
+        return self._scores(a).lead_over(self._scores(b))
+
+    def _scores(self, backend: str) -> Scores:
+        """Each try is a case of its own."""
+        return Scores([replace(one, category=str(one.repeat)) for one in self.tries_of(backend)])
+
+    def _are_level(self, a: str, b: str) -> bool:
+        change = self._scores(a).minus(self._scores(b))
+        return change is not None and max(-change.low, change.high) <= _LEVEL_WITHIN
 
     def qualifies(self, backend: BenchBackend) -> bool:
         return backend.passed.of > 0
@@ -177,10 +185,18 @@ class TrialReceipt(BenchReceipt):
             yield "No try passed."
         elif close := [one.name for one in others if self.lead(best.name, one.name) < Lead.LIKELY]:
             who = " or ".join(close)
-            yield f"There are too few tries to tell whether {best.name} passes more often than {who}; raise --repeats."
+            if all(self._are_level(best.name, name) for name in close):
+                yield f"{best.name} passes as often as {who}, to within {_LEVEL_WITHIN * 100:g} percentage points."
+            else:
+                yield f"There are too few tries to tell if {best.name} passes more often than {who}; raise --repeats."
         elif not others and best.pass_rate and best.pass_rate.high - best.pass_rate.low > _WIDEST_INTERVAL:
             yield f"There are too few tries to tell how often it passes: {best.pass_rate}; raise --repeats."
         yield from self._about_the_tasks()
+
+    def untimed(self) -> Iterator[str]:
+        if suspect := [f"{one.suspect_tries} on {one.name}" for one in self.backends if one.suspect_tries]:
+            why = text.why_suspect(reason for row in self.rows for reason in row.suspect)
+            yield f"Tries with suspect timing decide nothing by their speed{why}: {', '.join(suspect)}."
 
     def _about_the_tasks(self) -> Iterator[str]:
         for task in self.tasks:
@@ -248,4 +264,5 @@ def _as_row(result: Try) -> Row:
         session="",
         outcome="ok",
         duration_s=result.wall_s,
+        is_suspect=result.is_suspect,
     )

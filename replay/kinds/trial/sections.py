@@ -32,7 +32,7 @@ def _results(receipt: "TrialReceipt") -> ui.Section:
             passed if one.tries else ui.status(one.status),
             str(one.pass_rate or text.UNKNOWN),
             f"{text.ESTIMATE}{one.pass_k}" if one.pass_k else text.UNKNOWN,
-            text.seconds(one.median_try_s),
+            text.marked(text.seconds(one.median_try_s), one.suspect_tries),
             " / ".join(text.count(None if count is None else round(count)) for count in counts),
             str(one.tool_errors) if one.turns else text.UNKNOWN,
         ]
@@ -46,7 +46,7 @@ def _results(receipt: "TrialReceipt") -> ui.Section:
     ]
     chart = ui.Charts([ui.Lanes("", "percent of tries passed, with its 95% interval", lanes, PERCENT_TICKS)])
     note = (
-        f"Brackets hold 95% intervals. `{k} in a row` estimates the chance that so many tries of a task all pass. "
+        f'Brackets hold 95% intervals. "{k} in a row" estimates the chance that so many tries of a task all pass. '
         "Time is the median try's, tokens are the mean try's, and tool errors are of all tries."
     )
     table = ui.Table(["Backend", *figures], list(map(row, receipt.backends)))
@@ -66,8 +66,7 @@ def _tasks(receipt: "TrialReceipt") -> ui.Section:
 def _failures(receipt: "TrialReceipt") -> ui.Section:
     failed = [one for one in receipt.results if not one.passed]
     rows: list[list[ui.Line]] = [
-        [one.backend, _name(receipt, one), text.listed([one.mode, one.detail], ": "), _cause(one)]
-        for one in failed[:_MOST_FAILURES]
+        [one.backend, _name(receipt, one), one.detail or one.mode or "", _cause(one)] for one in failed[:_MOST_FAILURES]
     ]
     session = next(filter(None, (one.facts.get("session") for one in failed)), None)
     notes = [more_in_the_receipt(len(failed[_MOST_FAILURES:])), session and f"More: tachograph explain {session}"]
@@ -78,12 +77,17 @@ def _failures(receipt: "TrialReceipt") -> ui.Section:
 def _tries(receipt: "TrialReceipt") -> ui.Section:
     rows: list[list[ui.Line]] = [
         [
-            *(one.backend, _name(receipt, one), ui.status(OUTCOMES[one.passed]), text.seconds(one.wall_s)),
+            *(
+                one.backend,
+                _name(receipt, one),
+                ui.status(OUTCOMES[one.passed]),
+                text.marked(text.seconds(one.wall_s), one.is_suspect),
+            ),
             *(str(len(one.requests)), text.count(one.facts.get("tool_errors")), _changes(one)),
         ]
         for one in receipt.results[:_MOST_TRIES]
     ]
-    figures = ui.figures("Time", "Requests", "Tool errors")
+    figures = ui.figures("Time", "Turns", "Tool errors")
     table = ui.Table(["Backend", *ui.words("Try", "Result"), *figures, "Files changed"], rows, failures_first=True)
     return ui.table_section(
         "tries",
@@ -109,5 +113,6 @@ def _changes(one: Try) -> str:
 
 def _cause(one: Try) -> str:
     if cause := one.facts.get("cause"):
-        return text.listed([cause.kind, cause.message], ": ")
-    return "none on the wire" if one.requests else text.UNKNOWN
+        # The column before it has said the rest.
+        return text.listed([cause.kind, cause.kind != one.mode and cause.message], ": ")
+    return "none found" if one.requests else text.UNKNOWN

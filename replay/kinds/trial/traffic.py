@@ -24,9 +24,15 @@ class Traffic:
         self.was_paused = False
         self.is_over = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._roles: dict[str, Role] = {}
         self._has_begun = False
         self._timer: asyncio.TimerHandle | None = None
         self._count_wall_time(START_S)
+
+    @property
+    def turns(self) -> list[Exchange]:
+        """Those of the agent and its subagents, once they are stored. A side call may fail, and the work go on."""
+        return [one for one in self.exchanges if self._roles[one.id] in (Role.MAIN, Role.SUBAGENT)] or self.exchanges
 
     def begin(self) -> None:
         """At each inference request."""
@@ -51,7 +57,9 @@ class Traffic:
 
     async def _follow(self, exchange: Exchange) -> None:
         await self._context.recorder.wait_until_stored(exchange.id)
-        if exchange.stop and not self.stop and await self._context.with_store(partial(_is_main, exchange.id)):
+        role = self._roles[exchange.id] = await self._context.with_store(partial(_role_of, exchange.id))
+        # An agent goes on without a title, and a subagent's stop is a result for its parent.
+        if exchange.stop and not self.stop and role is Role.MAIN:
             self.stop = exchange.stop
             asyncio.get_running_loop().call_later(GRACE_S, self.is_over.set)
 
@@ -66,8 +74,7 @@ class Traffic:
         self.is_over.set()
 
 
-def _is_main(exchange_id: str, store: Store) -> bool:
-    """An agent goes on without a title, and a subagent's stop is a result for its parent."""
+def _role_of(exchange_id: str, store: Store) -> Role:
     entry = store.raw.find(exchange_id)
     turn = store.derived.turn(entry.seq) if entry else None
-    return turn is None or turn.role is Role.MAIN
+    return turn.role if turn else Role.MAIN

@@ -24,7 +24,7 @@ def decide(result: Try, task: Task, stop: Stop | None, *, was_paused: bool) -> N
     elif was_paused and status is None and (stop is None or stop.code == "budget"):
         result.mode, result.detail = PAUSED, "its time ran out after a pause for the GPU to cool"
     elif stop:
-        result.decide(stop.code, stop.reason)
+        result.decide(stop.code, "; ".join([stop.reason, *missing]))
     elif status is None:
         result.decide("timeout", f"it was still at work after {seconds(task.timeout_s)}")
     elif all(row.outcome == "backend_error" for row in result.requests):

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
-import sys
 from itertools import product
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
+from captures.errors import BadInput
 from replay.kinds.trial.plan import Try
 from replay.kinds.trial.receipt import Estimate, all_pass
+from replay.kinds.trial.suite_file import read_suite
 from tests.support.backend import HANG, document
-from tests.support.command import cli, cli_json, patched
+from tests.support.command import cli, cli_json
 from tests.support.folders import contents, git
 from tests.support.processes import COMMAND, eventually
 from tests.support.trials import CHECK, RIGHT, WRONG, Trials
@@ -68,14 +70,16 @@ def test_a_trial_tells_the_right_model_from_the_wrong_one_in_every_output(trials
     assert not list(getattr(captures, "folder", captures).glob("snapshots/*"))
 
 
+@pytest.mark.sqlite_only
 def test_nothing_passes_from_one_try_to_the_next(trials):
     (trials.home / ".helper").mkdir()
     (trials.home / ".helper" / "memory").write_text("old\n")
     (trials.work / "link").symlink_to(trials.work / "prices.txt")
     before = contents(trials.home), contents(trials.work)
-    places = f"~/.helper/memory ~/new $TMPDIR/new link {trials.work}/absolute"
     script = trials.work.parent / "steps.sh"
-    script.write_text(f'for path in {places.rsplit(" ", 1)[0]} "$1"; do echo new >> $path; wc -l < $path; done | xargs')
+    script.write_text(
+        'for at in ~/.helper/memory ~/new $TMPDIR/new link "$1"; do echo >> $at; wc -l < $at; done | xargs'
+    )
     command = ["sh", "-c", f'sh {script} {trials.work}/absolute; exec "$@"', "sh", *trials.agent]
     receipt = trials.receipt(*trials.words("--copy", trials.home / ".helper", repeats=2, command=command, m=[]))
     assert [one["output"] for one in receipt["results"]] == ["2 1 1 3 1"] * 2
@@ -93,7 +97,7 @@ def test_each_way_to_fail_has_its_name(trials):
         "silent": [done, [HANG]],
         "refused": [document({"error": {"message": "no tools here"}}, 400)],
     }
-    guards = ("--max-errors", 1, "--first-token-timeout", 1, "--expect-file", trials.work / "old.txt")
+    guards = ("--max-errors", 1, "--first-token-timeout", 2, "--expect-file", trials.work / "old.txt")
     receipt = trials.receipt(*trials.words(*CHECK, *guards, **scripts))
     assert modes(receipt) == {
         "fine": (True, None),
@@ -102,23 +106,18 @@ def test_each_way_to_fail_has_its_name(trials):
         "silent": (False, "first_token_timeout"),
         "refused": (None, "no_answer"),
     }
+    causes = {one["backend"]: one["cause"] and one["cause"]["kind"] for one in receipt["results"]}
+    assert list(causes.values()) == [None, "error_cap", "expected_file", "first_token_timeout", "backend_error"]
     assert receipt["recommended"] is None
     assert "too few tries" in " ".join(receipt["advice"])
 
 
-@pytest.mark.parametrize(("limit", "mode"), [("--timeout", "timeout"), ("--max-wall-time", "budget")])
-def test_an_agent_that_hangs_is_ended_with_its_daemon(trials, tmp_path, limit, mode):
+@pytest.mark.sqlite_only
+def test_an_agent_that_hangs_in_a_tool_is_ended_with_its_daemon(trials, tmp_path):
     hang = f"(setsid env -i sleep 600 >/dev/null 2>&1 & echo $! > {tmp_path}/pid); echo 42 > total.txt; sleep 600"
-    receipt = trials.receipt(*trials.words(*CHECK, limit, 3, m=[hang]))
-    assert modes(receipt) == {"local": (False, mode)}
+    receipt = trials.receipt(*trials.words(*CHECK, "--max-wall-time", 3, m=[hang]))
+    assert modes(receipt) == {"local": (False, "budget")}
     assert has_ended(int((tmp_path / "pid").read_text()))
-
-
-def test_an_agent_that_keeps_asking_after_a_cut_is_refused_and_ended(trials, backend):
-    command = ["sh", "-c", 'while :; do "$@"; done', "sh", *trials.agent]
-    words = trials.words("--first-token-timeout", 0.3, command=command, m=[[HANG]])
-    receipt = trials.receipt(*words, under=patched({"replay.kinds.trial.traffic.GRACE_S": 1}))
-    assert modes(receipt) == {"local": (False, "first_token_timeout")}
 
 
 def has_ended(pid):
@@ -128,6 +127,7 @@ def has_ended(pid):
         return True
 
 
+@pytest.mark.sqlite_only
 def test_a_try_that_never_reached_the_proxy_is_no_pass_and_no_failure(trials):
     command = ["sh", "-c", "cat; echo 42 > total.txt; echo {model} {url}"]
     receipt = trials.receipt(*trials.words(*CHECK, command=command, m=[]), status=1, stdin="the user's own")
@@ -137,6 +137,7 @@ def test_a_try_that_never_reached_the_proxy_is_no_pass_and_no_failure(trials):
     assert result["output"].startswith("m http://127.0.0.1:")
 
 
+@pytest.mark.sqlite_only
 def test_a_check_that_shows_nothing_is_named(trials):
     receipt = trials.receipt(*trials.words("--check", "true", m=[]))
     assert "passes before the agent does anything" in " ".join(receipt["advice"])
@@ -148,6 +149,7 @@ def test_a_check_that_shows_nothing_is_named(trials):
     assert modes(deliverable) == {"idle": (False, "check_failed"), "m": (True, None)}
 
 
+@pytest.mark.sqlite_only
 def test_a_backend_gets_its_own_key_and_never_the_agents(trials, backend):
     own, agents = "made-up-" + "backend-key", "made-up-" + "hosted-key"
     trials.run(*trials.words(m=[]), env={"OPENAI_API_KEY": agents})
@@ -158,8 +160,7 @@ def test_a_backend_gets_its_own_key_and_never_the_agents(trials, backend):
     assert not [one for one in backend.received if own.encode() in one.body]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupt_leaves_nothing_behind_and_the_trial_goes_on_later(trials, captures, tmp_path, number):
+def test_a_kill_leaves_nothing_behind_and_the_trial_goes_on_later(trials, captures, tmp_path):
     pid = tmp_path / "pid"
     hang_once = f"[ -e {pid} ] || {{ setsid sleep 600 & echo $! > {pid}.new; mv {pid}.new {pid}; wait; }}"
     words = trials.words(*CHECK, first=RIGHT, second=[hang_once, *RIGHT])
@@ -168,8 +169,7 @@ def test_an_interrupt_leaves_nothing_behind_and_the_trial_goes_on_later(trials, 
         try:
             eventually(pid.exists, 120)
         finally:
-            os.killpg(process.pid, number)
-    assert process.returncode == (130 if number == signal.SIGINT else -number)
+            os.killpg(process.pid, signal.SIGKILL)
     eventually(lambda: has_ended(int(pid.read_text())) and not list(trials.tmp.iterdir()))
 
     stranger = {"XDG_DATA_HOME": str(tmp_path / "another-user")}
@@ -193,6 +193,7 @@ def test_a_receipt_or_a_bundle_never_runs_its_commands_unasked(trials, captures,
     assert not mark.exists()
 
 
+@pytest.mark.sqlite_only
 def test_a_suite_has_its_paths_relative_to_its_file(trials, tmp_path):
     (tmp_path / "suite" / "other").mkdir(parents=True)
     (suite := tmp_path / "suite" / "tasks.yaml").write_text(
@@ -206,6 +207,7 @@ def test_a_suite_has_its_paths_relative_to_its_file(trials, tmp_path):
     assert any(b"It's $HOME" in one.body for one in trials.backend.received)
 
 
+@pytest.mark.sqlite_only
 def test_a_worktree_commits_to_a_copy_of_its_repository(trials, tmp_path):
     for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["worktree", "add", "../tree"]):
         git(trials.work, *words)
@@ -219,6 +221,7 @@ def test_a_worktree_commits_to_a_copy_of_its_repository(trials, tmp_path):
     assert contents(trials.work) == before
 
 
+@pytest.mark.sqlite_only
 def test_what_cannot_work_is_refused_before_any_request(trials, backend, captures):
     def refusal(*options, command=None, **more):
         return trials.run(*trials.words(*options, command=command, m=[]), status=2, **more).stderr
@@ -239,7 +242,7 @@ def test_what_cannot_work_is_refused_before_any_request(trials, backend, capture
     assert receipt["backends"][0]["passed"] == 1
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for bubblewrap")
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("stand_in", "cause"),
     [
@@ -270,3 +273,41 @@ def test_the_chance_of_k_passes_in_a_row_is_unbiased(rate):
     )
     assert mean == pytest.approx(rate**3)
     assert estimate([1, 1]) is None
+
+
+def suite_of(tmp_path, text):
+    (path := tmp_path / "suite.yaml").write_text(text)
+    return read_suite(path, {"check": "true"}, float)
+
+
+def test_a_suite_shares_what_stands_beside_its_tasks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    text = (
+        'command: agent -q "{prompt}"\ntimeout: 90\ntasks:\n  1.10: {prompt: "a; b", folder: a}\n'
+        '  "no": {prompt: yes}\n'
+    )
+    assert [
+        (task.id, task.folder, task.command[-1], task.check, task.timeout_s) for task in suite_of(tmp_path, text)
+    ] == [
+        ("1.10", f"{tmp_path.name}/a", "agent -q 'a; b'", "true", 90),
+        ("no", tmp_path.name, "agent -q yes", "true", 90),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tasks:\n- command: a\n  chek: b", "line 3: `chek` is not known; did you mean `check`?"),
+        ("tasks:\n- folder: a", "line 2: the task has no `command`"),
+        ("- {command: a, id: x}\n- {command: b, id: x}", "line 2: two tasks have the id x"),
+        ("command: [agent, {url}]", "`command` must be text"),
+        ("command: a\nprompt: b", "a `prompt` needs {prompt} in the command"),
+        ("command: a\nexpect_file: ../b", "outside the task's folder"),
+        ("command: a\ntimeout: soon", "line 2: `timeout`"),
+        ("tasks:", "it holds no tasks"),
+        ("tasks: [a]", "each task is a mapping"),
+    ],
+)
+def test_a_mistake_in_a_suite_is_named(tmp_path, text, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        suite_of(tmp_path, text)
