@@ -72,6 +72,10 @@ def _fields(record: Record, path: Path, seconds: Callable[[str], float]) -> dict
         if name in fields:
             raise Miswritten(line, f"`{key}` says again what another field says")
         items = value if isinstance(value, list) and name in (*_LISTS, "command") else [value]
+        if value is None:
+            raise Miswritten(line, f"`{key}` is empty; fill it in, or leave it out")
+        if name in ("command", "check") and isinstance(value, str) and "\xa0" in value.partition(" ")[0]:
+            raise Miswritten(line, f"`{key}` has a no-break space, where a shell needs a plain one")
         if not all(isinstance(item, str) and "\0" not in item for item in items):
             raise Miswritten(line, f"`{key}` must be text; put it in quotes if it holds {{ }} or a colon")
         if name in ("folder", "copied", "read_only"):

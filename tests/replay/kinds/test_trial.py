@@ -304,6 +304,8 @@ def test_a_suite_shares_what_stands_beside_its_tasks(tmp_path, monkeypatch):
         ("command: a\nprompt: b", "a `prompt` needs {prompt} in the command"),
         ("command: a\nexpect_file: ../b", "outside the task's folder"),
         ("command: a\ntimeout: soon", "line 2: `timeout`"),
+        ("command: a\ncheck:", "line 2: `check` is empty"),
+        ("command: agent\xa0-q", "no-break space"),
         ("tasks:", "it holds no tasks"),
         ("tasks: [a]", "each task is a mapping"),
     ],
