@@ -92,8 +92,7 @@ class Relay:
             exchange.request_headers, exchange.request_body = storable(headers), body
             exchange.request_size = (upload.length or len(body)) if upload else None
             exchange.held_ns = client.waited_ns
-            exchange.run = self._settings.run
-            exchange.named_session = self._settings.session if exchange.run else session or self._settings.session
+            exchange.named_session = session if session and not self._settings.run else self._settings.session
             exchange.label = self._settings.label if exchange.named_session == self._settings.session else None
             self._note(exchange, name, request)
             if self._on_request and api_of(request.method, target):
@@ -105,7 +104,7 @@ class Relay:
             if addition.resent:
                 exchange = addition.resent
                 self._note(exchange, name, request)
-            if exchange.status == 401 and name not in self._takes_client_keys and not exchange.run:
+            if exchange.status == 401 and name not in self._takes_client_keys and not self._settings.run:
                 self._explain_refusal(name)
             return await self._conclude(exchange, client, addition)
         finally:

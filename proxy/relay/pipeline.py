@@ -128,6 +128,7 @@ class Pipeline:
         choice: LimitChoice | None = None,
     ) -> Addition:
         self._recorder.clock.stamp(exchange)
+        exchange.run = exchange.run or self._settings.run
         capture = Capture(exchange, self._settings.capacity.max_reply)
         lost_ns = self._lag.lost_ns()
         if capture.api:

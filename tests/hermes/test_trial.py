@@ -70,6 +70,9 @@ def test_the_table_tells_a_right_model_from_a_wrong_one(hermes, new_backend):
     assert all("Ghent" in prompt and "A note of try" not in prompt for prompt in prompts)
     receipt = cli_json("runs", "last", "--captures", hermes.captures)
     assert [[change["path"] for change in one["changes"]] for one in receipt["results"]] == [["total.txt"]] * 4
+    listed = {one["id"] for one in cli_json("sessions", "--run", "last", "--captures", hermes.captures)}
+    assert listed.issuperset(one["session"] for one in receipt["results"])
+    assert cli_json("sessions", "--captures", hermes.captures) == []
 
 
 def test_the_manuals_capped_run_is_one_command(hermes, backend):
