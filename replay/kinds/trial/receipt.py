@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean, median
 
+from captures.jsonio import Json
 from captures.output import text
 from captures.output.sections import Check, Section
 from captures.output.serialise import fields_of
@@ -226,6 +227,11 @@ class TrialReceipt(BenchReceipt):
         from replay.kinds.trial.sections import sections_of
 
         return sections_of(self)
+
+    def records(self) -> list[Json]:
+        """A cell holds no list, and no program's output."""
+        left_out = ("changes", "expected_files", "output", "check_output")
+        return [{name: value for name, value in one.items() if name not in left_out} for one in super().records()]
 
     def checks(self) -> Iterator[Check]:
         yield from super().checks()

@@ -56,7 +56,7 @@ def test_a_trial_tells_the_right_model_from_the_wrong_one_in_every_output(trials
     sessions = {one["id"]: one.get("check") for one in cli_json("sessions", "--run", run, *store)}
     assert [sessions[one["session"]] for one in receipt["results"]] == ["passed"] * 3 + ["failed"] * 3
     assert "total.txt" in cli("show", failed["session"], *store).stdout
-    for path in (tmp_path / "report.html", tmp_path / "report.json"):
+    for path in (tmp_path / f"report.{ending}" for ending in ("html", "json", "csv")):
         whole, redacted = (
             cli("report", run, "-o", path, *store, *more, status=0) and path.read_text() for more in ((), ("--redact",))
         )
