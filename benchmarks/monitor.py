@@ -23,6 +23,12 @@ from tests.support.wire import call, call_reply, called, request, result, said, 
 
 MAX_OPEN_S, MAX_NEW_TURN_S, MAX_IDLE_SHARE = 1, 1, 0.02
 _SHORT_TURNS, _FAILS_EVERY, _NEW_TURNS = 20, 50, 9
+# Playwright's own waits look only every half second after the first few tries.
+_APPEARANCE = """(selector) => new Promise((found, missing) => {
+  const look = () => (document.querySelector(selector) ? found() : setTimeout(look, 10));
+  setTimeout(() => missing(new Error(`${selector} did not appear`)), 60_000);
+  look();
+})"""
 
 
 class Agent:
@@ -82,7 +88,7 @@ def measure(page, proxy, backend, agent, idle_s):
     def seconds_to(selector, action):
         started = time.monotonic()
         action()
-        page.wait_for_function("(selector) => document.querySelector(selector)", arg=selector, polling=10)
+        page.evaluate(_APPEARANCE, selector)
         return time.monotonic() - started
 
     def opening(route, selector):
@@ -109,7 +115,7 @@ def measure(page, proxy, backend, agent, idle_s):
     yield "Its middle turn opens, s", opening(f"turn?id=long&n={agent.turn // 2}", "#detail .call"), MAX_OPEN_S
     yield "The next failure opens, s", seconds_to(".call.bad", lambda: page.keyboard.press("f")), MAX_OPEN_S
     page.keyboard.press("l")
-    page.wait_for_selector("#causes [popover]", state="attached", timeout=0)
+    page.evaluate(_APPEARANCE, "#causes [popover]")
     yield *idle("The long session"), MAX_IDLE_SHARE
     # The recorder reads the whole history for its first turn of a session.
     new_turn()

@@ -1,5 +1,6 @@
 """A process that draws pages. It ends with the proxy, or when nobody asks."""
 
+import gc
 import os
 
 from proxy.workers.process import Parent
@@ -9,6 +10,8 @@ IDLE_EXIT_S = 120
 
 if __name__ == "__main__":
     os.nice(10)
+    # A long history parses into many objects and no cycles, and the collector would walk them again and again.
+    gc.set_threshold(50_000)
     parent = Parent[tuple[int, str, bytes], tuple[str, dict[str, str]]]()
     site = Site(*parent.arguments)
     while questions := parent.receive(IDLE_EXIT_S):

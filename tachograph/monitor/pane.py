@@ -17,7 +17,6 @@ from captures.store import Store
 from captures.store.database import decoding
 from captures.store.following import request_size
 from captures.store.usage import error_count
-from tachograph.library import opening_of
 from tachograph.monitor.dialogue import dialogue_of
 from tachograph.monitor.followed import Followed
 from tachograph.monitor.turn_list import headline_of
@@ -56,7 +55,7 @@ def open_turn(store: Store, followed: Followed, number: int) -> OpenTurn | None:
 
 def pane(store: Store, followed: Followed, opened: OpenTurn, tab: str) -> Markup:
     stored, calls = opened
-    facts = turn_facts(stored, opening_of(store, stored.turn), calls, {})
+    facts = turn_facts(stored, stored.entry.id, calls, {})
     with suppress(StoreDamaged), decoding(f"the turns before turn {stored.number}"):
         last_main = store.derived.last_main_turn(followed.session, before=stored.turn.seq)
         add_lineage(facts, stored.turn, last_main, followed.numbers, store.derived.turn, store.derived.calls_of)

@@ -52,6 +52,9 @@ def session_page(store: Store, followed: Followed, query: Mapping[str, str]) -> 
 
     def parts() -> dict[str, Part]:
         followed.catch_up(store, mark)
+        # A page that is open keeps its list, and shows the last turn instead.
+        if (wanted.number or 0) > (turns := len(followed.entries)) and f"{HAVE}-rows" not in query:
+            raise NotFound(f"there is no turn {wanted.number}; the session has {text.plural(turns, 'turn')}")
         return {"verdict": Part(head_stamp, partial(_head, store, followed, head_stamp))} | _parts(
             store, followed, streams, wanted
         )
@@ -59,8 +62,6 @@ def session_page(store: Store, followed: Followed, query: Mapping[str, str]) -> 
     if HAVE in query:
         return update("session", stamp_of(mark, streams, wanted, head_stamp), query, parts)
     drawn = {name: (part.stamp, Markup(part.draw())) for name, part in parts().items()}
-    if (wanted.number or 0) > (turns := len(followed.entries)):
-        raise NotFound(f"there is no turn {wanted.number}; the session has {text.plural(turns, 'turn')}")
     head = store.catalog.head(followed.session)
     # A session can outlive its run.
     run = head.run if head and head.run and store.runs.exists(head.run) else None

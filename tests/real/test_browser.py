@@ -150,7 +150,7 @@ def test_fifty_clicks_of_fifty_land_while_traffic_streams(page, traffic):
         expect(page.locator("#pane h2")).to_have_text(f"Turn {number}")
 
     page.goto(f"{traffic.url}/_tachograph/")
-    page.evaluate("hits = []; onclick = (e) => { e.preventDefault(); hits.push(e.target.getAttribute('href')) }")
+    page.evaluate("hits = []; onclick = (e) => { e.preventDefault(); hits.push(e.target.getAttribute('href')) }; 0")
     page.locator("#sessions tbody").hover()
     wanted = [f"session?id={name}" for name in "abc" * 5]
     for address in wanted:

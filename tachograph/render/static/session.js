@@ -15,8 +15,7 @@ const state = {
   failuresOnly: (view.get("show") ?? given.show) === "failures",
 };
 // What is to be done once the rows and the turn that are wanted have come.
-let pending = { list: view.get("list"), reveal: !view.has("n"), detail: view.get("detail"), open: view.get("open") };
-if (view.has("n") && state.n) pending.list ??= 0;
+const pending = { list: view.get("list"), reveal: !view.has("list"), detail: view.get("detail"), open: view.get("open") };
 let drawnTurn, causesMark, causesDue = 0;
 
 const rows = () => list.querySelector(".rows").dataset;
@@ -98,6 +97,7 @@ function choose(changes) {
   const before = `${openTurn()} ${state.tab}`;
   Object.assign(state, changes);
   remember({ n: state.n ?? "latest", tab: state.tab, show: state.failuresOnly ? "failures" : "all" });
+  remember({ list: state.n && String(Math.round(list.scrollTop)) });
   if (before !== `${openTurn()} ${state.tab}`) {
     getSelection().removeAllRanges();
     remember({ detail: null, open: null });
@@ -212,7 +212,7 @@ byId("pane").addEventListener("toggle", () => {
 let askedFrom;
 list.addEventListener("scroll", () => {
   if (state.n === null || pending.list !== null) return;
-  remember({ n: state.n, list: Math.round(list.scrollTop) });
+  remember({ n: state.n, list: String(Math.round(list.scrollTop)) });
   const from = page.address().searchParams.get("from");
   if (from !== askedFrom) poll();
   askedFrom = from;

@@ -116,6 +116,7 @@ def test_a_late_turn_and_a_session_made_anew_are_numbered_afresh(bench, site):
     bench.put(request(user("first")), session="s", started_at=1000)
     assert "first" in page(site, n=1).partition('id="pane"')[2]
     assert "<h2>Turn 2</h2>" in page(site, exchange=late.id)
+    assert json.loads(page(site, n=3, have=""))["kind"] == "missing"
     cli("rm", "s", "--captures", bench.folder)
     assert json.loads(page(site, have=""))["kind"] == "missing"
     bench.put(request(user("third")), session="s")
