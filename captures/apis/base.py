@@ -229,6 +229,22 @@ class ListApi(Api):
         """Whether `read_rest` looks for this item in the body. It may be given a body without the others."""
         return False
 
+    def items_in(self, body: Json) -> list[Any]:
+        """Where one text may stand in the list's place, it is the user's."""
+        given = body.get(self.prompt_field)
+        return [{"role": "user", "content": given}] if isinstance(given, str) else as_list(given)
+
+    def with_instruction(self, body: Json, text: str) -> Json:
+        """The body with a paragraph at the end of its system prompt, which is the one place that every template has."""
+        items = self.items_in(body)
+        if not (self.system_field and body.get(self.system_field)):
+            if items and as_dict(items[0]).get("role") in ("system", "developer"):
+                first = items[0] | {"content": _followed_by(items[0].get("content"), text)}
+                return body | {self.prompt_field: [first, *items[1:]]}
+            if not self.system_field:
+                return body | {self.prompt_field: [{"role": "system", "content": text}, *items]}
+        return body | {self.system_field: _followed_by(body.get(self.system_field), text)}
+
     def messages_of(self, body: Json) -> list[Message]:
         items, messages = as_list(body.get(self.prompt_field)), list[Message]()
         if len(items) > MAX_ITEMS:
@@ -262,6 +278,12 @@ def _mark_first_tool(body: Json, mark: str, may_add_description: bool) -> None:
             rest = {key: tool.pop(key) for key in list(tool) if key not in ("type", "name")}
             tool |= {"description": marked(rest.pop("description", ""), mark)} | rest
             return
+
+
+def _followed_by(content: Any, text: str) -> Any:
+    if isinstance(content, list) and content:
+        return [*content, {"type": as_dict(content[-1]).get("type", "text"), "text": text}]
+    return f"{content}\n\n{text}" if content else text
 
 
 def marked(content: Any, mark: str, text_type: str = "text") -> Any:

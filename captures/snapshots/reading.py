@@ -41,22 +41,27 @@ class Snapshots:
             return []
         given = "".join(f"{later} {earlier}\n" for earlier, later in pairs).encode()
         words = ("diff-tree", "--stdin", "--always", "-r", "-z", "--raw", "--numstat", "--no-renames")
-        fields = iter(os.fsdecode(self.git.run(*words, *_WITHOUT_REPOSITORIES, given=given)).split("\0")[:-1])
+        fields = iter(os.fsdecode(self.git.run(*words, *_WITHOUT_REPOSITORIES, NOTES, given=given)).split("\0")[:-1])
         found: list[list[FileChange]] = []
         letters: dict[str, str] = {}
+        have_new_notes = set[int]()
         for one in fields:
             if one.startswith(":"):
                 letters[next(fields)] = one[-1]
             elif "\t" not in one:
                 found.append([])
+            elif one.split("\t", 2)[2] == NOTES:
+                have_new_notes.add(len(found) - 1)
             else:
                 added, removed, path = one.split("\t", 2)
                 change: Literal["added", "changed", "removed"] = _CHANGES.get(letters[path]) or "changed"
                 counts = (None, None) if added == "-" else (int(added), int(removed))
-                found[-1].append(FileChange(_as_text(unescaped(path.removeprefix(FILES))), change, *counts))
+                found[-1].append(FileChange(as_text(unescaped(path.removeprefix(FILES))), change, *counts))
         if len(found) != len(pairs):
             raise SnapshotError(f"the snapshots in {self.git.directory} are damaged")
-        return [self._without_left_out(changes, later) for changes, (_, later) in zip(found, pairs, strict=True)]
+        for place in have_new_notes:
+            found[place] = self._without_left_out(found[place], pairs[place])
+        return found
 
     def patch(self, earlier: str, later: str) -> str:
         """A unified diff."""
@@ -69,17 +74,15 @@ class Snapshots:
     def left_out(self, commit: str) -> list[LeftOut]:
         """Apart from what is in a `.git`."""
         paths = self.notes(commit).left_out
-        return [LeftOut(_as_text(path), Reason(reason)) for path, reason in paths.items() if not is_gits_own(path)]
+        return [LeftOut(as_text(path), Reason(reason)) for path, reason in paths.items() if not is_gits_own(path)]
 
-    def _without_left_out(self, changes: list[FileChange], later: str) -> list[FileChange]:
-        """A file that grew too large or became ignored was not removed."""
-        if not any(change.change == "removed" for change in changes):
-            return changes
-        hidden = {one.path for one in self.left_out(later)}
+    def _without_left_out(self, changes: list[FileChange], commits: tuple[str, str]) -> list[FileChange]:
+        """A file that grew too large or became ignored was not removed, and one that came back was not added."""
+        hidden = {one.path for commit in commits for one in self.left_out(commit)} if changes else set()
         return [one for one in changes if hidden.isdisjoint([one.path, *map(str, Path(one.path).parents)])]
 
 
-def _as_text(path: str) -> str:
+def as_text(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 

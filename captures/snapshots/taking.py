@@ -85,8 +85,9 @@ class Taker:
         try:
             commit, notes = self._write(listing, changed, gone)
         except (SnapshotError, OSError):
-            for crash_report in self._git.directory.glob("fast_import_crash_*"):
-                crash_report.unlink()
+            for pattern in ("fast_import_crash_*", "objects/*/tmp_*"):
+                for leftover in self._git.directory.glob(pattern):
+                    leftover.unlink(missing_ok=True)
             raise
         for path in {*gone, *changed} - listing.files.keys():
             self._versions.pop(path, None)

@@ -42,6 +42,10 @@ def stop_event(stop: Stop, api: Api, stream: bytes) -> bytes:
 
 def stop_as_text(stop: Stop, request: Request, api: Api = CHAT) -> OwnReply:
     """An ordinary answer. Any error would move an agent with fallback providers to a backend outside the proxy."""
+    return text_reply(stop.message, request, api)
+
+
+def text_reply(text: str, request: Request, api: Api) -> OwnReply:
     if request.stream:
-        return OwnReply(200, api.framing.value, api.stream(api.answer_events(stop.message, request)))
-    return OwnReply(200, JSON, jsonio.dumps(api.answer(stop.message, request)))
+        return OwnReply(200, api.framing.value, api.stream(api.answer_events(text, request)))
+    return OwnReply(200, JSON, jsonio.dumps(api.answer(text, request)))

@@ -13,7 +13,7 @@ from captures.exchange import Ending, Exchange, Headers
 from captures.servers.observation import MODELS_PATH
 from proxy.backend import key_variable
 from proxy.http.headers import for_backend, key_in, storable, storable_target, without, without_credentials
-from proxy.http.refusal import Refusal
+from proxy.http.refusal import OwnReply, Refusal
 from proxy.listening.access import without_token
 from proxy.relay.downstream import BufferedReply, Client, ClientGone, respond
 from proxy.relay.memory import MemoryBudget
@@ -29,8 +29,9 @@ log = logging.getLogger("tachograph")
 _MAX_NOTES = 50_000
 
 
-# Sees each inference request before the overrides and the guards do. It may hold it back, or replace its body.
-RequestHook = Callable[[Exchange], Awaitable[None]]
+# Sees each inference request before the overrides and the guards do. It may hold it back, give it another
+# body, which is not compressed, or answer it, and then it is not recorded.
+RequestHook = Callable[[Exchange], Awaitable[OwnReply | None]]
 
 
 class Note(NamedTuple):
@@ -96,7 +97,11 @@ class Relay:
             exchange.label = self._settings.label if exchange.named_session == self._settings.session else None
             self._note(exchange, name, request)
             if self._on_request and api_of(request.method, target):
-                await self._on_request(exchange)
+                if answer := await self._on_request(exchange):
+                    return respond(answer)
+                if exchange.request_body is not body:
+                    headers = without(headers, "content-encoding")
+                    exchange.request_headers = storable(headers)
             if router and request.method == "GET" and not upload and target.rstrip("/") == MODELS_PATH:
                 addition = await self._list_models(router, exchange, headers, client)
             else:

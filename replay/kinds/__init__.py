@@ -25,7 +25,7 @@ from replay.runs.engine import Engine
 from replay.runs.plan import Plan, Target
 from replay.runs.state import RunState
 
-KINDS = ("replay", "contract", "probe", "sweep", "tasks", "suite", "trial")
+KINDS = ("replay", "contract", "probe", "sweep", "tasks", "suite", "trial", "fork")
 
 
 class Kind(NamedTuple):

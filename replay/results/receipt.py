@@ -158,9 +158,12 @@ class Receipt(ABC):
 
     def conclude(self) -> None:
         """Writes the advice, and all else that may quote the other fields. It is done again after redaction."""
-        self.gates = apply_gates(list(map(parse_gate, self.fail_if)), self)
+        self.gates = self.apply_gates()
         self.advice = self.advise()
         self.recommended = self.advice.recommended
+
+    def apply_gates(self) -> list[GateResult]:
+        return apply_gates(list(map(parse_gate, self.fail_if)), self)
 
     @abstractmethod
     def advise(self) -> Advice:

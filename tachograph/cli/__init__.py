@@ -28,6 +28,7 @@ COMMANDS = {
     "replay": "Send recorded sessions to other backends, and compare them.",
     "shrink": "Reduce a failing request to a small one, for a bug report.",
     "trial": "Run the real task several times on each backend, in a sandbox.",
+    "fork": "Go on live from a recorded turn, with its files and history.",
     "bench": "Run a benchmark: contract, probe, sweep or tasks.",
     "scores": "Attach another harness's scores to a session, and rank them.",
     "runs": "List replays and benchmarks, or show one again.",

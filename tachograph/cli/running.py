@@ -56,6 +56,8 @@ def execute_run(
     plan: Callable[[Options, Store], Options],
     equip: Callable[[Options, Any], list[str]] = lambda options, engine: [],
     not_the_plan: tuple[str, ...] = (),
+    *,
+    needs_backend: bool = True,
 ) -> int:
     """Starts a run, or goes back to an earlier one, and returns the exit status.
 
@@ -70,7 +72,7 @@ def execute_run(
         if options["resume"] or options["receipt"]:
             run, urls = _earlier_run(kind, store, options, not_the_plan)
         else:
-            run, urls = _new_run(kind, store, options, plan)
+            run, urls = _new_run(kind, store, options, plan, needs_backend)
     run.fail_if = conditions_from(options) or run.fail_if
     assert own.engine
     engine = own.engine(captures, run, _inputs(run, urls, options))
@@ -92,14 +94,17 @@ def _is_stored(captures: Location, run: str) -> bool:
 
 
 def _new_run(
-    kind: str, store: Store, options: Options, plan: Callable[[Options, Store], Options]
+    kind: str, store: Store, options: Options, plan: Callable[[Options, Store], Options], needs_backend: bool
 ) -> tuple["RunState", dict[str, str]]:
     from replay.kinds import checked_plan, kind_of
 
-    if not (urls := named_urls(options["backend"])):
+    if not (urls := named_urls(options["backend"])) and needs_backend:
         raise click.UsageError("no backend is set; give one, such as --backend ollama=http://127.0.0.1:11434")
     own = plan(options, store)
     targets = targets_from(options, urls, own.pop("overrides", {}))
+    for more in own.pop("more_backends", []):
+        targets.append(more)
+        urls.insert(0, (more["server"] or more["name"], more["url"]))
     chosen = {name: options.get(name) for name in ("repeats", "warmup", "order", "ready_timeout")}
     chosen |= {"margin_percent": options["margin"]}
     cuts = {name: value for name, value in asdict(group_from(Cuts, options)).items() if value}

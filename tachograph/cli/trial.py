@@ -70,7 +70,7 @@ def equip(options: Options, engine: "TrialEngine") -> list[str]:
     base = approve_tasks(options, engine.run)
     environment = environment_without_keys(engine.plan.addresses)
     store, most = options["captures"].folder, options["max_copy"]
-    settings = [Setting.of(task, base, environment, store, most) for task in engine.plan.tasks]
+    settings = [Setting.of(task, base, environment, store, most) for task in engine.tasks_from(base)]
     sandbox = Sandbox() if options["no_sandbox"] else system_sandbox()
     if options["no_sandbox"]:
         remark("warning: no sandbox. Each try works on copies, but the agent can change any of your real files")

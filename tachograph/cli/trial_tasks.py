@@ -70,7 +70,7 @@ def _in_place_of(run: TrialState, given: list[Task], *, must_be_same: bool) -> l
     stored = run.plan.tasks
     if len(stored) == len(given) == 1:
         given = [given[0].model_copy(update={"id": stored[0].id})]
-    if [task.id for task in given] != run.plan.source_names:
+    if [task.id for task in given] != [task.id for task in stored]:
         raise click.UsageError(f"the earlier trial's tasks are {', '.join(run.plan.source_names)}; give the same")
     for old, new in zip(stored, given, strict=True):
         if (old.check and not new.check) or (must_be_same and (old.command, old.check) != (new.command, new.check)):

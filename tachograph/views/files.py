@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from captures.errors import NotFound
 from captures.snapshots.reading import Snapshots
 from captures.snapshots.records import END, START, Snapshot, SnapshotError
 from tachograph.views.facts import ChangedFile, FolderFacts, TurnFacts
@@ -12,7 +13,7 @@ def folder_facts(store_folder: Path, session: str, main: list[TurnFacts]) -> Fol
     snapshots, numbers = Snapshots(store_folder, session), {turn.id: turn.turn for turn in main}
     if not snapshots.log:
         return None
-    log = [one for one in snapshots.log if one.before in numbers or one.before in (START, END)]
+    log = _of_main_turns(snapshots, numbers)
     taken = [one for one in log if one.commit]
     facts = FolderFacts(
         turns_without=sorted(set(numbers.values()) - {numbers.get(one.before) for one in taken}),
@@ -32,6 +33,25 @@ def folder_facts(store_folder: Path, session: str, main: list[TurnFacts]) -> Fol
         facts.is_readable = False
         facts.problems.append(str(error))
     return facts
+
+
+def diff_of(store_folder: Path, session: str, main: list[TurnFacts], turn: int | None) -> str:
+    """A unified diff of what changed after that turn, or from the first snapshot to the last. Raises NotFound."""
+    snapshots, numbers = Snapshots(store_folder, session), {one.id: one.turn for one in main}
+    if not snapshots.log:
+        raise NotFound("the session has no snapshots on this machine; record one with `tachograph run --snapshots`")
+    if turn is None:
+        commits = snapshots.whole_run()
+    else:
+        spans = _spans(_of_main_turns(snapshots, numbers), numbers)
+        commits = next(((earlier, later) for earlier, later, turns in spans if turns == [turn]), None)
+    if commits is None:
+        raise NotFound(f"the snapshot from before or after {f'turn {turn}' if turn else 'the run'} is missing")
+    return snapshots.patch(*commits)
+
+
+def _of_main_turns(snapshots: Snapshots, numbers: dict[str, int]) -> list[Snapshot]:
+    return [one for one in snapshots.log if one.before in numbers or one.before in (START, END)]
 
 
 def _spans(log: list[Snapshot], numbers: dict[str, int]) -> list[tuple[str, str, list[int]]]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,9 +16,10 @@ from captures.snapshots.reading import Snapshots
 from captures.snapshots.records import SnapshotError
 from captures.store import Store
 from captures.store.usage import session_totals
+from proxy.http.refusal import OwnReply
 from proxy.launcher.check import check_command, result_of
 from proxy.launcher.child import Command
-from proxy.launcher.expected_files import ExpectedFiles
+from proxy.launcher.expected_files import Earlier, ExpectedFiles
 from proxy.launcher.hermes_context import HermesContext
 from proxy.launcher.routed import routed
 from proxy.launcher.unattended import Ended
@@ -25,7 +27,7 @@ from proxy.relay.survey import Check
 from proxy.server import Proxy, RunHooks
 from proxy.settings import SnapshotFolder
 from replay.kinds.trial.hermes import private_routing, with_its_key
-from replay.kinds.trial.plan import FirstCause, TaskStart, TrialPlan, TrialState, Try, TryFacts
+from replay.kinds.trial.plan import FirstCause, Task, TaskStart, TrialPlan, TrialState, Try, TryFacts
 from replay.kinds.trial.setting import Setting
 from replay.kinds.trial.traffic import Traffic
 from replay.kinds.trial.verdict import decide
@@ -36,6 +38,8 @@ from replay.sandbox.workspace import Copies, Workspace
 log = logging.getLogger("tachograph")
 
 Value = TypeVar("Value")
+# Sees each inference request before the overrides do. It may replace its `request_body`, or answer it.
+Editor = Callable[[Exchange], OwnReply | None]
 
 # As a shell reports a process that was killed.
 _KILLED = 137
@@ -54,7 +58,7 @@ class TrialInputs:
 
 
 class TrialEngine(BenchEngine):
-    """A subclass may change how a try begins, with `prepare_folder` and `edit_request`."""
+    """A subclass may change how a try begins, with the methods between `equip` and `execute`."""
 
     plan: TrialPlan
     run: TrialState
@@ -69,11 +73,23 @@ class TrialEngine(BenchEngine):
             backends = {name: with_its_key(setup, backend) for name, backend in self.inputs.backends.items()}
             self.inputs = replace(self.inputs, backends=backends)
 
-    def prepare_folder(self, source: int, workspace: Workspace) -> None:
-        """Runs on a thread, once the copies of that task are made."""
+    def tasks_from(self, base: Path) -> list[Task]:
+        """One for each source of the plan. `base` is where the user gave them."""
+        return self.plan.sources
 
-    def edit_request(self, attempt: Attempt, exchange: Exchange) -> None:
-        """Sees each inference request before the overrides do, and may replace its `request_body`."""
+    def fill_start(self, source: int, start: Copies) -> None:
+        """Makes the files that each try of a task gets a copy of. It runs on a thread."""
+        start.copy_originals()
+
+    def earlier_runs(self, source: int) -> list[Earlier]:
+        """The times in which an expected file may have been written before the try."""
+        return []
+
+    def editor_for(self, attempt: Attempt, workspace: Workspace) -> Editor:
+        return lambda _: None
+
+    def prepare_check(self, workspace: Workspace) -> None:
+        """Runs once the agent has ended."""
 
     async def execute(self) -> None:
         with ExitStack() as stack:
@@ -82,7 +98,7 @@ class TrialEngine(BenchEngine):
                 self.on_progress(f"copying the files of {setting.task.id}", 0)
                 self._starts.append(start := Copies(setting.layout))
                 stack.callback(start.close)
-                await _on_thread(start.copy_originals)
+                await _on_thread(partial(self.fill_start, source, start))
                 await self._examine(source)
             self.run.sandboxes = list(dict.fromkeys([*self.run.sandboxes, self.given.sandbox.name]))
             await super().execute()
@@ -93,7 +109,8 @@ class TrialEngine(BenchEngine):
         attempt.result = result = Try(backend=old.backend, source=old.source, repeat=old.repeat)
         async with self._workspace(attempt.unit.source) as workspace:
             result.started_at = time.time()
-            expected = ExpectedFiles(tuple(task.expect_files), result.started_at, [], workspace.folder)
+            earlier = self.earlier_runs(attempt.unit.source)
+            expected = ExpectedFiles(tuple(task.expect_files), result.started_at, earlier, workspace.folder)
             traffic = Traffic(self.context, self.plan.limits.max_wall_time)
             ended = await self._run_agent(attempt, workspace, traffic)
             files, ended_at = expected.states(), time.time()
@@ -130,7 +147,6 @@ class TrialEngine(BenchEngine):
         workspace = Workspace(setting.layout, self.given.sandbox)
         try:
             await _on_thread(lambda: workspace.fill(self._starts[source], setting.mentioned))
-            await _on_thread(lambda: self.prepare_folder(source, workspace))
             await workspace.prove()
             yield workspace
         finally:
@@ -139,19 +155,21 @@ class TrialEngine(BenchEngine):
     async def _check(self, setting: Setting, workspace: Workspace) -> CheckResult | None:
         if setting.task.check is None:
             return None
+        self.prepare_check(workspace)
         command = workspace.confined(check_command(setting.task.check, setting.environment))
         return result_of(await workspace.run(command, setting.task.check_timeout_s))
 
     async def _run_agent(self, attempt: Attempt, workspace: Workspace, traffic: Traffic) -> Ended:
         setting = self.given.settings[attempt.unit.source]
+        edit = self.editor_for(attempt, workspace)
 
-        async def on_request(exchange: Exchange) -> None:
+        async def on_request(exchange: Exchange) -> OwnReply | None:
             traffic.begin()
-            self.edit_request(attempt, exchange)
             if await self.context.thermal_verdict():
                 traffic.was_paused, began_ns = True, time.monotonic_ns()
                 await self.pause_if_hot()
                 exchange.held_ns += time.monotonic_ns() - began_ns
+            return edit(exchange)
 
         snapshots = SnapshotFolder(workspace.folder, workspace.seen(setting.layout.folder))
         settings = self.context.settings_for(self.inputs.backends[attempt.backend], self.overrides_of(attempt.backend))

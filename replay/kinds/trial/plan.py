@@ -51,6 +51,11 @@ class TrialPlan(BenchPlan):
     def name_sources(self) -> list[str]:
         return [task.id for task in self.tasks]
 
+    @property
+    def sources(self) -> list[Task]:
+        """A task for each of `source_names`."""
+        return self.tasks
+
 
 @dataclass(slots=True)
 class TaskStart:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean, median
+from typing import ClassVar
 
 from captures.jsonio import Json
 from captures.output import text
@@ -75,6 +76,7 @@ class TaskFacts:
 @dataclass(init=False)
 class TrialReceipt(BenchReceipt):
     backend_type, result_type = TrialBackend, Try
+    why_undecided: ClassVar = UNDECIDED
     plan: TrialPlan
     backends: Sequence[TrialBackend]
     results: Sequence[Try]
@@ -94,7 +96,7 @@ class TrialReceipt(BenchReceipt):
                 start.has_changed,
                 bool(task.expect_files) or start.check not in (None, CheckState.PASSED),
             )
-            for task in self.plan.tasks
+            for task in self.plan.sources
             if (start := run.starts.get(task.id))
         ]
         # A check that starts after some tries was left out, or broken, by the others.
@@ -190,24 +192,30 @@ class TrialReceipt(BenchReceipt):
                 yield f"{best.name} passes as often as {who}, to within {_LEVEL_WITHIN * 100:g} percentage points."
             else:
                 yield f"There are too few tries to tell if {best.name} passes more often than {who}; raise --repeats."
-        elif not others and best.pass_rate and best.pass_rate.high - best.pass_rate.low > _WIDEST_INTERVAL:
+        elif not others and self.is_too_wide(best.pass_rate):
             yield f"There are too few tries to tell how often it passes: {best.pass_rate}; raise --repeats."
         yield from self._about_the_tasks()
+
+    def is_too_wide(self, rate: Estimate | None) -> bool:
+        return rate is not None and rate.high - rate.low > _WIDEST_INTERVAL
 
     def untimed(self) -> Iterator[str]:
         if suspect := [f"{one.suspect_tries} on {one.name}" for one in self.backends if one.suspect_tries]:
             why = text.why_suspect(reason for row in self.rows for reason in row.suspect)
             yield f"Tries with suspect timing decide nothing by their speed{why}: {', '.join(suspect)}."
 
+    def about_task(self, task: TaskFacts) -> Iterator[str]:
+        of = f" of {task.id}" if len(self.tasks) > 1 else ""
+        if task.check_before == CheckState.PASSED:
+            yield f"The check{of} passes before the agent does anything, so it does not show that work was done."
+        elif not task.is_telling:
+            yield f"A pass{of} only means that the command exited 0; define success with --check or --expect-file."
+        if task.has_changed:
+            yield f"The folder{of} had changed when the trial was resumed, so its tries did not all start alike."
+
     def _about_the_tasks(self) -> Iterator[str]:
         for task in self.tasks:
-            of = f" of {task.id}" if len(self.tasks) > 1 else ""
-            if task.check_before == CheckState.PASSED:
-                yield f"The check{of} passes before the agent does anything, so it does not show that work was done."
-            elif not task.is_telling:
-                yield f"A pass{of} only means that the command exited 0; define success with --check or --expect-file."
-            if task.has_changed:
-                yield f"The folder{of} had changed when the trial was resumed, so its tries did not all start alike."
+            yield from self.about_task(task)
         if Sandbox.name in self.sandboxes:
             yield "Tries ran without a sandbox."
 
@@ -215,7 +223,7 @@ class TrialReceipt(BenchReceipt):
         tries = self.tries_of(backend.name)
         for mode, count in Counter(one.mode for one in tries if one.passed is None).items():
             share = f"{count} of {text.plural(len(tries), 'try')} on {backend.name}"
-            yield f"No verdict on the model comes from {share}: {UNDECIDED.get(mode, mode)}."
+            yield f"No verdict on the model comes from {share}: {self.why_undecided.get(mode, mode)}."
         if any(_READ_ONLY in one.facts.get("output", "") for one in tries if not one.passed):
             yield f"The agent met a read-only file on {backend.name}. --copy PATH gives each try its own copy of one."
 

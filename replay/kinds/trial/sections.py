@@ -100,7 +100,7 @@ def _tries(receipt: "TrialReceipt") -> ui.Section:
 
 
 def _name(receipt: "TrialReceipt", one: Try) -> ui.Span:
-    session, task = one.facts.get("session"), f"{one.source} " if len(receipt.plan.tasks) > 1 else ""
+    session, task = one.facts.get("session"), f"{one.source} " if len(receipt.plan.source_names) > 1 else ""
     return ui.Span(f"{task}#{one.repeat}", link=session_address(session) if session else "")
 
 

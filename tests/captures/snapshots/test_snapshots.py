@@ -96,6 +96,7 @@ def test_changes_name_each_file_and_count_its_lines(kept):
         FileChange("new\tone", "added", None, None),
     ]
     assert kept.changes(second, second) == []
+    assert "hidden/later" not in [change.path for change in kept.changes(second, first)]
     patch = kept.snapshots.patch(first.commit, second.commit)
     assert "--- a/edited\n+++ b/edited\n@@ -1,2 +1,3 @@\n a\n-b\n+c\n+d\n" in patch
     assert "HEAD" not in patch
@@ -212,8 +213,8 @@ def test_ignored_files_are_borrowed_unless_they_were_written_later(kept):
     write(kept.folder, {".gitignore": "venv\nout\n*.db\n", "venv/bin/tool": "t", "out/old": "o", "a.db": "before"})
     snapshot = kept.take()
     later = snapshot.at + 5
-    write(kept.folder, {"out/answer": "42", "a.db": "after", "b.db": ""})
-    for name in ("out/answer", "a.db"):
+    write(kept.folder, {"out/answer": "42", "a.db": "after", "b.db": "", "venv/new.pyc": ""})
+    for name in ("out/answer", "a.db", "venv/new.pyc"):
         os.utime(kept.folder / name, (later, later))
 
     restored = kept.restored(snapshot, kept.folder)

@@ -48,6 +48,8 @@ def test_the_report_shows_which_turn_changed_which_file(run, captures, work, tmp
     done = run("ask(); put('<b>.md', 'a\\n'); ask(); ask(); put('<b>.md', 'b\\n'); os.remove('old.txt')")
 
     assert changes(captures) == [(1, "<b>.md", "added"), (3, "<b>.md", "changed"), (3, "old.txt", "removed")]
+    whole, third = (cli("show", "--diff", "--captures", captures, *turn).stdout for turn in ((), ("--turn", 3)))
+    assert ("@@ -0,0 +1 @@\n+b\n" in whole, "@@ -1 +1 @@\n-a\n+b\n" in third, "-old\n" in third) == (True,) * 3
     assert "2 files changed" in done.stderr
     assert "left out of the snapshots: debug.log (ignored)" in done.stderr
     assert set(contents(work)) == {".gitignore", "debug.log", "<b>.md"}
