@@ -43,6 +43,16 @@ def url_of(root: str, target: str) -> str:
     return (beside if _BESIDE.match(target) else api) + target
 
 
+def as_prefix(root: str) -> str:
+    """The root for the same base, if that is a prefix with the server's /v1 under it."""
+    return root if root.endswith("/v1", _PAST_SCHEME) else root_under(root.removesuffix(_CHAT))
+
+
+def root_under(prefix: str) -> str:
+    """The root of a server whose /v1 is under `prefix`."""
+    return f"{prefix}/v1" if _API_ROOT.search(prefix, _PAST_SCHEME) else prefix
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

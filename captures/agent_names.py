@@ -22,15 +22,25 @@ _SLACK_S = 60
 _NAMED_SESSION = re.compile(r"/s/([^/]+)")
 
 
-def learn_names(location: Location, references: Sequence[str] = (), homes: Iterable[Path] | None = None) -> None:
-    """For the recent sessions, and those that `references` may mean. A store that cannot be written stays as it is."""
-    if homes := _with_state(homes):
-        with suppress(StoreError):
-            with Store(location) as store:
-                news = new_names(store, references, homes)
-            if news:
-                with Store(location, write=True, wait_s=2) as store:
-                    keep_names(store, news)
+def learn_names(
+    location: Location, references: Sequence[str] = (), homes: Iterable[Path] | None = None, wait_s: float = 0.05
+) -> None:
+    """For the recent sessions, and those that `references` may mean.
+
+    A store that is read-only, or locked for longer than `wait_s`, stays as it is. The ids then hold for this process.
+    """
+    if not (homes := _with_state(homes)):
+        return
+    news = {}
+    try:
+        with Store(location) as store:
+            news = new_names(store, references, homes)
+        if news:
+            with Store(location, write=True, wait_s=wait_s) as store:
+                keep_names(store, news)
+    except StoreError:
+        # The latest session comes first, and wins.
+        location.unsaved_ids.update({id: session for session, names in reversed(news.items()) for id in names.ids})
 
 
 def new_names(

@@ -3,8 +3,6 @@
 A request need not say which agent sent it, so the signs of all are tried on every one.
 """
 
-import re
-
 from captures.agents.base import Agent, FewerTools, Role, SameResult, TextResult
 from captures.agents.cline import Cline
 from captures.agents.codex import Codex
@@ -25,10 +23,9 @@ def agent_named(name: str | None) -> Agent:
     return next((agent for agent in AGENTS if agent.name == name), Agent())
 
 
-def sender_of(request: Request, user_agent: str) -> Agent | None:
-    """The agent that names itself in a request. Only advice rests on this."""
-    texts = [user_agent, *(message.text for message in request.messages[:2] if message.is_system)]
-    return next((one for one in AGENTS if one.signature and any(re.search(one.signature, t) for t in texts)), None)
+def sender_of(request: Request, user_agent: str = "") -> Agent | None:
+    """The agent that a request shows itself to be from. Only advice rests on this."""
+    return next((agent for agent in AGENTS if agent.has_sent(request, user_agent)), None)
 
 
 def role_of(request: Request) -> Role:
@@ -38,7 +35,7 @@ def role_of(request: Request) -> Role:
 
 
 def fewer_tools(request: Request, called: set[str]) -> FewerTools | None:
-    return next(filter(None, (agent.fewer_tools(request, called) for agent in AGENTS)), None)
+    return (sender_of(request) or Agent()).fewer_tools(request, called)
 
 
 def is_automatic(user_text: str) -> bool:

@@ -1,5 +1,6 @@
 """What the module of an agent provides, and the roles that a request can have."""
 
+import re
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -91,12 +92,16 @@ class Agent:
     # How the message begins that stands for the history which it has compressed.
     summary_starts: tuple[str, ...] = ()
 
+    def has_sent(self, request: Request, user_agent: str) -> bool:
+        texts = [user_agent, *(message.text for message in request.messages[:2] if message.is_system)]
+        return self.signature is not None and any(re.search(self.signature, text) for text in texts)
+
     def side_call(self, request: Request) -> Role | None:
         """The role of a request with messages, if it is one of this agent's side calls."""
         return None
 
     def fewer_tools(self, request: Request, called: set[str]) -> FewerTools | None:
-        """None unless the request is this agent's, and it can do without some of the other tools."""
+        """For a request that it has sent. None unless it can do without some of the other tools."""
         return None
 
     def is_automatic(self, user_text: str) -> bool:

@@ -93,6 +93,9 @@ class Hermes(Agent):
     summary_starts = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY")
     quoted_ids = (r"(?<=\[TOOL RESULT )[^\s\]]{1,200}",)
 
+    def has_sent(self, request: Request, user_agent: str) -> bool:
+        return super().has_sent(request, user_agent) or len(_OWN_TOOLS & request.tools.keys()) >= 2
+
     def side_call(self, request: Request) -> Role | None:
         messages, first = request.messages, request.messages[0]
         opening = first.text[:OPENING_CHARS]
@@ -116,8 +119,6 @@ class Hermes(Agent):
 
     def fewer_tools(self, request: Request, called: set[str]) -> FewerTools | None:
         system = request.messages[0].text if request.messages[0].is_system else ""
-        if not re.search(self.signature, system) and len(_OWN_TOOLS & request.tools.keys()) < 2:
-            return None
         offered = {_TOOLSET_OF[tool] for tool in request.tools if tool in _TOOLSET_OF}
         needed = {_TOOLSET_OF[tool] for tool in called if tool in _TOOLSET_OF}
         # An empty list would mean all of them.

@@ -3,11 +3,14 @@
 from captures.agents.base import Agent, AgentRemedies, Role
 from captures.wire.request import Request
 
+_TASK = r'<task id="[^"\n]{1,100}" state="'
+
 
 class Opencode(Agent):
     name, title, signature = "opencode", "opencode", r"(?i:You are opencode|\Aopencode/)"
     remedies = AgentRemedies(
-        timeout="Raise the provider's options.timeout in opencode.json, in milliseconds.",
+        timeout="Raise headerTimeout and chunkTimeout, and timeout if it is set, in the provider's options in "
+        "opencode.json. They are in milliseconds.",
         side_calls="Set small_model in opencode.json to a model on another backend.",
         max_tokens="Set the model's limit.output in opencode.json, or override it with --max-tokens.",
         context="Set the model's limit.context in opencode.json to the real size, so that it compresses in time.",
@@ -30,6 +33,7 @@ class Opencode(Agent):
         r"|E[A-Z]{3,12}: [a-z]"
         r")",
         r"(?s:.*)<(?:bash|shell)_metadata>\s{0,4}(?:bash|shell) tool terminated command",
+        _TASK + 'error">',
     )
     worked = (
         r"<path>[^\n]{0,2000}</path>\s{0,4}<type>|<file>\n",
@@ -37,6 +41,7 @@ class Opencode(Agent):
         r"Found \d+ matches|No files found\Z",
         # A list of paths, a subagent's answer and a skill, any of which may hold words of failure.
         r"/[^\s:]{1,2000}(?:\n|\Z)|task_id: \S{1,100} \(for resuming|<skill_content ",
+        _TASK + '(?:completed|running)">',
     )
     not_run = (r"Tool execution aborted\Z", r"\[Tool execution was interrupted\]")
     placeholders = (r"\[Old tool result content cleared\]",)

@@ -77,6 +77,8 @@ class Server:
     is_gateway = False
     # A request may leave this off a model's name.
     default_tag = ""
+    # A name that reaches the model that it was started with, where it would fetch a model of another name.
+    own_model: str | None = None
     # Fields with which a request is read without the prefix cache.
     uncached: ClassVar[Json] = {}
     # How many requests it runs at once unless it is told otherwise, if that is fixed.

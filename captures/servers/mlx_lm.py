@@ -3,7 +3,7 @@
 import re
 
 from captures.servers.base import FEWER_THOUGHTS, Remedies, Server
-from captures.servers.observation import Observation
+from captures.servers.observation import MODELS_PATH, Observation
 
 
 class MlxLm(Server):
@@ -12,6 +12,7 @@ class MlxLm(Server):
     reply_mark = re.compile(
         rb'"system_fingerprint": ?"\d+\.\d+[\w.+]{0,40}-\d+\.\d+[\w.+]{0,40}-(?:macOS|Linux)-|\A: keepalive \d+/\d+\n'
     )
+    own_model = "default_model"
     remedies = Remedies(
         thinking=f"""Start mlx_lm.server with --chat-template-args '{{"enable_thinking": false}}', {FEWER_THOUGHTS}""",
         tools="Choose a model whose chat template has tools, in a format that mlx-lm has a parser for.",
@@ -24,5 +25,6 @@ class MlxLm(Server):
     )
 
     def is_suggested_by(self, answer: Observation) -> bool:
-        is_own_list = bool(answer.models) and all(one.keys() == {"id", "object", "created"} for one in answer.models)
+        is_list = answer.route == MODELS_PATH and isinstance(answer.document.get("data"), list)
+        is_own_list = is_list and all(one.keys() == {"id", "object", "created"} for one in answer.models)
         return is_own_list and answer.server_header.startswith("BaseHTTP/")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from captures.agents import AGENTS
+from captures.agents.base import Role
 from captures.sessions.conversation import (
     DIGEST_BYTES,
     LAST_ANSWERS,
@@ -25,6 +26,7 @@ from captures.wire.request import Message, ToolCall
 RETRY_WINDOW_S = 60
 # How long after a session's last turn a side call may still belong to it.
 SIDE_CALL_WINDOW_S = 1800
+_SUMMARY_WINDOW_S = 60
 _LOOK_BACK = 3
 DISTINCT_ID_CHARS = 12
 _DISTINCT_TEXT_CHARS = 80
@@ -175,6 +177,10 @@ def _rewritten(history: History, conversation: Conversation, session: str | None
     # An agent that shortens an old result at each turn comes here each time, with nothing to choose between.
     if len(givers) == 1 and (session or is_distinct):
         return givers[0]
+    # However short it is, a summary that has just been written is no chance likeness.
+    summaries = (turn for turn in givers if turn.role is Role.COMPRESSION)
+    if summary := next((turn for turn in summaries if now - (turn.ended_at or now) < _SUMMARY_WINDOW_S), None):
+        return summary
     own = set(split_digests(conversation.digests)[conversation.preamble :]) if givers else set()
 
     def rank(turn: Turn) -> tuple[int, bool, int]:

@@ -12,7 +12,7 @@ from captures.sessions.ledger import Settlement, settle
 from captures.sessions.lineage import Link, find_link
 from captures.sessions.records import Call, History, Turn
 from captures.sessions.side_calls import find_early_title, find_owner, find_summarised, shape_of, subject_of
-from captures.sessions.subagents import find_starter
+from captures.sessions.subagents import find_starter, find_unfinished_starter
 from captures.wire.request import Message, Request, sum_over
 
 # A shared preamble shorter than this, or than the rest of the prompt, saves too little to matter.
@@ -54,7 +54,9 @@ def place(history: History, request: Request, session: str | None, now: float) -
             return Placement(request, conversation, Role.SUBAGENT, None, starter.session, starter)
     if role is Role.MAIN:
         role, session = _unmarked(history, request, conversation, session, now)
-    elif session is None and role is not Role.SUBAGENT and request.messages:
+    elif session is None and role is Role.SUBAGENT:
+        session = None if conversation.answers else find_unfinished_starter(history, now)
+    elif session is None and request.messages:
         session = find_owner(history, conversation, role, None, now, is_sure=True)
     return Placement(request, conversation, role, None, session)
 

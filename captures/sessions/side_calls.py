@@ -8,7 +8,7 @@ import re
 from captures.agents import AGENTS
 from captures.agents.base import OPENING_CHARS, Role
 from captures.jsonio import as_dict
-from captures.sessions.conversation import Conversation
+from captures.sessions.conversation import Conversation, answer_key
 from captures.sessions.lineage import DISTINCT_ID_CHARS, SIDE_CALL_WINDOW_S
 from captures.sessions.records import History, Opening, Turn
 from captures.sessions.subagents import task_key
@@ -21,6 +21,7 @@ _SUMMARY = re.compile(r"(?i)summar|compact|compress|condens|checkpoint")
 _LABEL = re.compile(r"\s*(?:(?i:user|human|message):|<\w{1,30}>)\s*")
 _CALL_ID = re.compile("|".join((*(one for agent in AGENTS for one in agent.quoted_ids), r"\b(?:call|toolu)_[\w-]+")))
 _FIRST_ASKED = re.compile(r"(?is)\[user\]: (.*?)(?:\n\n\[|\Z)")
+_ANSWER = "\n\nAssistant:"
 _MOST_IDS = 6
 _LOOK_BACK = 30
 # A shorter opening may occur in any text, so it counts only where the text gives it as the user's.
@@ -44,7 +45,7 @@ def subject_of(conversation: Conversation) -> str:
     """The opening message that a title is asked for."""
     text = conversation.messages[-1].text[:_QUOTED_CHARS]
     label = _LABEL.match(text)
-    return text[label.end() :].partition("\n\nAssistant:")[0] if label else text
+    return text[label.end() :].partition(_ANSWER)[0] if label else text
 
 
 def find_owner(
@@ -92,9 +93,21 @@ def _titled(
     starts = [one for one in untitled if _starts_with(text, one.words)]
     if starts:
         return max(starts, key=lambda one: len(one.words)).session
-    return _giver_of_task(history, subject, recent, session) or (
-        _quoted(conversation.messages[-1].text, untitled) if is_sure else None
-    )
+    if (owner := _giver_of_task(history, subject, recent, session)) or not is_sure:
+        return owner
+    asked = conversation.messages[-1].text
+    return _quoted(asked, untitled) or _titled_again(history, asked, text, recent, session)
+
+
+def _titled_again(history: History, asked: str, subject: str, recent: list[Opening], session: str | None) -> str | None:
+    """A title that quotes an answer cannot be ahead of its agent, so it may be a session's second."""
+    _, has_answer, answer = asked.partition(_ANSWER)
+    if not has_answer:
+        return None
+    givers = {turn.session for turn in history.turns_with_reply(answer_key([], answer.strip()), session)}
+    fitting = [one for one in recent if one.session in givers]
+    fitting = fitting or [one for one in recent if _starts_with(subject, one.words)]
+    return fitting[0].session if fitting else None
 
 
 def _giver_of_task(history: History, task: str, recent: list[Opening], session: str | None) -> str | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from captures import jsonio
 from captures.agents import AGENTS
 from captures.sessions.conversation import DIGEST_BYTES, Conversation, digest
+from captures.sessions.lineage import SIDE_CALL_WINDOW_S
 from captures.sessions.records import Call, CallStatus, History, Task, Turn
 from captures.wire.request import Request, ToolCall
 
@@ -73,6 +74,13 @@ def find_starter(
         return has_context, is_new, -call.turn if is_new else call.turn, -(call.position or 0)
 
     return max(found, key=lambda pair: rank(*pair))[0]
+
+
+def find_unfinished_starter(history: History, now: float) -> str | None:
+    """The session of the only agent whose reply is still coming. It may have acted on a call before the reply's end."""
+    last_turns = (history.last_main_turn(one.session) for one in history.recent_agents(now - SIDE_CALL_WINDOW_S, None))
+    sessions = [turn.session for turn in last_turns if turn and turn.has_tools and turn.outcome is None]
+    return sessions[0] if len(sessions) == 1 else None
 
 
 def _delegates(tool: str) -> bool:

@@ -197,7 +197,7 @@ class Catalog:
         """A conversation that the agent resumed may be in several sessions, of which this is the latest."""
         reference = jsonio.clean(reference)
         session: str | None = self._db.value(_BY_OTHER_NAME, (reference, f"% {_escaped(reference)} %"))
-        return session if reference else None
+        return self._db.location.unsaved_ids.get(reference, session) if reference else None
 
     def with_prefix(self, prefix: str) -> list[str]:
         query = "SELECT id FROM sessions WHERE id >= ? AND id < ? ORDER BY id LIMIT 4"

@@ -25,6 +25,8 @@ class Location:
     # PostgreSQL's address, with no secret in it.
     url: str | None = None
     secrets: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    # Sessions by an agent's own id, where this process could not write that into the store.
+    unsaved_ids: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
         """Safe to show and to log."""

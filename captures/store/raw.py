@@ -172,9 +172,9 @@ class Raw:
         response = self.bodies.put(exchange.response_body, earlier, keep=True, level=_STREAM_LEVEL)
         reads = pack_reads(exchange.reads)
         self._db.run(
-            "UPDATE exchanges SET status = ?, ending = ?, writer = NULL, details = ?, response = ?, reads = ?"
-            " WHERE seq = ?",
-            (exchange.status, exchange.ending, _details(exchange), response, reads, seq),
+            "UPDATE exchanges SET status = ?, ending = ?, writer = NULL, details = ?, response = ?, reads = ?,"
+            " backend = ? WHERE seq = ?",
+            (exchange.status, exchange.ending, _details(exchange), response, reads, exchange.backend, seq),
         )
 
     def load(self, seq: int, *, request: bool = True, response: bool = True) -> Exchange:

@@ -196,6 +196,11 @@ CREATE INDEX sessions_by_first_label ON sessions (first_label) WHERE first_label
 ALTER TABLE exchanges ADD COLUMN steady_at {real} NOT NULL DEFAULT 0;
 DROP INDEX exchanges_by_session;
 UPDATE exchanges SET steady_at = started_at;
+-- Format 1 knew only prefixes, and a root that may be taken for an API needs the /v1 to stay one.
+UPDATE exchanges SET backend = backend || '/v1' WHERE backend LIKE '%://%/v%' AND (
+    backend LIKE '%://%/v_' OR backend LIKE '%://%/v1_' OR backend LIKE '%/v_alpha%' OR backend LIKE '%/v_beta%'
+    OR backend LIKE '%/v_/%openai' OR backend LIKE '%/v1/%openapi' OR backend LIKE '%/v1/%compat'
+);
 CREATE INDEX exchanges_by_session ON exchanges (session, steady_at);
 CREATE INDEX exchanges_in_order ON exchanges (steady_at);
 

@@ -149,11 +149,22 @@ class HermesSetup:
             # Only some of its commands follow the variable that names it.
             routing.config["model", "provider"] = self.provider
         target = Target(None, main.url or default.url("/v1"))
+        if self._follows_variable(routing, main):
+            routing.variables[CUSTOM_URL] = target
+            return main
         self._point(routing, main, target)
         if main.place == ("model",):
             # A key that Hermes has saved for a provider brings a URL of its own, which only this setting overrides.
             routing.config["model", "base_url"] = target
         return main
+
+    def _follows_variable(self, routing: Routing, main: Endpoint) -> bool:
+        """Whether the variable is enough. Hermes drops a managed setting from the user's config when it saves that."""
+        endpoints = self.endpoints
+        is_plain = self.provider in CUSTOM and endpoints.configured_provider in CUSTOM and not routing.config
+        # Later versions apply the size only at the configured URL, and the API may be known by that URL's end.
+        has_size = value_at(endpoints.config, ("model", "context_length"))
+        return is_plain and main.place == ("model",) and not has_size and not _names_messages(main.url)
 
     def _point(self, routing: Routing, endpoint: Endpoint, target: Target) -> None:
         if endpoint.variable:
@@ -161,8 +172,7 @@ class HermesSetup:
         if place := endpoint.place:
             routing.config |= dict.fromkeys(self.endpoints.url_fields(place), target)
             has_mode = self.endpoints.text(*place, "api_mode") or self.endpoints.text(*place, "transport")
-            # Hermes knows this API by the end of the URL, which the proxy's replaces.
-            if endpoint.url.rstrip("/").endswith(("/anthropic", "/anthropic/v1")) and not has_mode:
+            if _names_messages(endpoint.url) and not has_mode:
                 routing.config[*place, "api_mode"] = _MESSAGES
 
     def _backend_of(self, endpoint: Endpoint, routing: Routing, backends: Mapping[str, Backend]) -> str | None:
@@ -258,6 +268,11 @@ class HermesSetup:
 
 def _dotted(place: Place) -> str:
     return ".".join(map(str, place))
+
+
+def _names_messages(url: str) -> bool:
+    """Hermes knows this API by the end of the URL, which the proxy's replaces."""
+    return url.rstrip("/").endswith(("/anthropic", "/anthropic/v1"))
 
 
 def _is_at(url: str, backend: Backend) -> bool:

@@ -68,6 +68,32 @@ def _without_secrets(value: Any, secrets: dict[str, str], is_secret: bool = Fals
     return value
 
 
+class _IndentedLists(yaml.SafeDumper):
+    """The layout in which Hermes saves."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+
+def _put_back(config: Any, before: Any, place: Place) -> Any:
+    """`config` with the value that `before` has there, after the key that it followed."""
+    if not place:
+        return before
+    key, keys = place[0], list(before)
+    now: dict[Any, Any] = as_dict(config)
+    value = _put_back(now.get(key), before[key], place[1:])
+    order = list(now)
+    if key not in now:
+        order.insert(max((order.index(one) + 1 for one in keys[: keys.index(key)] if one in now), default=0), key)
+    return {one: value if one == key else now[one] for one in order}
+
+
+def _last_comments(data: bytes) -> bytes:
+    """Hermes ends the file with examples, and writes no other comment."""
+    lines = takewhile(lambda line: line.startswith(b"#") or line == b"\n", reversed(data.splitlines(keepends=True)))
+    return b"".join(reversed(list(lines)))
+
+
 class _ConfigKeeper:
     """Undoes what the overlay does to the user's config when Hermes saves it, as after "always allow".
 
@@ -109,8 +135,9 @@ class _ConfigKeeper:
             return
         if dropped := self._dropped(files.config):
             for place in dropped:
-                files.config = with_value(files.config, place, value_at(self._config, place))
-            data = yaml.safe_dump(files.config, sort_keys=False, allow_unicode=True).encode()
+                files.config = _put_back(files.config, self._config, place)
+            data = yaml.dump(files.config, Dumper=_IndentedLists, sort_keys=False, allow_unicode=True).encode()
+            data += _last_comments(self._seen)
         self._config = files.config
         for proxy_url, real_url in self._real_urls.items():
             data = data.replace(proxy_url.encode(), real_url.encode())
@@ -133,6 +160,10 @@ class _ConfigKeeper:
                 file.write(data)
                 file.flush()
                 flush_to_disk(file.fileno())
-            Path(file.name).replace(path)
+            # Hermes may have saved again meanwhile. The next check then starts from that.
+            if path.read_bytes() == self._seen:
+                Path(file.name).replace(path)
+            else:
+                Path(file.name).unlink()
         except OSError as error:
             log.warning("Hermes saved %s without its servers' URLs, and they cannot be put back: %s", path, error)

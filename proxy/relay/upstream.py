@@ -13,7 +13,9 @@ from functools import partial
 import aiohttp
 from yarl import URL
 
+from captures.address import as_prefix
 from captures.exchange import Ending, Headers, Stop, header
+from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.guards.watch import Alarm, Watch
 from proxy.http.headers import KEY_HEADERS, end_to_end, storable, without
@@ -21,6 +23,7 @@ from proxy.http.refusal import Refusal
 from proxy.relay.connector import Body, Connector, on_connect
 from proxy.relay.downstream import ClientGone, Sink, Upload
 from proxy.relay.tap import Tap, stamp_first_reads
+from proxy.routing.mount import mounted_under
 from proxy.settings import Cuts
 from proxy.workers.recorder.capture import Capture
 
@@ -43,6 +46,8 @@ class Upstream:
         self.may_cut = cuts.any_set or cut_by is not None
         self.cut_by = set() if cut_by is None else cut_by
         self.backend, self.cuts, self.clock, self.room = backend, cuts, clock, room
+        # Until a request succeeds, a base such as /v2 may turn out to be a prefix.
+        self.is_base_unsure = as_prefix(backend.root) != backend.root
         self.client = aiohttp.ClientSession(
             # No queue, which would read as TTFT, and no reuse, since a POST on a stale connection fails.
             connector=Connector(limit=0, force_close=True),
@@ -144,13 +149,23 @@ class Transfer:
             body = Body(exchange.request_body, self._sending, self._upload.length, self._upload.rest(exchange))
         elif whole := exchange.sent_body or exchange.request_body:
             body = Body(whole, self._sending, len(whole))
+        backend, may_go_again = upstream.backend, upstream.is_base_unsure and not self._upload
+        exchange.backend = backend.root
         async with upstream.client.request(
             exchange.method,
-            URL(upstream.backend.url(target), encoded=True),
+            URL(backend.url(target), encoded=True),
             headers=self._outgoing(headers),
             data=body,
             allow_redirects=False,
         ) as response:
+            if may_go_again and (self._capture.api or target == MODELS_PATH):
+                if response.ok:
+                    upstream.is_base_unsure = False
+                elif response.status == 404 and (mounted := await mounted_under(backend, self._outgoing(headers))):
+                    upstream.backend, upstream.is_base_unsure = mounted, False
+                    response.close()
+                    await self._exchange(target, headers)
+                    return
             reply_headers = end_to_end(response.headers.items())
             exchange.status, exchange.response_headers = response.status, storable(reply_headers)
             self._capture.expect(response.status, response.content_length)

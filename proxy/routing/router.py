@@ -20,6 +20,7 @@ from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.http.headers import KEY_HEADERS
 from proxy.routing.model_field import MAX_NAME_BYTES, model_in
+from proxy.routing.mount import mounted_under
 from proxy.settings import Settings
 
 log = logging.getLogger("tachograph")
@@ -77,6 +78,9 @@ class ModelList:
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as client,
             client.get(self._backend.url(MODELS_PATH), headers=headers, allow_redirects=False) as response,
         ):
+            if response.status == 404 and (mounted := await mounted_under(self._backend, headers)):
+                self._backend = mounted
+                return await self._read(headers)
             if response.status != 200:
                 return f"HTTP {response.status}"
             body = bytearray()

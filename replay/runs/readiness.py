@@ -12,7 +12,7 @@ from captures import jsonio
 from captures.apis.reader import read_reply
 from captures.exchange import Exchange, header
 from captures.output.sharing import Hidden, Keep, ModelName, Safe
-from captures.servers import UNKNOWN, names_of
+from captures.servers import UNKNOWN, names_of, server_named
 from captures.servers.evidence import Evidence
 from captures.servers.observation import Observation, Question
 from captures.wire.request import Request
@@ -86,6 +86,8 @@ async def check_readiness(
     identity = Identity(server=header(answer.response_headers, "server") or None, models=served[:100])
     identity |= await _identify(client, session, listing)
     model = wanted or (served[0] if len(served) == 1 else None)
+    if model is None and recorded and not served:
+        model = server_named(identity["resembles"]).own_model
     names = {name for entry in listing.models for name in names_of(entry)}
     if model is None and served and not (recorded and names.issuperset(recorded)):
         lack = ", but not the recorded model" if recorded else ""

@@ -95,7 +95,7 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     # The program's name alone, since arguments may hold keys.
     launch = Launch(started_at, ended_at, status, files, program=Path(words[0]).name, check=check)
     if proxy.inference_requests:
-        learn_names(settings.captures, [session], [routing.setup.own.folder] if routing else None)
+        learn_names(settings.captures, [session], [routing.setup.own.folder] if routing else None, wait_s=2)
         _sum_up(settings, session, launch, proxy)
     else:
         remark(f"NOTHING WAS RECORDED: {why_nothing_came(routing, own_status, has_reached_proxy=proxy.has_relayed)}")

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from captures import jsonio
+from captures.address import root_under
 from captures.errors import BadInput
 from captures.exchange import Exchange
 from captures.output.serialise import to_json
@@ -91,6 +92,9 @@ def _items(source: Source) -> Iterator[Item]:
                 raise source.problem("the bundle's count of its lines is wrong, so some were added or removed")
             return
         item = _item(source, line)
+        if version == 1 and isinstance(item, Exchange):
+            # That version took every base for a prefix.
+            item.backend = root_under(item.backend)
         if before not in _FOLLOWS.get(type(item), (before,)):
             raise source.problem(f"this {_NAMES[type(item)]} belongs to nothing")
         before = type(item)

@@ -112,3 +112,12 @@ def test_commands_find_an_old_session_and_its_names_travel_but_are_redacted(benc
     with Store(tmp_path / "other") as other:
         assert other.catalog.label_of(other.catalog.resolve(FIRST)) == "Finding Dune"
     assert cli_json("reset", FIRST, "--captures", captures)["session"] == "old"
+
+
+@pytest.mark.sqlite_only
+def test_hermes_id_finds_a_session_in_a_store_that_is_locked(bench, home):
+    recorded(bench, "a")
+    in_hermes(home, FIRST, title="Dune")
+    with bench.store.db.writing():
+        shown = cli_json("show", FIRST, "--captures", bench.folder, env={"HERMES_HOME": str(home)})
+    assert (shown["session"]["id"], bench.session("a").agent_ids) == ("a", None)

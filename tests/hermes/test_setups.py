@@ -1,6 +1,5 @@
 """The real Hermes is recorded as people set it up, with no flag and no change to its files."""
 
-import json
 import os
 import re
 import shlex
@@ -122,18 +121,35 @@ def test_subagents_and_fallbacks_on_other_servers_are_recorded(hermes, backend, 
     assert_keys_stay_private(hermes, done)
 
 
-def test_a_config_that_hermes_saves_during_the_run_keeps_its_servers(hermes, backend):
+def test_a_config_that_hermes_saves_during_the_run_ends_as_it_would_without_the_proxy(hermes, backend):
     box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": KEY}
-    hermes.configure({"provider": "custom", "base_url": box["base_url"]}, custom_providers=[box])
-    before = json.loads((hermes.home / "config.yaml").read_text())
+    model = {"provider": "custom", "base_url": box["base_url"], "max_tokens": 9}
+    hermes.configure(model, custom_providers=[box], delegation={"base_url": "http://127.0.0.1:9/v1"})
     # What "always allow" calls.
     save = "from tools.approval import save_permanent_allowlist as save; save({'rm'})"
+    command, config = (PROGRAM.with_name("python"), "-c", save), hermes.home / "config.yaml"
+    before = config.read_text()
+    subprocess.run(command, env=os.environ | hermes.env, check=True)
+    alone = config.read_text()
+    config.write_text(before)
 
-    done = cli("run", "--captures", hermes.captures, "--", PROGRAM.with_name("python"), "-c", save, env=hermes.env)
+    done = cli("run", "--captures", hermes.captures, "--", *command, env=hermes.env)
 
-    after = yaml.safe_load((hermes.home / "config.yaml").read_text())
-    assert after["command_allowlist"] == ["rm"], done.stderr
-    assert (after["model"], after["custom_providers"]) == (before["model"], [box])
+    assert yaml.safe_load(alone)["command_allowlist"] == ["rm"]
+    assert yaml.safe_load(config.read_text()) == yaml.safe_load(alone), done.stderr
+    assert sorted(config.read_text().splitlines()) == sorted(alone.splitlines())
+
+
+def test_a_plain_provider_is_recorded_by_its_variable_alone(hermes, backend):
+    backend.reply = scripted(call_reply(call("delegate_task", {"goal": "Say hello"}, "call_1"), usage=USAGE), HELLO)
+    hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1", "api_key": KEY, "context_length": None})
+
+    done = hermes.run("Hi")
+
+    assert done.returncode == 0, done.stderr
+    sent = [received for received in backend.received if received.path == CHAT]
+    assert len(sent) == len(stored(hermes.captures)) >= 3
+    assert {received.headers["Authorization"] for received in sent} == {f"Bearer {KEY}"}
 
 
 def test_a_hermes_that_reaches_the_proxy_and_refuses_the_model_is_said_to(hermes, backend):

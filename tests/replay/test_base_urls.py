@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from captures.address import url_of
 from tests.support.able_model import able_model
 from tests.support.backend import document
 from tests.support.receipts import by_name
-from tests.support.wire import user
+from tests.support.wire import CHAT, user
 
 PROPS = {"/props": {"build_info": "b1", "default_generation_settings": {"n_ctx": 65536}}}
 
@@ -45,3 +46,34 @@ def test_a_session_is_recorded_replayed_and_measured_at_such_a_base(mounted, ser
     swept = command("bench", "sweep", "--depth", "0", "--prompt", "50", "--output", "4", "--runs", "1", a=first)
     assert (by_name(swept)["a"]["model"], [result["passed"] for result in swept["results"]]) == ("served", [True])
     assert swept["contract"]["backends"][0]["url"] == first
+
+
+@pytest.mark.parametrize(("prefix", "end"), [("/v2", ""), ("/llm", "/chat/completions")])
+def test_a_base_that_turns_out_to_be_a_prefix_works(mounted, serve, command, prefix, end):
+    root = mounted(f"{prefix}/v1").removesuffix("/v1")
+    proxy = serve("--first-token-timeout", "60", url=root + end)
+    assert [proxy.send({"model": "served", "messages": [user(text)]}).status for text in "AB"] == [200, 200]
+    went_to = [(url_of(turn.backend, turn.path), turn.outcome) for turn in proxy.exchanges(2)]
+    assert went_to == [(root + CHAT, "ok")] * 2
+    (replayed,) = command("replay", "last", "--repeats", "1", a=root + end)["backends"]
+    assert (replayed["model"], replayed["turns"], replayed["failed"]) == ("served", 1, 0)
+
+
+def test_a_later_backend_under_such_a_prefix_gets_its_models(mounted, serve):
+    second = mounted("/v2/v1", models=("other",))
+    proxy = serve("--backend", f"second={second.removesuffix('/v1')}")
+    assert proxy.send({"model": "other", "messages": [user("Hi")]}).status == 200
+    assert proxy.exchanges()[0].backend == second
+
+
+def test_a_404_at_the_apis_root_reaches_the_client(backend, serve):
+    backend.reply = lambda got: document({"error": "no such model" if got.method == "POST" else "no route"}, 404)
+    reply = serve(url=f"{backend.url}/v3").send({"model": "typo", "messages": [user("Hi")]})
+    assert (reply.status, json.loads(reply.body)) == (404, {"error": "no such model"})
+    assert [got.path for got in backend.received if got.method == "POST"] == ["/v3/chat/completions"]
+
+
+def test_a_replay_asks_an_mlx_lm_that_lists_nothing_for_its_own_model(replay, model):
+    backend = model(models=())
+    replay("one", "--repeats", "1", a=backend)
+    assert {got.json["model"] for got in backend.received if got.path == CHAT} == {"default_model"}

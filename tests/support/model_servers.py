@@ -1,5 +1,7 @@
 """What each server answers beside chat, in the shapes of its source. Each has loaded `m` with 4,096 tokens."""
 
+import json
+
 from tests.support.backend import document
 from tests.support.wire import CHAT, text_reply
 
@@ -67,3 +69,12 @@ def answering(routes, chat=None):
         return document(routes[received.path]) if received.path in routes else document({"error": "no route"}, 404)
 
     return reply
+
+
+def loading(seconds):
+    """The steps of llama-swap's notice."""
+    texts = ("━━━━━\n", "llama-swap loading model: m\n", "━━━━━\n", " \n")
+    events = [
+        f"data: {json.dumps({'choices': [{'delta': {'reasoning_content': text}}]})}\n\n".encode() for text in texts
+    ]
+    return [*events[:2], seconds, *events[2:]]

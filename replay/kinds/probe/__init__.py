@@ -73,6 +73,12 @@ class ProbeReceipt(BenchReceipt):
             is_failing = self._probes(one, passed=False, essential=True)
             one.fit = False if is_failing or one.status == "startup_failure" else is_whole or None
 
+    @property
+    def has_results(self) -> bool:
+        """What a server says of its context decides that probe without a turn."""
+        unasked = {backend.name for backend in self.backends if not backend.turns}
+        return super().has_results or any(r.backend in unasked and r.passed is not None for r in self.results)
+
     def _probes(self, backend: ProbeBackend, passed: bool | None, essential: bool) -> list[str]:
         wanted = (backend.name, passed, essential)
         return list({r.source: None for r in self.results if (r.backend, r.passed, r.facts["essential"]) == wanted})

@@ -2,14 +2,30 @@
 
 import json
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from captures.reanalysis import reanalyse
 from tachograph.views.facts import Starter
+from tests.support.backend import HANG
 from tests.support.bench import kinds
 from tests.support.command import cli
-from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, tool, user
+from tests.support.wire import (
+    CHAT,
+    ROLE,
+    call,
+    call_reply,
+    called,
+    request,
+    result,
+    said,
+    system,
+    text_reply,
+    tool,
+    user,
+)
 
 GOAL = "Count the atlases on the top shelf"
 MARKED = system("You are a focused subagent.")
@@ -107,8 +123,9 @@ def test_the_side_calls_of_a_subagent_belong_to_its_session(bench):
     assert found == [(parent, "title"), (parent, "compression"), (parent, "compression")]
 
 
-def test_a_subagent_goes_on_from_the_summary_that_replaces_its_history(bench):
-    parent, summary = delegating(bench, {"prompt": GOAL}, "task")[0].session, "Two shelves are counted. " * 5
+@pytest.mark.parametrize("summary", ["Two shelves are counted. " * 5, "Two done."])
+def test_a_subagent_goes_on_from_the_summary_that_replaces_its_history(bench, summary):
+    parent = delegating(bench, {"prompt": GOAL}, "task")[0].session
     bench.put(request(system("Lead."), user(GOAL)), call_reply())
     bench.put(request(user("top")))
     prompt = system("You are a context summarization agent. You are given a conversation.")
@@ -212,3 +229,32 @@ def test_show_and_reports_mark_new_conversations_and_models(bench):
     assert started in " ".join(cli("show", "s", "--turn", "2", "--captures", bench.folder).stdout.split())
     cli("report", "s", "-o", bench.folder / "report.html", "--captures", bench.folder)
     assert started in (bench.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("asked", "answer"), [("Find Dune", "Here it"), ("And Emma?", "Here it is.")])
+def test_a_second_title_stays_with_its_agent(bench, asked, answer):
+    agent = bench.put(request(user("Find Dune")), text_reply("Here it is.")).session
+    bench.put(request(user("A bystander")))
+    prompt = system("Write a short, descriptive title.")
+    for subject in ("Find Dune\n\nAssistant: Here it is.", f"{asked}\n\nAssistant: {answer}"):
+        assert bench.put(plain(prompt, user(f"User: {subject}"))).session == agent
+
+
+def test_a_subagent_that_starts_before_its_parents_reply_has_ended_joins_it(serve, backend):
+    backend.reply = lambda got: text_reply() if GOAL.encode() in got.body else [ROLE, HANG]
+    proxy = serve()
+    with closing(HTTPConnection(proxy.url.removeprefix("http://"))) as parent:
+        parent.request("POST", CHAT, json.dumps(request(user("Survey"), tools=[tool("delegate_task")])))
+        assert parent.getresponse().status == 200
+        assert proxy.send(request(MARKED, user(GOAL))).status == 200
+        proxy.exchanges()
+    first, second = proxy.exchanges(2)
+    assert (first.session, {first.role, second.role}) == (second.session, {"main", "subagent"})
+
+
+@pytest.mark.parametrize(("state", "status"), [("completed", "ok"), ("running", "ok"), ("error", "failed")])
+def test_opencodes_task_is_judged_by_its_state(bench, state, status):
+    _, made, body = delegating(bench, {"prompt": GOAL}, "task")
+    text = f'<task id="ses_1" state="{state}">\nError: the shelf is gone\n</task>'
+    bench.put(request(*body["messages"], called(made), result(text, made["id"])))
+    assert bench.statuses() == [status]

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from captures.address import root_under, url_of
 from captures.store import schema
 from tests.support.cases import DATA
 from tests.support.command import cli, patched
@@ -70,3 +71,11 @@ def test_a_dry_run_does_not_upgrade_it_and_a_removal_needs_no_upgrade(old):
         assert "9 sessions" in cli("prune", "--max-size", "1B", *options, "--captures", old).stdout
         assert format_of(old) == 1
     assert stored(old) == []
+
+
+@pytest.mark.parametrize("prefix", ["", "/llm", "/v1", "/v3", "/api/paas/v4", "/v1beta/openai"])
+def test_an_old_exchange_still_shows_where_it_went(old, prefix):
+    with closing(sqlite3.connect(old / "captures.db")) as connection, connection:
+        connection.execute("UPDATE exchanges SET backend = ?", (f"http://v2{prefix}",))
+    assert {url_of(one.backend, "/v1/models") for one in stored(old)} == {f"http://v2{prefix}/v1/models"}
+    assert url_of(root_under(f"http://v2{prefix}"), "/v1/models") == f"http://v2{prefix}/v1/models"

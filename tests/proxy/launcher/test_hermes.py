@@ -10,6 +10,7 @@ from proxy.backend import Backend
 from proxy.launcher.hermes import CannotRoute, HermesSetup
 from proxy.launcher.hermes_command import HermesCommand
 from proxy.launcher.hermes_config import merged
+from proxy.launcher.hermes_endpoints import CUSTOM
 from proxy.launcher.hermes_overlay import applied
 from tests.support.backend import document
 from tests.support.command import cli
@@ -73,7 +74,15 @@ def test_the_main_server_and_its_key_are_found_and_no_url_of_it_is_left(tmp_path
     assert setup.key_for(Backend.parse(OTHER)) == ""
     seen, variables = as_hermes_sees_it(routing_of(setup))
     seen["model"].pop("api_base", None)
+    if seen["model"].get("provider", "").lower() in CUSTOM:
+        seen["model"]["base_url"] = variables["CUSTOM_BASE_URL"]
     assert "box:1" not in str([seen["model"], seen.get("providers"), seen.get("custom_providers"), variables])
+
+
+@pytest.mark.parametrize("provider", ["custom", "ollama"])
+def test_a_plain_provider_needs_no_managed_setting(tmp_path, provider):
+    routing = routing_of(setup_of(tmp_path, {"model": {"provider": provider, "base_url": BOX}}))
+    assert (routing.config, as_hermes_sees_it(routing)[1]["CUSTOM_BASE_URL"]) == ({}, f"{PROXY}/v1")
 
 
 def test_lmstudio_has_a_default_address(tmp_path):
@@ -166,7 +175,8 @@ def test_an_administrators_settings_stay_in_force(tmp_path):
     ],
 )
 def test_a_config_that_is_saved_during_a_run_has_the_users_own_url(tmp_path, saved, kept):
-    with applied(routing_of(setup_of(tmp_path, {"model": {"provider": "custom", "base_url": BOX}})), PROXY):
+    model = {"provider": "custom", "base_url": BOX, "context_length": 65536}
+    with applied(routing_of(setup_of(tmp_path, {"model": model})), PROXY):
         (tmp_path / "config.yaml").write_text(json.dumps({"model": saved, "_config_version": 1}))
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"] == kept
 

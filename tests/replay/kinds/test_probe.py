@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from replay.kinds import built_in_cases
 from tests.support.able_model import able_reply, calls, chats, count_tokens, prompt_of, refusing_max_tokens, says, when
 from tests.support.backend import document
 from tests.support.receipts import by_name, modes
@@ -153,3 +154,9 @@ def test_a_server_that_refuses_hermes_own_request_is_unfit_until_the_cure_is_giv
     cured = command("bench", "probe", "--depth", "500", "--max-tokens", "4096", **backends)
     assert [backend["fit"] for backend in cured["backends"]] == cures
     assert {sent.json["max_tokens"] for sent in chats(backends["above"])} == {1, 2048, 4096}
+
+
+def test_a_probe_that_is_decided_without_a_turn_is_a_result(command, model):
+    others = ",".join(probe["id"] for probe in built_in_cases("probe") if probe["id"] != "context")
+    receipt = command("bench", "probe", "--skip", others, a=model(routes=OLLAMA))
+    assert modes(receipt, "a") == {"context": "context_too_small"}

@@ -13,6 +13,7 @@ from proxy.workers.tracing import span as span_module
 from tests.support.backend import HANG, document
 from tests.support.collector import ACCEPTED, Collector
 from tests.support.command import cli, without
+from tests.support.model_servers import loading
 from tests.support.ports import reserved_port
 from tests.support.processes import eventually, stored
 from tests.support.wire import (
@@ -312,3 +313,13 @@ def test_each_api_has_its_operation_provider_and_usage(traced, backend, collecto
     ]
     assert {(span.attributes["gen_ai.usage.input_tokens"], span.proto.status.code) for span in spans} == {(5, 0)}
     assert ["Yes" in span.attributes.get("gen_ai.output.messages", "") for span in spans] == [True] * 4 + [False]
+
+
+def test_a_models_load_is_in_the_span_and_the_metrics(traced, backend, collector):
+    backend.reply = [*loading(0.1), content("a"), ending()]
+    proxy = traced()
+    proxy.send(request())
+    (span,), (exchange,) = collector.spans(), proxy.exchanges()
+    assert span.attributes["tachograph.load_s"] == exchange.load_s > 0
+    counted = re.findall(r"(?m)^tachograph_model_load_seconds_total\S* (\S+)$", proxy.get("/metrics").body.decode())
+    assert list(map(float, counted)) == ([] if exchange.suspect else [pytest.approx(exchange.load_s)])
