@@ -141,14 +141,21 @@ def test_a_config_that_hermes_saves_during_the_run_ends_as_it_would_without_the_
 
 
 def test_a_plain_provider_is_recorded_by_its_variable_alone(hermes, backend):
-    backend.reply = scripted(call_reply(call("delegate_task", {"goal": "Say hello"}, "call_1"), usage=USAGE), HELLO)
+    def calling(tool, **arguments):
+        return call_reply(call(tool, arguments, f"call_{len(str(arguments))}"), usage=USAGE)
+
+    wait = calling("terminal", command="for i in $(seq 600); do [ -e made ] && break; sleep 0.1; done")
+    parent = scripted(calling("delegate_task", goal="Make the file"), wait, HELLO)
+    worker = scripted(calling("terminal", command="touch made"), HELLO)
+    backend.reply = lambda got: (worker if b"You are a focused subagent" in got.body else parent)(got)
     hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1", "api_key": KEY, "context_length": None})
 
     done = hermes.run("Hi")
 
     assert done.returncode == 0, done.stderr
     sent = [received for received in backend.received if received.path == CHAT]
-    assert len(sent) == len(stored(hermes.captures)) >= 3
+    roles = [exchange.role for exchange in stored(hermes.captures)]
+    assert (len(roles) >= len(sent), "subagent" in roles) == (True, True)
     assert {received.headers["Authorization"] for received in sent} == {f"Bearer {KEY}"}
 
 

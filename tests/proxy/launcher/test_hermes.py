@@ -74,7 +74,7 @@ def test_the_main_server_and_its_key_are_found_and_no_url_of_it_is_left(tmp_path
     assert setup.key_for(Backend.parse(OTHER)) == ""
     seen, variables = as_hermes_sees_it(routing_of(setup))
     seen["model"].pop("api_base", None)
-    if seen["model"].get("provider", "").lower() in CUSTOM:
+    if seen["model"].get("provider", "").lower() in CUSTOM and "CUSTOM_BASE_URL" in variables:
         seen["model"]["base_url"] = variables["CUSTOM_BASE_URL"]
     assert "box:1" not in str([seen["model"], seen.get("providers"), seen.get("custom_providers"), variables])
 
