@@ -14,11 +14,9 @@ demo: .venv/installed
 test: .venv/dev-installed .tools/hermes/installed
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
-# Tests with a model run one at a time, since it needs the processor to itself.
 test-real: .venv/dev-installed .tools/hermes/installed
 	PYTHON=$(PYTHON) bash tests/real/install.sh
-	$(BIN)/pytest -m model $(ARGS)
-	$(BIN)/pytest -m 'real and not model' -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m real -n 3 --dist loadgroup $(ARGS)
 	$(BIN)/pytest --store postgresql -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/dev-installed

@@ -45,7 +45,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "both_stores: runs on PostgreSQL too, unlike the tests around it")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # One worker takes them all: the model is converted once, and only one runs at a time.
+    for item in items:
+        if item.get_closest_marker("model"):
+            item.add_marker(pytest.mark.xdist_group("model"))
     if config.getoption("store") == "postgresql":
         config.hook.pytest_deselected(items=[item for item in items if not _runs_on_postgresql(item)])
         items[:] = filter(_runs_on_postgresql, items)

@@ -15,7 +15,7 @@ from tests.support.receipts import modes
 from tests.support.servers import running
 from tests.support.wire import request, system, user
 
-pytestmark = [pytest.mark.real, pytest.mark.model]
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("vllm")]
 
 CALL = json.dumps({"name": "terminal", "arguments": {"command": "touch made.txt"}})
 TASK = f"SAY<<<tool_call>{CALL}</tool_call>>>SAY"
