@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import operator
 import random
 import shutil
 import sys
@@ -23,6 +24,7 @@ from tests.support.wire import call, call_reply, called, request, result, said, 
 
 MAX_OPEN_S, MAX_NEW_TURN_S, MAX_IDLE_SHARE = 1, 1, 0.02
 _SHORT_TURNS, _FAILS_EVERY, _NEW_TURNS = 20, 50, 9
+_QUIET_SHARE = 0.03
 # Playwright's own waits look only every half second after the first few tries.
 _APPEARANCE = """(selector) => new Promise((found, missing) => {
   const look = () => (document.querySelector(selector) ? found() : setTimeout(look, 10));
@@ -102,11 +104,12 @@ def measure(page, proxy, backend, agent, idle_s):
         return seconds_to(f"#row-{agent.turn} .words code", lambda: proxy.send(body, "long"))
 
     def idle(name):
-        server, browser = (
-            max(0, own - blank) for own, blank in zip(idle_shares(page, proxy, idle_s), without, strict=True)
-        )
+        server, browser = map(operator.sub, idle_shares(page, proxy, idle_s), without)
         return f"{name}, idle, share of a core (server {server:.4f}, browser {browser:.4f})", server + browser
 
+    # The recorder first indexes the store, which would pass for the cost of a proxy with no page open.
+    while sum(idle_shares(page, proxy, 2)) > _QUIET_SHARE:
+        pass
     without = idle_shares(page, proxy, idle_s)
     yield "The first page opens, with the start of the monitor's process, s", opening("", "#sessions a"), MAX_OPEN_S
     yield *idle("The first page"), MAX_IDLE_SHARE

@@ -73,8 +73,7 @@ def isolated(status: int, content_type: str, body: bytes) -> web.Response:
 def public_reply(request: web.BaseRequest, route: str) -> web.Response | None:
     """What a sandboxed page has to get without credentials. None of it holds anything of the store."""
     if request.method == "OPTIONS":
-        allowed = {"Access-Control-Allow-Headers": _POLL_HEADER, "Access-Control-Max-Age": "600"}
-        return readable_by_poller(web.Response(status=204, headers=allowed))
+        return readable_by_poller(web.Response(status=204, headers={"Access-Control-Allow-Headers": _POLL_HEADER}))
     if request.method == "GET" and route in _SCRIPTS:
         return isolated(200, "text/javascript", files("tachograph.render").joinpath("static", route).read_bytes())
     if request.method == "GET" and route == _ENTRY:

@@ -1,5 +1,7 @@
 """The monitor, as the server sees it. Its processes start with the first visitor, so it costs nothing until then."""
 
+import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import quote
@@ -16,6 +18,8 @@ from tachograph.monitor import isolation
 from tachograph.monitor.drawers import Drawers
 
 ROOT = "/_tachograph/"
+# A poll that finds no change is held this long, with a new look this often.
+_HOLD_S, _LOOK_S = 1.7, 0.3
 
 
 class Monitor:
@@ -55,7 +59,11 @@ class Monitor:
             return isolation.readable_by_poller(web.Response(status=403))
         if not self._access.token:
             await self._check_user(request)
-        page = await self._page(request, route)
+        page, until = await self._page(request, route), time.monotonic() + _HOLD_S
+        # A look at the store costs far less than a browser's request does.
+        while page.status == 204 and "hold" in request.query and time.monotonic() < until:
+            await asyncio.sleep(_LOOK_S)
+            page = await self._page(request, route)
         if trouble := self.trouble():
             page.headers[isolation.TROUBLE_HEADER] = quote(trouble[:300], errors="replace")
         return isolation.readable_by_poller(page)

@@ -29,9 +29,11 @@ def stamp_of(*values: object) -> str:
 
 
 def update(kind: str, stamp: str, query: Mapping[str, str], parts: Callable[[], dict[str, Part]]) -> Page:
-    """`kind` names the layout. A page of another kind loads itself again."""
+    """`kind` names the layout. A page of another kind loads itself again. With no change, the status is 204."""
+    if query[HAVE] == stamp:
+        return Page(204, "application/json", b"")
     started, drawn = time.process_time(), {}
-    for name, part in parts().items() if query[HAVE] != stamp else ():
+    for name, part in parts().items():
         if query.get(f"{HAVE}-{name}") != part.stamp:
             drawn[name] = {"stamp": part.stamp, "html": str(part.draw())}
     return as_json(kind=kind, stamp=stamp, parts=drawn, now=time.time(), cost=time.process_time() - started)

@@ -1,6 +1,7 @@
 // Keeps a page up to date, says truly whether it is, and carries the reader's view across Back and reload.
 const POLL_MS = 500;
-const SILENT_MS = 2000;
+// The server holds a poll for up to 2 s while nothing changes.
+const SILENT_MS = 3000;
 const GIVE_UP_MS = 30_000;
 const meta = (name) => document.querySelector(`meta[name=${name}]`)?.content;
 const byId = (id) => document.getElementById(id);
@@ -28,7 +29,8 @@ async function fetchUpdate({ data: { url, key, waitMs }, ports: [port] }) {
   try {
     const response = await fetch(url, { headers: { "X-Tachograph-Poll": key }, signal: AbortSignal.timeout(waitMs) });
     const trouble = decodeURIComponent(response.headers.get("X-Tachograph-Trouble") ?? "");
-    port.postMessage(response.status === 403 ? { isKeyStale: true } : { ...(await response.json()), trouble });
+    const known = { 204: { isSame: true }, 403: { isKeyStale: true } }[response.status];
+    port.postMessage({ ...(known ?? (await response.json())), trouble });
   } catch {
     port.postMessage(null);
   }
@@ -75,10 +77,14 @@ function takeParts(parts) {
 
 let stamp = "";
 let answeredAt = Date.now();
-let timer, isAsking, isWanted;
+// The server's clock may differ from the browser's.
+let clockOffset = 0;
+let timer, watch, asked, isWanted;
 
-function showSilence(what) {
-  showState("stale", `${what} ${Math.round((Date.now() - answeredAt) / 1000)} s`);
+function watchForSilence() {
+  const silentMs = Date.now() - answeredAt;
+  if (silentMs >= SILENT_MS) showState("stale", `no answer for ${Math.round(silentMs / 1000)} s`);
+  watch = setTimeout(watchForSilence, Math.max(POLL_MS, SILENT_MS - silentMs));
 }
 
 // Returns how long to wait before the next.
@@ -87,35 +93,41 @@ function take(update) {
   // A proxy that has started again has a new key, and a session may have been removed or have appeared.
   if (update.isKeyStale || (update.kind && update.kind !== meta("kind"))) return saveView(), location.reload(), GIVE_UP_MS;
   answeredAt = Date.now();
-  if (!update.kind) return showState("failing", update.problem), 4 * POLL_MS;
+  if (!update.kind && !update.isSame) return showState("failing", update.problem), 4 * POLL_MS;
   if (update.trouble) showState("failing", `not recording: ${update.trouble}`);
   else showState("live");
-  if (update.parts) {
-    stamp = update.stamp;
-    takeParts(update.parts);
-    showClocks(update.now);
-    page.afterUpdate();
-  }
+  // A page that says why it cannot be shown has nothing to change.
+  if (update.problem) return 2 * POLL_MS;
+  if (!update.isSame) [stamp, clockOffset] = [update.stamp, update.now - Date.now() / 1000];
+  takeParts(update.parts ?? {});
+  showClocks(Date.now() / 1000 + clockOffset);
+  page.afterUpdate();
+  if (update.isSame) return asked.isHeld ? 0 : POLL_MS;
   // By the server's processor time, which a suspended proxy does not add to.
-  return Math.max(POLL_MS, 3000 * (update.cost ?? 0));
+  return Math.max(POLL_MS, 3000 * update.cost);
 }
 
-// One question at a time. It may be called at any moment, to ask as soon as that is possible.
-async function poll() {
+// One question at a time, except that the reader's does not wait for one that the server is holding.
+async function poll({ isHeld = false } = {}) {
   clearTimeout(timer);
-  isWanted = isAsking;
-  if (isAsking || document.hidden) return;
+  isWanted = asked?.isHeld === false;
+  if (isWanted || document.hidden) return;
   const url = page.address();
   url.searchParams.set("have", stamp);
-  isAsking = true;
-  const watch = setInterval(() => Date.now() - answeredAt > SILENT_MS && showSilence("no answer for"), POLL_MS);
+  if (isHeld) url.searchParams.set("hold", "");
+  const own = (asked = { isHeld });
+  clearTimeout(watch);
+  watch = setTimeout(watchForSilence, Math.max(SILENT_MS - POLL_MS, SILENT_MS - (Date.now() - answeredAt)));
   const update = await ask(url);
-  clearInterval(watch);
-  isAsking = false;
+  if (asked !== own) return;
+  clearTimeout(watch);
   const waitMs = take(update);
+  asked = null;
   if (isWanted) return poll();
   if (update?.cost && waitMs > SILENT_MS) showState("stale", `updated every ${Math.round(waitMs / 1000)} s`);
-  timer = setTimeout(poll, waitMs);
+  // A clock on the page has to go on, and a lost connection is to be found again at once.
+  const mayHold = Boolean(update) && !document.querySelector("time[data-since]");
+  timer = setTimeout(poll, waitMs, { isHeld: mayHold });
 }
 
 // The browser itself restores the window's position.

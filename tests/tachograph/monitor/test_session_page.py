@@ -49,7 +49,9 @@ class Tab:
         self.site, self.query = site, {"have": ""} | query
 
     def poll(self):
-        update = json.loads(page(self.site, "session", **self.query))
+        if not (answer := page(self.site, "session", **self.query)):
+            return {}
+        update = json.loads(answer)
         self.query |= {"have": update["stamp"]} | {f"have-{n}": part["stamp"] for n, part in update["parts"].items()}
         return {name: part["html"] for name, part in update["parts"].items()}
 
