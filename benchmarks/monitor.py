@@ -76,12 +76,12 @@ def cpu_s(root):
 
 def idle_shares(page, proxy, seconds):
     """Of one core: the proxy with its processes, and the browser with its own."""
-    served, everything = psutil.Process(proxy.process.pid), psutil.Process()
+    driver = next(child for child in psutil.Process().children() if "run-driver" in child.cmdline())
+    roots = psutil.Process(proxy.process.pid), driver.children()[0]
     page.wait_for_timeout(3000)
-    before = cpu_s(served), cpu_s(everything)
+    before = list(map(cpu_s, roots))
     page.wait_for_timeout(1000 * seconds)
-    server, total = cpu_s(served) - before[0], cpu_s(everything) - before[1]
-    return server / seconds, (total - server) / seconds
+    return [(cpu_s(root) - used) / seconds for root, used in zip(roots, before, strict=True)]
 
 
 def measure(page, proxy, backend, agent, idle_s):

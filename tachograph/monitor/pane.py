@@ -156,17 +156,18 @@ def _commands(store: Store, followed: Followed, opened: OpenTurn, facts: TurnFac
     is_own = store.raw.was_recorded_here(facts.seq) and followed.masker.text(backend) == backend
     target = ["--backend", backend if is_own else "URL"]
 
-    def line(name: str, *options: str, then: tuple[str, ...] = ()) -> str:
-        options = ("--turn", str(facts.turn), *options, *options_for_clients(store.location))
-        # A session's name may start with a dash.
-        words = [*options, "--", followed.session] if followed.session.startswith("-") else [followed.session, *options]
-        return shlex.join(["tachograph", name, *words, *(then if "--" in words or not then else ("--", *then))])
+    # A name that starts with a dash would be taken for an option. A label never does.
+    session = followed.label.lstrip("-") if followed.session.startswith("-") else followed.session
+
+    def line(name: str, *options: str) -> str:
+        store_options = options_for_clients(store.location)
+        return shlex.join(["tachograph", name, session, "--turn", str(facts.turn), *options, *store_options])
 
     commands = [
         Command("Print the curl command, to save it", line("show", "--curl")),
         Command("Send it again, five times", line("replay", *target, "--repeats", "5")),
         Command("Shrink it to the smallest request that still fails", line("shrink", *target, "-o", "bug.sh")),
-        Command("Run the agent again from here. Put its command for COMMAND", line("fork", *target, then=("COMMAND",))),
+        Command("Run the agent again from here. Put its command for COMMAND", line("fork", *target) + " -- COMMAND"),
     ]
     curl, notes = "", ["the request is too long for a page; `show --curl`, above, prints it"]
     try:

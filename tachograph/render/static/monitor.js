@@ -131,18 +131,14 @@ async function poll({ isHeld = false } = {}) {
 }
 
 // The browser itself restores the window's position.
-function keepFoldsAndBoxes() {
-  const boxes = () => [...document.querySelectorAll("#now .card")];
+function keepFolds() {
   for (const id of view.get("open")?.split(" ") ?? []) byId(id)?.setAttribute("open", "");
-  view.get("boxes")?.split(" ").forEach((place, at) => boxes()[at]?.scrollTo(...place.split("_")));
   const opened = () => [...document.querySelectorAll("details[open]")].map((details) => details.id).join(" ");
-  const places = () => boxes().map((box) => `${Math.round(box.scrollLeft)}_${Math.round(box.scrollTop)}`).join(" ");
   addEventListener("toggle", () => remember({ open: opened() }), true);
-  addEventListener("scroll", ({ target }) => target !== document && remember({ boxes: places() }), true);
 }
 
 addEventListener("DOMContentLoaded", () => {
-  if (meta("kind") !== "session") keepFoldsAndBoxes();
+  if (meta("kind") !== "session") keepFolds();
   if (meta("kind") === "snapshot") return;
   // What was live when the tab was left is not known to be so on its return.
   const resume = () => {

@@ -156,7 +156,7 @@ def test_commands_are_quoted_and_name_the_store(bench, site, name):
     *lines, curl = map(unescape, re.findall("<pre>(.*?)</pre>", page(site, id=name, tab="commands"), re.DOTALL))
     commands = list(map(shlex.split, lines))
     assert [command[1] for command in commands] == ["show", "replay", "shrink", "fork"]
-    assert all(name in command and "--captures" in command for command in commands)
+    assert all(bench.session(command[2]).id == name and "--captures" in command for command in commands)
     assert cli(*commands[0][1:]).stdout.strip() == curl.strip()
 
 
