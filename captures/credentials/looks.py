@@ -34,6 +34,8 @@ _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 _CANDIDATE = re.compile(r"(?<![\w+/.%-])(?:[\w+/.%-]{18,}+={0,2}|[\w+/.%-]{7,}+…)", re.ASCII)
 # Ids of calls and replies have up to 32 random characters.
 _RANDOM_LENGTHS = range(36, 130)
+# The whole value of an environment variable may be shorter.
+_VARIABLE_LENGTHS, _A_VARIABLE = range(24, 36), re.compile(r"""[A-Z\d_]{3}=\\{0,7}["']?$""")
 _AN_ID = re.compile(r"(?:[a-z]{2,10}_|chatcmpl-|cmpl-|gen-|sha\d{1,3}-)")
 _NAMES_NO_SECRET = re.compile(
     r"(?i)(?:id|hash|sha-?\d*|md5|digest|checksum|integrity|etag|nonce|cursor|signature|fingerprint|h1|base64|pub\w*"
@@ -45,7 +47,7 @@ def find(plain: str) -> Iterator[Span]:
     for word in _CANDIDATE.finditer(plain):
         issued = [match.span() for match in _ISSUED.finditer(plain, *word.span())]
         yield from issued
-        if not issued and len(word[0]) in _RANDOM_LENGTHS and _is_a_random_word(plain, word):
+        if not issued and _is_long_enough(plain, word) and _is_a_random_word(plain, word):
             yield word.start(), word.start() + len(word[0].rstrip("."))
     for match in _BOT.finditer(plain):
         if plain[max(0, match.start() - 6) : match.start()].isdigit():
@@ -60,6 +62,12 @@ def find(plain: str) -> Iterator[Span]:
 def is_an_id(plain: str, word: re.Match[str]) -> bool:
     """By its prefix, or by the name before it."""
     return bool(_AN_ID.match(word[0]) or _NAMES_NO_SECRET.search(plain[max(0, word.start() - 30) : word.start()]))
+
+
+def _is_long_enough(plain: str, word: re.Match[str]) -> bool:
+    if len(word[0]) in _VARIABLE_LENGTHS:
+        return bool(_A_VARIABLE.search(plain, max(0, word.start() - 12), word.start()))
+    return len(word[0]) in _RANDOM_LENGTHS
 
 
 def _is_a_random_word(plain: str, word: re.Match[str]) -> bool:

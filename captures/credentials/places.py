@@ -61,6 +61,10 @@ _PLACES = [
         " pass:": rf"-(?:pass|passin|passout|password) pass:{_WORD}",
         "identified ": rf"(?i:identified (?:with \w{{1,40}} )?by) {_Q}({_STRING})",
         "auth,login(": rf"(?:[aA]uth ?= ?|Auth|_auth|\.login|\.auth)\({_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
+        "-securestring": rf"(?i:ConvertTo-SecureString (?:-AsPlainText |-Force |-String ){{0,3}}){_WORD}",
+        # A browser's driver types into a field.
+        ".fill(,.type(,send_keys(,sendkeys(": r"(?i:(?:\.(?:fill|type)\([^\n,()]{0,60}password[^\n,()]{0,20}, ?"
+        rf"|password[^\n,()]{{0,20}}\)\.(?:fill|type|send_?keys)\()){_Q}({_STRING})",
         "ssh-keygen": rf"ssh-keygen{_ARGUMENTS} -[NP] {_WORD}",
         "openssl": rf"openssl (?:enc|aes){_ARGUMENTS} -[kK] {_WORD}",
         "wandb login": r"wandb login (?:--\w{1,20} )?(\w{20,}+)",
