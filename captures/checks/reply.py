@@ -9,6 +9,7 @@ from captures.checks.finding import Finding, found
 from captures.checks.leaks import check_leaks
 from captures.checks.loops import check_loops
 from captures.checks.stray_tokens import check_stray_tokens
+from captures.output.text import plural
 from captures.servers.base import Answerer
 from captures.wire.reply import Reply, ended_by_limit
 from captures.wire.request import Request
@@ -65,7 +66,11 @@ def _token_limit(request: Request, reply: Reply, *, only_reasoned: bool) -> Find
     limit, used = request.max_tokens, reply.usage.completion_tokens
     # Short of the request's limit, it was the context size or a limit of the server's own.
     is_own = bool(limit and (not used or used >= limit - 1))
-    which = f"the request's limit of {limit:,} tokens" if is_own else "the backend's token limit or context size"
+    which = (
+        f"the request's limit of {plural(limit or 0, 'token')}"
+        if is_own
+        else "the backend's token limit or context size"
+    )
     message = f"reasoning used up {which}, so no answer came" if only_reasoned else f"{which} ended the reply"
     details: dict[str, Any] = {"limit": limit} if is_own else {}
     if only_reasoned:

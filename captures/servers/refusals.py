@@ -41,7 +41,7 @@ _SIGNS = {
     Problem.THINKING: r"not support (?:thinking|reasoning)",
     Problem.SCHEMA: r"grammar|schema conversion|unrecognized schema|invalid (?:json )?schema",
     Problem.CALL_PARSER: r"(?:error parsing|failed to parse) (?:the )?(?:tool|function|input at)|invalid diff",
-    Problem.TEMPLATE: r"jinja|template|roles must alternate|system message must be",
+    Problem.TEMPLATE: r"jinja|template|roles must alternate|system message must be|assistant messages at the end",
     Problem.LOADING: r"loading model|model is (?:still )?loading",
     Problem.MODEL: r"model\b.{0,200}(?:not found|not exist)|model_not_found|no models? (?:is |are )?loaded"
     r"|(?:unknown|invalid) model|could not find real modelid",

@@ -77,7 +77,7 @@ def command(**options: Any) -> int:
     result = shrunk(shrinker, backend, _execute(shrinker, backend, options["total_timeout"]))
     if result.markdown:
         _tell(result, options["output"])
-    elif result.baseline.of:
+    elif result.status != "backend_gone" or result.baseline.of:
         _tell_of_no_failure(shrinker, result)
     if options["as_json"]:
         print_json(asdict(result))
@@ -163,7 +163,10 @@ def _write(result: "Shrunk", path: Path) -> None:
 
 def _tell_of_no_failure(shrinker: "Shrinker", result: "Shrunk") -> None:
     instead = "; ".join(f"{what} ({times}×)" for what, times in shrinker.search.instead.most_common(3))
-    remark(f"{result.finding} did not come back in {result.baseline.of} tries, so nothing is written")
-    remark(f"the tries gave: {instead}")
-    if shrinker.was_masked:
+    tries, is_final = plural(result.baseline.of, "try"), result.status == "not_reproduced"
+    what = f"{result.finding} did not come back in {tries}"
+    remark(f"{what if is_final else f'ended after {tries}, before {result.finding} came back'}, so nothing is written")
+    if instead:
+        remark(f"the tries gave: {instead}")
+    if is_final and shrinker.was_masked:
         remark("what looks like a key in the request was masked; if the failure needs that text, use --no-mask")

@@ -37,10 +37,10 @@ def add_words(
         offered.update(request.tools)
         facts.gaps, facts.calls = gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]
         messages = request.messages[: turn.length]
-        spoke = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=-1)
+        spoke = next((index for index in reversed(range(len(messages))) if messages[index].role == "assistant"), -1)
         # By itself, a turn also has the reply that it answers, or all of a conversation that it opens.
         start, most = (max(spoke, 0) if turn.parent else 0, _MOST_IN_FULL) if in_full else (spoke + 1, _MOST_MESSAGES)
-        facts.words = _words(list(enumerate(messages))[start:], reply, width + _LOOK_AHEAD, most)
+        facts.words = _words(list(enumerate(messages[start:], start)), reply, width + _LOOK_AHEAD, most)
         said += facts.words
         # Nobody saw an imported reply arrive.
         facts.arrival = [] if exchange.imported_from else _arrival(reply)

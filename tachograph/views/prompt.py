@@ -55,7 +55,7 @@ def report_sections(prompts: SessionPrompts | None) -> list[ui.Section]:
 
 def unused_fix(unused: UnusedTools) -> str:
     names = ",".join(unused.called) if unused.called and REDACTED not in unused.called else "NAME,NAME"
-    by_proxy = f"Turn them off in the agent's settings, or have the proxy do it: `--only-tools {shlex.quote(names)}`."
+    by_proxy = f"Turn the unused tools off in the agent, or at the proxy with `--only-tools {shlex.quote(names)}`."
     saving = f"That takes {_about(unused.saved_tokens)} tokens off each prompt"
     if unused.saved_s and unused.first_ttft_s and _NOTICEABLE_S <= unused.saved_s < unused.first_ttft_s:
         after = text.ESTIMATE + text.seconds(unused.first_ttft_s - unused.saved_s)

@@ -48,10 +48,11 @@ def test_each_cause_on_llama_server(offline, models, serve):
         proxy = serve(url=f"http://127.0.0.1:{port}")
         thought = said("Yes.") | {"reasoning_content": "Let me see."}
         messages = [system("Be brief."), user("Ready?"), thought, user(TEXT * 36)]
-        chat, planted = Chat(proxy, messages, tools=[tool("ring"), tool("knock")]), {}
+        chat, planted = Chat(proxy, messages, tools=[tool("ring")]), {}
         chat.turn()
         healthy = chat.turn()
-        chat.body["tools"].reverse()
+        # The five later losses then have less to read.
+        del chat.body["tools"]
         planted["tools_changed"] = chat.turn()
         messages[0] = system("Be very brief.")
         planted["history_changed"] = chat.turn()

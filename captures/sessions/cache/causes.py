@@ -14,6 +14,7 @@ from captures.wire.request import Message, Request, sum_over
 
 # Ollama unloads a model after this long, and hosted caches expire.
 _LONG_PAUSE_S = 300
+_UNEXPLAINED = "nothing on the wire explains it"
 
 
 class LossCause(StrEnum):
@@ -41,12 +42,17 @@ def reason_for(past: Past, turn: Turn, request: Request, before: list[Turn], ear
     last, *older = filter(was_read, before)
     if change := first_change(earlier, request):
         return _of_change(past, change, (last, earlier), (turn, request))
-    if _drops_reasoning(last, request) and not (older and _survived_that(older[0], last, earlier, turn)):
-        return Reason(LossCause.REASONING_DROPPED, "the reasoning of the last reply was not sent back")
+    if _drops_reasoning(last, request):
+        sentence = "the reasoning of the last reply was not sent back"
+        if not (older and _survived_that(older[0], last, earlier, turn)):
+            return Reason(LossCause.REASONING_DROPPED, sentence)
+        return _outside(past, turn, last, before) or Reason(
+            LossCause.REASONING_DROPPED, f"{sentence}, though the cache survived that a turn earlier"
+        )
     if not turn.is_automatic and _holds_reasoning_of_this_task(earlier) and 2 * (cached_of(turn) or 0) > _head(earlier):
         sentence = "a new message from the person came, at which chat templates drop the earlier reasoning"
         return Reason(LossCause.REASONING_DROPPED, sentence, fault="backend")
-    return _evicted(past, turn, last, before) or _unexplained(past, turn, last)
+    return _outside(past, turn, last, before) or Reason(LossCause.BACKEND, _UNEXPLAINED, fault="backend")
 
 
 def _of_change(past: Past, change: Change, old: tuple[Turn, Request], new: tuple[Turn, Request]) -> Reason:
@@ -87,7 +93,7 @@ def _drops_reasoning(answered: Turn, request: Request) -> bool:
 
 
 def _survived_that(older: Turn, last: Turn, earlier: Request, turn: Turn) -> bool:
-    """The turn before dropped reasoning too and kept its cache, so that is not what this backend minds."""
+    """The turn before dropped reasoning too and kept its cache, so another explanation is the likelier."""
     if not _drops_reasoning(older, earlier):
         return False
     if cached := cached_of(last):
@@ -122,10 +128,14 @@ def _evicted(past: Past, turn: Turn, last: Turn, before: list[Turn]) -> Reason |
     return Reason(LossCause.EVICTED, sentence, details, fault="backend")
 
 
-def _unexplained(past: Past, turn: Turn, last: Turn) -> Reason:
-    sentence, details = "nothing on the wire explains it", dict[str, Any]()
+def _outside(past: Past, turn: Turn, last: Turn, before: list[Turn]) -> Reason | None:
+    """What speaks for a cause that is not in the two requests."""
+    if evicted := _evicted(past, turn, last, before):
+        return evicted
     if past.backend(turn) != past.backend(last):
-        sentence, details = "the turn before went to another backend", {"backend_changed": True}
-    elif (idle_s := seconds_after(last, turn)) >= _LONG_PAUSE_S:
-        sentence, details = f"{sentence} but a pause of {seconds(idle_s)}", {"idle_s": idle_s}
-    return Reason(LossCause.BACKEND, sentence, details, fault="backend")
+        sentence = "the turn before went to another backend"
+        return Reason(LossCause.BACKEND, sentence, {"backend_changed": True}, fault="backend")
+    if (idle_s := seconds_after(last, turn)) >= _LONG_PAUSE_S:
+        sentence = f"{_UNEXPLAINED} but a pause of {seconds(idle_s)}"
+        return Reason(LossCause.BACKEND, sentence, {"idle_s": idle_s}, fault="backend")
+    return None

@@ -55,7 +55,7 @@ def cache_lost(past: Past, turn: Turn) -> Iterator[Finding]:
     else:
         # The backend may still have been at work on an attempt that its client gave up.
         was_busy = any(one.reached_backend for one in takewhile(lambda one: not was_read(one), before))
-        loss = _without_a_count(turn, sent_again, reason, waits, was_busy=was_busy)
+        loss = _without_a_count(turn, sent_again, reason, waits, was_busy=was_busy, is_estimate=sent_again < shared)
     if loss and _is_much(loss.tokens, shared):
         yield _finding(loss, waits.seconds_for(loss.tokens, loss.read), reason)
 
@@ -97,7 +97,9 @@ def _by_count(
     return _Loss(lost, size_of(turn) - cached, is_estimate)
 
 
-def _without_a_count(turn: Turn, sent_again: int, reason: Reason, waits: Waits, *, was_busy: bool) -> _Loss | None:
+def _without_a_count(
+    turn: Turn, sent_again: int, reason: Reason, waits: Waits, *, was_busy: bool, is_estimate: bool
+) -> _Loss | None:
     kept_share = reason.change.kept_share if reason.change else 0
     kept = round(sent_again * kept_share)
     is_explained = reason.change is not None and _is_much(sent_again - kept, sent_again)
@@ -105,6 +107,9 @@ def _without_a_count(turn: Turn, sent_again: int, reason: Reason, waits: Waits, 
         # The count may be one that is always 0, but it is right about all that follows the change.
         kept = 0 if kept_share < _SMALL_SHARE else kept
         return _Loss(sent_again - kept, size_of(turn) - kept, kept > 0)
+    if cached_of(turn) == 0 and not is_explained:
+        is_borne_out = not was_busy and waits.fits_the_whole(Hint.ZERO)
+        return _Loss(sent_again, size_of(turn), is_estimate) if is_borne_out else None
     hint = Hint.CHANGE if is_explained else Hint.OTHER_REQUEST if reason.cause is LossCause.EVICTED else Hint.NONE
     if was_busy or not waits.fits_the_whole(hint):
         return None

@@ -27,6 +27,8 @@ class Hint(Enum):
 
     NONE = auto()
     OTHER_REQUEST = auto()
+    # A count of 0, from a server that may say so whatever it reused.
+    ZERO = auto()
     CHANGE = auto()
 
 
@@ -122,10 +124,11 @@ class Waits:
         if own.seconds < max(_MARGIN * for_new, for_new + LEAST_S):
             return False
         measures = [min(sure, key=lambda one: one.seconds / one.new), *(one for one in earlier if one.is_opening)]
-        if not any(_FITS[0] <= _multiple(own, one) <= _FITS[1] * _slowdown(own, one) for one in measures):
+        most = float("inf") if hint is Hint.ZERO else _FITS[1]
+        if not any(_FITS[0] <= _multiple(own, one) <= most * _slowdown(own, one) for one in measures):
             return False
         has_been_quick = any(_MARGIN * one.seconds < own.seconds for one in earlier if not one.is_opening)
-        if has_been_quick or hint is Hint.CHANGE:
+        if has_been_quick or hint in (Hint.CHANGE, Hint.ZERO):
             return True
         grew = list(_grew_with_the_prompt(own, earlier))
         is_proportional = any(grew) if grew else own.seconds >= _NO_DELAY_S

@@ -45,8 +45,8 @@ class Shrinker:
         mask: bool,
     ) -> None:
         """Raises BadInput if the turn has nothing to shrink."""
-        symptom = chosen_symptom(symptoms_of(store, entry.seq), kind, number)
         exchange = store.raw.load_what_is_left(entry.seq, response=False)
+        symptom = chosen_symptom(symptoms_of(store, entry.seq), kind, number, exchange.ending)
         self.api, self.masker = api_of(exchange.method, exchange.path) or CHAT, Masker() if mask else None
         body = self._body_of(exchange, number, overrides)
         self._whole = self.api.read_request(body)

@@ -8,6 +8,7 @@ from typing import Self
 from captures.checks.calls import check_calls
 from captures.checks.finding import INVALID_CALL, NO_STEP, OF_HISTORY, Finding
 from captures.errors import BadInput
+from captures.exchange import Ending
 from captures.masking import Masker
 from captures.reading import read_bodies
 from captures.sessions.records import Outcome
@@ -20,6 +21,12 @@ _ERRORS = (Outcome.BACKEND_ERROR, Outcome.TRUNCATED)
 _OF_SESSION = OF_HISTORY | {"repeated_reply"}
 # These often come with every reply of a server, beside what went wrong with this one.
 _COMMON = ("protocol", "context_truncated", "tools_ignored", "bad_call_id")
+_A_WAIT = "and a timeout cannot be shrunk, since every cut also shortens the wait"
+_NOT_THE_REQUESTS = {
+    Ending.CLIENT_LEFT: f"ended when its client left, {_A_WAIT}",
+    Ending.STOPPED: f"was stopped by a guard with no fault in its reply, {_A_WAIT}",
+    Ending.UNREACHABLE: "never reached a backend, so nothing in its request is at fault",
+}
 _TELLING = ("tool", "rule", "place")
 # The status, and three words or more before a colon.
 _HEAD = re.compile(r"(?:HTTP \d+: )?(?:[^\s:]+ ){2,}[^\s:]+: ")
@@ -83,8 +90,11 @@ def _marks(finding: Finding) -> str:
     return repr([*map(finding.details.get, _TELLING), error_pattern(finding.details.get("path"))])
 
 
-def chosen_symptom(recorded: list[Symptom], kind: str | None, number: int) -> Symptom:
+def chosen_symptom(recorded: list[Symptom], kind: str | None, number: int, ending: Ending | None) -> Symptom:
     """Raises BadInput."""
+    if not recorded and ending in _NOT_THE_REQUESTS:
+        advice = f"`tachograph replay SESSION --turn {number}` sends it again"
+        raise BadInput(f"turn {number} {_NOT_THE_REQUESTS[ending]}; {advice}")
     if not recorded:
         advice = "`tachograph show` lists the turns that have"
         raise BadInput(f"turn {number} has no backend error, and no finding that one request can show; {advice}")

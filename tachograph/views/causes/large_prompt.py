@@ -8,6 +8,8 @@ from tachograph.records import Cause
 from tachograph.views.causes.scope import Scope
 from tachograph.views.prompt import unused_fix
 
+# Fewer tools are the fix only if they take this share off the fixed prompt.
+_WORTH = 0.1
 _SHORTEN = "Shorten the system prompt and the tools' descriptions."
 _KEEP = "Keep the server running and the prompt's start the same, so that the next conversation finds it in the cache."
 
@@ -33,7 +35,7 @@ def find(scope: Scope) -> Iterator[Cause]:
         is_estimate=True,
         message=f"The backend took {ESTIMATE}{seconds(lost_s)} to read a fixed prompt of {size}{times}.",
         evidence=list(_evidence(first)),
-        fix=unused_fix(unused) if unused and unused.saved_tokens else f"{_SHORTEN} {_KEEP}",
+        fix=unused_fix(unused) if unused and unused.saved_tokens >= _WORTH * fixed else f"{_SHORTEN} {_KEEP}",
     )
 
 

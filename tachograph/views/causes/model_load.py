@@ -18,6 +18,8 @@ _LEAST_S = 0.75
 _FACTOR, _LEAST_INFERRED_S = 3, 2
 # A pace says little of a prompt that is this many times longer, unless that was read slower than this.
 _FURTHEST, _SLOW_TOK_S = 10, 50
+# Reading slows with depth, but by less than `_FACTOR` in a prompt this many times as long.
+_DEEPEST = 4
 _SWAPPED = "after a request for"
 
 
@@ -43,7 +45,11 @@ class Pace(NamedTuple):
 def find(scope: Scope) -> Iterator[Cause]:
     reasons = _why_cold(scope)
     paces = _paces(scope, reasons)
-    found = (_said(turn) or _inferred(scope, turn, reasons.get(turn.turn), paces) for turn in scope.turns)
+    openings = {one.conversation: one for one in reversed(scope.facts.turns) if one.prefill_tok_s and not one.suspect}
+    found = (
+        _said(turn) or _inferred(scope, turn, reasons.get(turn.turn), paces, openings.get(turn.conversation))
+        for turn in scope.turns
+    )
     loads = [load for load in found if load]
     if not scope.matters(sum(load.seconds or scope.left(load.turn, load.part) for load in loads)):
         return
@@ -84,21 +90,29 @@ def _said(turn: TurnFacts) -> Load | None:
     return None
 
 
-def _inferred(scope: Scope, turn: TurnFacts, reason: str | None, paces: dict[str | None, Pace]) -> Load | None:
+def _inferred(
+    scope: Scope, turn: TurnFacts, reason: str | None, paces: dict[str | None, Pace], opening: TurnFacts | None
+) -> Load | None:
+    """`opening` is the first turn of its conversation whose speed of reading is known."""
     known, wait_s = turn.circumstances, scope.left(turn, "waiting_s")
     if not reason or turn.ttft_s is None or turn.cached_tokens or known.load_s is not None:
         return None
     if wait_s < _LEAST_INFERRED_S or not scope.server(turn).loads_on_demand:
         return None
     pace = paces.get(turn.model, Pace())
-    prompt, source = turn.whole_prompt, "at the pace of another turn"
+    prompt, source, is_own_pace = turn.whole_prompt, "at the pace of another turn", True
     read_s = pace.read_s * prompt if prompt else inf
     if known.prefill_s:
         read_s, source = known.prefill_s, "by the server's own timings"
+    elif prompt > max(_FURTHEST * pace.tokens, _SLOW_TOK_S * wait_s) and not known.was_unloaded:
+        if not (opening and opening.prefill_tok_s and opening.turn < turn.turn):
+            return None
+        if prompt > _DEEPEST * opening.whole_prompt:
+            return None
+        read_s, source = prompt / opening.prefill_tok_s, f"at the pace of turn {opening.turn}"
+        is_own_pace = opening.model == turn.model
     elif not pace.tokens and prompt and reason.startswith(_SWAPPED):
         read_s, source = prompt / _SLOW_TOK_S, f"even at {_SLOW_TOK_S} tok/s"
-    elif prompt > max(_FURTHEST * pace.tokens, _SLOW_TOK_S * wait_s) and not known.was_unloaded:
-        return None
     if (
         turn.decode_tok_s is None
         or turn.decode_is_estimate
@@ -111,6 +125,8 @@ def _inferred(scope: Scope, turn: TurnFacts, reason: str | None, paces: dict[str
         waited = f"the server had said that the model was not loaded, and {waited}"
     if wait_s - read_s >= _LEAST_INFERRED_S and (known.was_unloaded or wait_s >= _FACTOR * read_s):
         words = f"{waited}; {source}, its {count(prompt)} tokens of prompt explain {about(read_s)}"
+        if not is_own_pace:
+            return Load(turn, "waiting_s", None, True, f"{words}, but that was another model")
         return Load(turn, "waiting_s", wait_s - read_s, True, words)
     if known.was_unloaded and known.prefill_s is None:
         return Load(turn, "waiting_s", None, True, f"{waited}; the load cannot be told from reading the prompt")

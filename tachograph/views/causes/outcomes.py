@@ -17,7 +17,7 @@ _SHRINK = "`tachograph shrink {again}` cuts the request down to what sets it off
 _MAY_HAVE_CRASHED = "The server may have crashed or run out of memory, or a gateway may have timed out. {server.log}"
 # What happened, and the fix.
 OUTCOMES = {
-    Outcome.BACKEND_ERROR: ("The backend failed", f"{{server.log}} {_SHRINK}"),
+    Outcome.BACKEND_ERROR: ("The backend gave an error", f"{{server.log}} {_SHRINK}"),
     Outcome.TRUNCATED: (
         "The reply broke off before its end",
         _MAY_HAVE_CRASHED,
@@ -57,7 +57,7 @@ PROBLEMS = {
     ),
     Problem.SCHEMA: (
         "The backend could not use a schema of the request",
-        f"Upgrade the server, or leave that tool out. {_SHRINK}",
+        f"Upgrade the server, simplify that schema, or leave that tool out. {_SHRINK}",
     ),
     Problem.CALL_PARSER: ("The backend could not parse the model's call", "{server.template}"),
     Problem.TEMPLATE: ("The chat template rejected the request", f"{{server.template}} {_SHRINK}"),

@@ -61,6 +61,11 @@ def test_the_cache_saves_all_but_the_first_reading(bench):
     assert large(session_facts(bench.store, "s")) == cause
 
 
+def test_a_long_system_prompt_is_not_blamed_on_one_unused_tool(bench):
+    cause = large(record(bench, ["read", "write"], ["read"], (22_000, 0, 100), opening=words(18_000)))
+    assert cause.fix.startswith("Shorten the system prompt")
+
+
 def test_without_a_cache_each_turn_pays_and_the_cause_has_only_the_first(bench):
     facts = record(bench, HERMES, ["terminal"], (10_000, 0, 100), (10_100, 0, 101))
     assert (facts.prompts.unused_tools.turns, facts.prompts.unused_tools.seconds) == ([1, 2], pytest.approx(140, 0.01))

@@ -89,13 +89,25 @@ def test_reasoning_that_was_sent_back_and_then_dropped(bench, answer):
     assert (loss["cause"], loss["message_index"], loss["lost_tokens"]) == ("reasoning_dropped", 2, 3300)
 
 
-@pytest.mark.parametrize(("thinking_turns", "cause"), [(1, "reasoning_dropped"), (2, "evicted")])
-def test_reasoning_that_is_never_sent_back_is_blamed_unless_the_cache_has_survived_that(bench, thinking_turns, cause):
+def pause(talk):
+    talk.at += 600
+
+
+@pytest.mark.parametrize(
+    ("thinking_turns", "plant", "cause"),
+    [
+        (1, other_request, "reasoning_dropped"),
+        (2, lambda talk: None, "reasoning_dropped"),
+        (2, other_request, "evicted"),
+        (2, pause, "backend"),
+    ],
+)
+def test_reasoning_that_the_cache_has_survived_gives_way_to_other_evidence(bench, thinking_turns, plant, cause):
     talk = Talk(bench).warm(1)
     for _ in range(thinking_turns):
         words = content(f"Step {len(talk.messages)} is now done.")
         talk.turn(chunks=[ROLE, event({"reasoning": "Hm."}), words, ending(usage=usage(talk.size, 9, talk.kept))])
-    other_request(talk)
+    plant(talk)
     assert talk.turn(0)["cause"] == cause
 
 
@@ -153,7 +165,18 @@ def test_a_count_that_is_always_zero_shows_nothing_by_itself(bench):
     assert [talk.turn(extra={"usage": usage(talk.size, 4, 0)}) for _ in range(4)] == [None] * 4
     add_tool(talk)
     assert talk.turn(extra={"usage": usage(talk.size, 4, 0)}) is None
-    assert talk.turn(0)["is_estimate"]
+    assert talk.turn(0)["lost_tokens"] == 4400
+
+
+@pytest.mark.parametrize(("first_s", "later_s"), [(0.5, 0.5), (0.05, 2)])
+def test_a_zero_that_the_wait_bears_out_needs_no_earlier_hit(bench, first_s, later_s):
+    talk = Talk(bench)
+    talk.turn(0, ttft=first_s)
+    losses = [talk.turn(0, ttft=later_s) for _ in range(2)]
+    assert [(one["cause"], one["lost_tokens"], one["is_estimate"]) for one in losses] == [
+        ("backend", 4000, False),
+        ("backend", 4100, False),
+    ]
 
 
 def test_a_zero_is_trusted_long_after_the_last_hit(bench):

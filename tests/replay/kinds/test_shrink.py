@@ -8,6 +8,7 @@ import pytest
 
 from captures.apis import CHAT, api_of
 from captures.checks.history import check_history
+from captures.exchange import Ending
 from replay.kinds.shrink.search import Search
 from replay.kinds.shrink.symptom import Symptom
 from replay.results.failure import error_pattern
@@ -185,3 +186,28 @@ def test_ctrl_c_keeps_the_best_so_far(failed, backend, captures, tmp_path):
         found = json.load(process.stdout)
     assert (process.returncode, found["status"], found["is_confirmed"]) == (130, "interrupted", False)
     assert "tools" not in found["request"] and "not confirmed" in (tmp_path / "bug.sh").read_text()
+
+
+def test_ctrl_c_before_any_failure_is_no_verdict(failed, backend, captures):
+    answers = iter([refusal("boom")])
+    failed(request(), lambda _: next(answers, [HANG]))
+    words = ["shrink", "last", "--turn", "1", "--captures", str(captures)]
+    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(lambda: posted(backend), 60)
+        finally:
+            process.send_signal(signal.SIGINT)
+        told = process.stderr.read()
+    assert (process.returncode, "ended after 0 tries, before backend_error came back" in told) == (130, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"ending": Ending.CLIENT_LEFT}, "a timeout cannot be shrunk"),
+        ({"ending": Ending.UNREACHABLE, "connect_ns": None, "made_by_proxy": True}, "never reached a backend"),
+    ],
+)
+def test_what_cannot_be_shrunk_is_named(bench, fields, words):
+    bench.put(request(), [], **fields)
+    assert words in cli("shrink", "last", "--turn", 1, "--captures", bench.folder, status=2).stderr

@@ -7,6 +7,7 @@ import pytest
 from captures.exchange import Ending
 from captures.sample import GpuReading, Sample
 from tachograph.views.intervals import Intervals, length_of
+from tests.support import caching
 from tests.support.talk import HERMES, START, Talk
 from tests.support.wire import completion, event, said, usage
 
@@ -116,6 +117,15 @@ def test_a_load_after_a_pause_is_inferred_from_the_pace_of_other_turns(bench):
     assert (cause.kind, cause.turns, cause.is_estimate) == ("model_load", [3], True)
     assert 24 < cause.seconds < 25
     assert ("probably" in cause.message, "OLLAMA_KEEP_ALIVE" in cause.fix) == (True, True)
+
+
+@pytest.mark.parametrize(("model", "seconds"), [("m", pytest.approx(25.7, abs=0.1)), ("other", None)])
+def test_a_load_before_a_long_prompt_is_judged_by_the_first_turn(bench, model, seconds):
+    talk = caching.Talk(bench, counts=False).warm(2)
+    talk.at, talk.body["model"] = talk.at + 600, model
+    talk.turn(ttft=30)
+    loads = [(one.turns, one.seconds) for one in bench.overview("s").causes if one.kind == "model_load"]
+    assert loads == [([3], seconds)]
 
 
 def test_a_first_prompt_far_longer_than_any_other_is_not_taken_for_a_load(bench):
