@@ -57,7 +57,8 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         masker = Masker() if mask else None
         add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
         earlier = store.derived.turn_in_brief(stored.turn.previous) if stored.turn.previous else None
-        diff = request_diff(store, earlier, stored.turn, masker) if earlier else None
+        # Masked in any case, since these lines get pasted into bug reports.
+        diff = request_diff(store, earlier, stored.turn, masker or Masker()) if earlier else None
         exchange = store.raw.load_what_is_left(turn.seq, request=False, response=False)
         # The monitor, which masks, has each result beside its call.
         results = [] if mask else _results(store, stored.turn, made, numbers)

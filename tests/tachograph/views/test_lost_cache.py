@@ -49,11 +49,12 @@ def test_redaction_keeps_the_cause_and_no_text(bench):
 
 
 def test_show_has_the_cache_columns_and_a_turn_its_diff(bench):
-    changed(bench, "It is Monday", "It is Friday")
+    changed(bench, f"Monday {KEY}", f"Friday {KEY}")
     table = [line.split() for line in cli("show", "s", "--captures", bench.folder).stdout.splitlines()]
     assert any(row[2:5] == ["In", "Cached", "Reread"] for row in table)
     assert any(row[3:6] == ["4,300", "0", "4,200"] for row in table)
-    assert "was: It is Monday\nnow: It is Friday" in cli("show", "s", "--turn", "4", "--captures", bench.folder).stdout
+    shown = cli("show", "s", "--turn", "4", "--captures", bench.folder).stdout
+    assert "was: Monday [masked]\nnow: Friday [masked]" in shown
 
 
 def test_any_turn_can_be_explained_by_itself(bench):

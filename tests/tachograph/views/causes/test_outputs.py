@@ -33,7 +33,7 @@ def test_one_turn_gets_its_own_causes(bench, talk):
 @pytest.mark.parametrize("words", [["show"], ["report", "-o", "r.md"], ["report", "-o", "r.html"]])
 def test_other_views_open_with_the_first_three(bench, talk, tmp_path, words):
     shown = cli(*words, "--captures", bench.folder, cwd=tmp_path).stdout
-    opening = ((tmp_path / words[-1]).read_text() if words[1:] else shown).partition("Where the time went")[0]
+    opening = ((tmp_path / words[-1]).read_text() if words[1:] else shown).rpartition("Where the time went")[0]
     places = [opening.find(name) for name in ("1. backend_error", "2. slow_tool", "3. long_reasoning", "4. tool_error")]
     assert (0 < places[0] < places[1] < places[2], places[3]) == (True, -1)
 
