@@ -1,14 +1,17 @@
 """Captured text and figures, as every output writes them."""
 
+import json
 import re
 import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby
+from os.path import commonprefix
 
 UNKNOWN = "–"
 ESTIMATE = "~"
 SUSPECT = "?"
+_LONG_START = 12
 
 # Control characters, the marks that reorder text, and surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,7 +32,7 @@ def visible(quoted: str) -> str:
     """For a value that is set against another: shows the white space that a page or a reader would pass over."""
 
     def mark(match: re.Match[str]) -> str:
-        return match[0].replace(" ", "·") if match[0].isprintable() else ascii(match[0])[1:-1]
+        return match[0].replace(" ", "·") if match[0].isprintable() else json.dumps(match[0])[1:-1]
 
     return _EASILY_MISSED.sub(mark, quoted)
 
@@ -104,6 +107,13 @@ def ranges(numbers: list[int]) -> list[str]:
     """Rising numbers, with those that follow each other joined."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+
+
+def told_apart(names: list[str]) -> list[str]:
+    """Names that start with the same long run of words, as quantisations of one model do, are told by the rest."""
+    shared = commonprefix(names)  # noqa: RUF071 (these are not paths)
+    start = max(shared.rfind("-"), shared.rfind(".")) + 1
+    return [f"…{name[start:]}" for name in names] if start > _LONG_START else names
 
 
 def size(value: int) -> str:

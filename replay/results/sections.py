@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from os.path import commonprefix
 
 from captures.output import sections as ui
 from captures.output import text
@@ -12,7 +11,6 @@ from replay.results.statistics import Distribution
 from replay.results.summary import METRICS, Metric, Summary, timed
 
 PERCENT_TICKS: dict[float, str] = {at: str(at) for at in range(0, 101, 25)}
-_LONG_START = 12
 _DOT_CHARTS: dict[Metric, tuple[str, str]] = {
     "ttft_s": ("TTFT", "seconds"),
     "decode_tok_s": ("Decode rate", "tok/s"),
@@ -83,7 +81,8 @@ def replies_section(sides: dict[str, Summary], *more_rows: list[str]) -> ui.Sect
         *more_rows,
         ["findings", *(text.tallies(side.findings) or "none" for side in each)],
     ]
-    return ui.table_section("replies", "Replies", ui.Table(["", *sides], rows if sides else []))
+    known = [row for row in rows if any(cell != text.UNKNOWN for cell in row[1:])]
+    return ui.table_section("replies", "Replies", ui.Table(["", *sides], known))
 
 
 def comparison_section(comparisons: list[Comparison], margin_percent: float, note: str = "") -> ui.Section:
@@ -101,11 +100,8 @@ def comparison_section(comparisons: list[Comparison], margin_percent: float, not
 
 
 def _pair_names(comparisons: list[Comparison]) -> list[str]:
-    """Names that start with the same long run of words, as quantisations of one model do, are told by the rest."""
-    shared = commonprefix([name for c in comparisons for name in (c.a, c.b)])  # noqa: RUF071 (these are not paths)
-    start = max(shared.rfind("-"), shared.rfind(".")) + 1
-    start, mark = (start, "…") if start > _LONG_START else (0, "")
-    return [f"{mark}{c.b[start:]} / {mark}{c.a[start:]}" for c in comparisons]
+    short = text.told_apart([name for c in comparisons for name in (c.b, c.a)])
+    return [f"{b} / {a}" for b, a in zip(short[::2], short[1::2], strict=True)]
 
 
 def _ratios(comparisons: list[Comparison], margin_percent: float) -> ui.Charts | None:

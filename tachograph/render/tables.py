@@ -34,12 +34,12 @@ class LaidTable(NamedTuple):
 def laid_out(given: Table) -> LaidTable:
     table = given.for_a_page()
     widths = [max(map(_width, cells)) for cells in zip(*table.rows, strict=True)]
-    has_prose = any(width > _NAME_CHARS * _CHAR for width in widths)
-    columns = [_column(column, width, has_prose) for column, width in zip(table.columns, widths, strict=True)]
+    last_prose = max((place for place, width in enumerate(widths) if width > _NAME_CHARS * _CHAR), default=0)
+    columns = [_column(column, widths[place], place < last_prose) for place, column in enumerate(table.columns)]
     return LaidTable(columns, table.rows, round(sum(column.least_em + _GAP for column in columns)))
 
 
-def _column(column: Column, width: float, is_beside_prose: bool) -> LaidColumn:
+def _column(column: Column, width: float, is_before_prose: bool) -> LaidColumn:
     heading = _CHAR * min(_HEADING_CHARS, max(map(len, column.name.split()), default=0))
     side = "n " if column.holds == "figure" else ""
     if width <= _WHOLE_CHARS[column.holds] * _CHAR:
@@ -47,7 +47,7 @@ def _column(column: Column, width: float, is_beside_prose: bool) -> LaidColumn:
     if width > _NAME_CHARS * _CHAR:
         return LaidColumn(column.name, f"{side}long", _PROSE_WIDTH + 2, f"min-width:{_PROSE_WIDTH}em")
     # Without a wish of its own, a name would be folded to make room for any long sentence.
-    wish = f";width:{1.15 * width + 2 * _GAP:.0f}em" if is_beside_prose else ""
+    wish = f";width:{1.15 * width + 2 * _GAP:.0f}em" if is_before_prose else ""
     return LaidColumn(column.name, f"{side}name", _NAME_WIDTH + 1, f"min-width:{_NAME_WIDTH + 1}em{wish}")
 
 

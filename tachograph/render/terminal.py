@@ -10,7 +10,19 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from captures.jsonio import shorten
-from captures.output.sections import Block, Bullets, Figures, Line, Paragraph, Quote, Section, Span, Table, parts_of
+from captures.output.sections import (
+    Block,
+    Bullets,
+    Column,
+    Figures,
+    Line,
+    Paragraph,
+    Quote,
+    Section,
+    Span,
+    Table,
+    parts_of,
+)
 from captures.output.text import one_line, safe
 
 _TONES = {"good": "green", "warn": "yellow", "bad": "red", "live": "cyan", "neutral": "dim"}
@@ -46,7 +58,7 @@ def _print(out: Console, block: Block) -> None:
 def _table(table: Table, width: int) -> RichTable:
     """A narrow terminal gets fewer columns, so that what is left can still be copied."""
     columns = {place: column for place, column in enumerate(table.columns) if column.drop is not None}
-    cells = {place: _cells([row[place] for row in table.rows], columns[place].most_chars) for place in columns}
+    cells = {place: _cells([row[place] for row in table.rows], columns[place]) for place in columns}
     widths = {place: max([len(columns[place].name), *(c.cell_len for c in cells[place])]) + 2 for place in columns}
     for place in sorted((p for p in columns if columns[p].drop), key=lambda p: -(columns[p].drop or 0)):
         if sum(widths[kept] for kept in columns) - 2 > width:
@@ -63,9 +75,12 @@ def _table(table: Table, width: int) -> RichTable:
     return shown
 
 
-def _cells(lines: list[Line], most_chars: int | None) -> list[Text]:
+def _cells(lines: list[Line], column: Column) -> list[Text]:
+    if column.holds == "figure":
+        # A bar would take the room of a whole column.
+        lines = [[part for part in parts_of(line) if isinstance(part, Span)] for line in lines]
     texts = {part.text for line in lines for part in parts_of(line) if isinstance(part, Span)}
-    short = _cut_apart(texts, most_chars) if most_chars else {}
+    short = _cut_apart(texts, column.most_chars) if column.most_chars else {}
     return [_text(line, short) for line in lines]
 
 

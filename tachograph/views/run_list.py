@@ -26,7 +26,7 @@ def runs_blocks(store: Store, runs: list[Run]) -> Iterator[ui.Block]:
 
 def running_lines(store: Store) -> Iterator[ui.Paragraph]:
     for one in mask_everywhere([store.runs.listed(run) for run in store.runs.running()]):
-        about = ui.Span(f" · {one.kind} on {', '.join(one.backends)}", "note")
+        about = ui.Span(f" · {one.kind} on {_backends(one)}", "note")
         yield ui.Paragraph([_link(one), " ", *progress(one.turns, one.planned_turns), about])
 
 
@@ -49,9 +49,13 @@ def _link(one: ListedRun) -> ui.Span:
     return ui.Span(one.run, link=run_address(one.run))
 
 
+def _backends(one: ListedRun) -> str:
+    return ", ".join([*one.backends[:1], *text.told_apart(one.backends)[1:]])
+
+
 def _row(one: ListedRun) -> list[ui.Line]:
     done: ui.Line = str(one.turns) if one.status == "finished" else progress(one.turns, one.planned_turns)
-    started, backends = text.moment(one.started_at), ", ".join(one.backends)
+    started, backends = text.moment(one.started_at), _backends(one)
     return [_link(one), one.kind, started, ui.status(one.status), backends, str(one.sessions), done, _gates(one)]
 
 
@@ -60,5 +64,5 @@ def _gates(one: ListedRun) -> ui.Line:
         return ""
     if one.failed_gates is None:
         return ui.status("unknown" if one.status == "finished" else "pending")
-    failed = [f"{gate.condition} ({gate.backend})" for gate in one.failed_gates]
+    failed = [gate.condition + (f" ({gate.backend})" if one.backends[1:] else "") for gate in one.failed_gates]
     return [ui.status("FAILED"), " ", *ui.parts_of(ui.stacked(failed))] if failed else ui.status("passed")

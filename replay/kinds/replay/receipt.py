@@ -164,7 +164,7 @@ class ReplayReceipt(Receipt):
     def _modes(self) -> ui.Section:
         rows, charts = [], []
         has_faults = any(mode != "clean" for backend in self.backends for mode in backend.failure_modes)
-        for backend in (backend for backend in self.backends if backend.turns and has_faults):
+        for backend in (backend for backend in self.backends if backend.turns and has_faults and not self.is_small):
             title = f"{backend.name} ({plural(backend.turns, 'turn')}, each under its first fault)"
             charts.append(chart := ui.Lanes(title, "", [], common.PERCENT_TICKS))
             for mode, turns in backend.failure_modes.items():
@@ -176,7 +176,7 @@ class ReplayReceipt(Receipt):
             "modes",
             "How the turns ended",
             table,
-            charts=None if self.is_small else ui.Charts(charts),
+            charts=ui.Charts(charts),
             is_detail=True,
             place=ui.Place.TOP,
         )

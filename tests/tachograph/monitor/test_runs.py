@@ -58,7 +58,7 @@ def test_home_has_a_failed_gate_and_a_disagreement_links_to_both_turns_and_back(
     home = page(bench)
     order = re.findall(r'<section id="(now|sessions|runs|rolling)"', home)
     assert order == ["now", "sessions", "runs", "rolling"]
-    assert words(section(home, "runs")).endswith("finished a 1 3 FAILED same_arguments < 90% (a)")
+    assert words(section(home, "runs")).endswith("finished a 1 3 FAILED same_arguments < 90%")
     (listed,) = cli_json("runs", "--captures", bench.folder)
     assert listed["failed_gates"] == [{"condition": "same_arguments < 90%", "backend": "a"}]
 

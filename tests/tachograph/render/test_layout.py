@@ -63,7 +63,7 @@ def test_a_terminal_never_cuts_two_names_alike(capsys, pattern):
 
 @pytest.mark.parametrize(
     ("other", "shown"),
-    [("a  b", "a··b"), ("a b ", "a b·"), (" a b", "·a b"), ("a\xa0b", r"a\xa0b"), ("a \u200bb", r"a \u200bb")],
+    [("a  b", "a··b"), ("a b ", "a b·"), (" a b", "·a b"), ("a\xa0b", r"a\u00a0b"), ("a \u200bb", r"a \u200bb")],
 )
 def test_a_difference_in_white_space_is_visible(other, shown):
     calls = ([ToolCall(id="c", name="edit", arguments=f'{{"text": "{text}"}}')] for text in ("a b", other))
