@@ -35,7 +35,8 @@ _CANDIDATE = re.compile(r"(?<![\w+/.%-])(?:[\w+/.%-]{18,}+={0,2}|[\w+/.%-]{7,}+â
 # Ids of calls and replies have up to 32 random characters.
 _RANDOM_LENGTHS = range(36, 130)
 # The whole value of an environment variable may be shorter.
-_VARIABLE_LENGTHS, _A_VARIABLE = range(24, 36), re.compile(r"""[A-Z\d_]{3}=\\{0,7}["']?$""")
+_VARIABLE_LENGTHS = range(24, 36)
+_A_VARIABLE = re.compile(r"""[A-Z\d_]{3}(?<!MODEL)(?<!NAME)=\\{0,7}["']?$""")
 _AN_ID = re.compile(r"(?:[a-z]{2,10}_|chatcmpl-|cmpl-|gen-|sha\d{1,3}-)")
 _NAMES_NO_SECRET = re.compile(
     r"(?i)(?:id|hash|sha-?\d*|md5|digest|checksum|integrity|etag|nonce|cursor|signature|fingerprint|h1|base64|pub\w*"

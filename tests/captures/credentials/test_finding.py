@@ -96,6 +96,7 @@ SECRETS = [
 ]
 ORDINARY = [
     "commit 3e984a2f1c0b7d6e5a4938271605f4e3d2c1b0a9",
+    "MODEL=Qwen3Coder30BA3BInstructGGUF",
     'max_tokens=4096 "prompt_tokens": 123456789 eos_token="<|im_end|>" token_count=12345678',
     '{"id": "Zq3vKd8Lp0Xw7Rt2Yb6Nc1Hs5Jf9Gm4V", "session_id": "20260101_120000_ab12cd"}',
     "call_Zq3vKd8Lp0Xw7Rt2Yb6Nc1Hs chatcmpl-Zq3vKd8Lp0Xw7Rt2Yb6Nc1Hs5Jf9Gm4V 0f8fad5b-d9cb-469f-a165-70867728950e",
