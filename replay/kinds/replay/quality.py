@@ -32,7 +32,7 @@ class _Measure(NamedTuple):
 
 
 # Faults matter more, so they get more of the 5%. Two good models often word an argument differently.
-_FAULTS, _AGREEMENT = _Measure(0.02, 0.3, 0.01, 0.025), _Measure(0.1, 0.6, 0.004, 0.008)
+_FAULTS, _AGREEMENT = _Measure(0.02, 0.3, 0.007, 0.025), _Measure(0.1, 0.6, 0.003, 0.008)
 
 # From 0 to 1, by session, repeat and turn.
 Marks = Mapping[tuple[str, int, int], float]

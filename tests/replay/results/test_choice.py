@@ -159,6 +159,6 @@ def test_equal_faults_leave_room_for_the_errors_of_speed(rate, shape):
 
 
 @pytest.mark.parametrize("shape", [TWO, THREE, LONG], ids=str)
-@pytest.mark.parametrize("rates", [(0, 0.3), (0.1, 0.3)], ids=str)
+@pytest.mark.parametrize("rates", [(0, 0.3), (0.1, 0.3), (0.3, 0), (0.5, 0.3)], ids=str)
 def test_sessions_that_differ_widely_make_no_winner(rates, shape):
     assert sum(wins([rates] * 2, shape, 400, is_extreme=True)) <= 0.05
