@@ -159,4 +159,4 @@ class ForkReceipt(TrialReceipt):
         ]
         chart = ui.Charts([ui.Lanes("", "percent of tries passed, with its 95% interval", lanes, PERCENT_TICKS)])
         table = ui.Table(ui.figures("From turn", *(backend.name for backend in self.backends)), rows)
-        return ui.table_section("tasks", "Passes from each turn", table, charts=chart if lanes else None)
+        return ui.table_section("tasks", "Passes from each turn", table, charts=chart, place=ui.Place.TOP)

@@ -99,7 +99,6 @@ def test_an_interrupted_run_shows_a_command_that_resumes_it_and_never_its_own_st
     assert f"--resume {replayed} --start a=COMMAND --captures" in words(section(page(bench), "runs"))
 
 
-@pytest.mark.sqlite_only
 def test_a_running_run_opens_home_however_many_are_newer_and_search_finds_it(bench, replayed):
     plan = {"sources": 1, "planned": 1, "contract": {"backends": [{"name": "Über_b"}]}}
     with bench.store.db.writing():
