@@ -9,8 +9,10 @@ import pytest
 from replay.kinds import KINDS
 from tests.support.able_model import calls, results_in, says
 from tests.support.command import cli, cli_json
+from tests.support.forks import Forks
 from tests.support.ports import dead_url
 from tests.support.recordings import agreeing, record_session, recorded_call
+from tests.support.trials import CHECK, WRONG, Trials
 from tests.support.wire import call_reply, called, request, result, system, text_reply, user
 
 MARKER = "Hush9"
@@ -18,7 +20,7 @@ MARKER = "Hush9"
 SHARED = {
     *"name backend server url model models version resembles id source session category exchange".split(),
     *"recorded_exchange recorded_models outcome status stop mode finish_reason check skipped fix error_kinds".split(),
-    *"host versions order cache pace tool_policy type".split(),
+    *"host versions order cache pace tool_policy type kind change sandboxes no_control".split(),
 }
 OFTEN_UNSET = {*"start reason warmup_failure first_failure error difference detail label labelled_by system".split()}
 CASES = "- {id: one, system: Be brief, prompt: Write, judge: It must rhyme., exact: Lima}"
@@ -49,15 +51,32 @@ def reports(captures, folder, *flags):
     return {path.suffix: path.read_text() for path in paths}
 
 
+@pytest.fixture
+def run_of(bench, command, model, new_backend, tmp_path, monkeypatch):
+    def with_an_agent(kind):
+        setting = (tmp_path, bench.folder, new_backend())
+        if kind == "trial":
+            trials = Trials(*setting, "--no-sandbox")
+            return trials.receipt(*trials.words(*CHECK, wrong=WRONG))
+        forks = Forks(*setting, new_backend(), "--no-sandbox")
+        forks.record(WRONG)
+        return forks.receipt("last", "--turn", 2, *CHECK, "--no-control", steps=WRONG)
+
+    def with_requests(kind):
+        record_session(bench, "one")
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "cases.yaml").write_text(CASES)
+        (tmp_path / "scores.csv").write_text("task,score,detail\nt1,0,wrong\n")
+        backend = model(lambda received: says("No idea"))
+        sent = [] if kind == "suite" else ["--backend", f"a={backend.url}", "--extra-body", '{"suffix": "text"}']
+        return command(*(word.format(url=backend.url) for word in ARGUMENTS[kind]), *sent)
+
+    return lambda kind: (with_an_agent if kind in ("trial", "fork") else with_requests)(kind)["run"]
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_redaction_keeps_no_text_that_is_not_declared_safe(kind, bench, command, model, tmp_path, monkeypatch):
-    record_session(bench, "one")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "cases.yaml").write_text(CASES)
-    (tmp_path / "scores.csv").write_text("task,score,detail\nt1,0,wrong\n")
-    backend = model(lambda received: says("No idea"))
-    sent = [] if kind == "suite" else ["--backend", f"a={backend.url}", "--extra-body", '{"suffix": "text"}']
-    run = command(*(word.format(url=backend.url) for word in ARGUMENTS[kind]), *sent)["run"]
+def test_redaction_keeps_no_text_that_is_not_declared_safe(kind, run_of, bench, tmp_path):
+    run = run_of(kind)
     runs = bench.store.runs
     with bench.store.db.writing():
         runs.save(replace(stored := runs.resolve(run), details=planted(stored.details)))
