@@ -10,38 +10,54 @@ import click
 
 from captures.errors import BadInput, NotFound, StoreRefused, TachographError
 from tachograph.cli.output import ignore_stderr_failures, open_closed_streams, remark
+from tachograph.cli.topics import list_options_by_topic
 
 USAGE_ERROR = 2
-COMMANDS = {
-    "run": "Run an agent through the proxy.",
-    "serve": "Run the proxy, for any client.",
-    "demo": "Record and replay a short conversation, with simulated backends.",
-    "sessions": "List the recorded sessions.",
-    "search": "Find words in all that was said.",
-    "stats": "Sum up turns, tokens, speed and failures by model, backend, tool or day.",
-    "explain": "Say why a run was slow or failed, and what to change.",
-    "show": "Show a session: turns, calls, findings and where the time went.",
-    "report": "Write a report of a session or a run.",
-    "ui": "Serve the monitor for a store, with no proxy.",
-    "export": "Write exchanges as JSON Lines, a bundle, CSV, Parquet, HAR and more.",
-    "import": "Take in a bundle, HAR, request JSON Lines or a claude-tap trace.",
-    "replay": "Send recorded sessions to other backends, and compare them.",
-    "shrink": "Reduce a failing request to a small one, for a bug report.",
-    "trial": "Run the real task several times on each backend, in a sandbox.",
-    "fork": "Go on live from a recorded turn, with its files and history.",
-    "bench": "Run a benchmark: contract, probe, sweep or tasks.",
-    "scores": "Attach another harness's scores to a session, and rank them.",
-    "runs": "List replays and benchmarks, or show one again.",
-    "diff": "Put two sessions or backends side by side.",
-    "playback": "Serve a recorded session as if it were a backend.",
-    "check": "Check a session against limits, for CI.",
-    "reset": "Lift a guard's stop from a session.",
-    "reanalyse": "Rebuild figures and findings from the raw bytes.",
-    "verify": "Check that everything stored reads back exactly.",
-    "rm": "Remove sessions or runs for good.",
-    "prune": "Remove old sessions, by age or by size.",
-    "completion": "Print a shell's completion script.",
+COMMANDS_BY_JOB = {
+    "Record an agent": {
+        "run": "Run an agent through the proxy.",
+        "serve": "Run the proxy, for any client.",
+        "demo": "Record and replay a short conversation, with simulated backends.",
+        "reset": "Lift a guard's stop from a session.",
+    },
+    "See why a run was slow or failed": {
+        "explain": "Say why a run was slow or failed, and what to change.",
+        "show": "Show a session: turns, calls, findings and where the time went.",
+        "report": "Write a report of a session or a run.",
+        "ui": "Serve the monitor for a store, with no proxy.",
+        "shrink": "Reduce a failing request to a small one, for a bug report.",
+    },
+    "Look across sessions": {
+        "sessions": "List the recorded sessions.",
+        "search": "Find words in all that was said.",
+        "stats": "Sum up turns, tokens, speed and failures by model, backend, tool or day.",
+    },
+    "Compare models and backends": {
+        "replay": "Send recorded sessions to other backends, and compare them.",
+        "trial": "Run the real task several times on each backend, in a sandbox.",
+        "fork": "Go on live from a recorded turn, with its files and history.",
+        "bench": "Run a benchmark: contract, probe, sweep or tasks.",
+        "scores": "Attach another harness's scores to a session, and rank them.",
+        "runs": "List replays, trials and benchmarks, or show one again.",
+        "diff": "Put two sessions or backends side by side.",
+    },
+    "Test in CI": {
+        "check": "Check a session against limits, for CI.",
+        "playback": "Serve a recorded session as if it were a backend.",
+    },
+    "Look after the store": {
+        "export": "Write exchanges as JSON Lines, a bundle, CSV, Parquet, HAR and more.",
+        "import": "Take in a bundle, HAR, request JSON Lines or a claude-tap trace.",
+        "reanalyse": "Rebuild figures and findings from the raw bytes.",
+        "verify": "Check that everything stored reads back exactly.",
+        "rm": "Remove sessions or runs for good.",
+        "prune": "Remove old sessions, by age or by size.",
+    },
+    "Set up": {
+        "completion": "Print a shell's completion script.",
+    },
 }
+COMMANDS = {name: line for commands in COMMANDS_BY_JOB.values() for name, line in commands.items()}
 
 
 class _OnDemand(click.Group):
@@ -56,6 +72,7 @@ class _OnDemand(click.Group):
         # `import` cannot name a module.
         command: click.Command = import_module(f"{__name__}.{cmd_name.replace('import', 'import_files')}").command
         command.short_help = COMMANDS[cmd_name]
+        list_options_by_topic(command)
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -64,8 +81,10 @@ class _OnDemand(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for job, commands in COMMANDS_BY_JOB.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), line) for name, line in commands.items()])
 
 
 @click.group(cls=_OnDemand, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
