@@ -325,6 +325,8 @@ class Launch:
     exit_status: int
     expected_files: list[ExpectedFile]
     check: CheckResult | None = field(default=None, kw_only=True, metadata=IF_SET)
+    # Why a trial had to end the command.
+    stop: Stop | None = field(default=None, kw_only=True, metadata=IF_SET)
 
 
 class Opening(NamedTuple):

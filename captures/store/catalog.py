@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from captures import jsonio
 from captures.errors import NotFound
+from captures.exchange import Stop
 from captures.masking import mask_keys
 from captures.output.serialise import to_json
 from captures.sessions.records import CheckResult, ExpectedFile, Launch
@@ -286,4 +287,5 @@ def launch_of(started_at: float, details: jsonio.Json) -> Launch:
     files = [ExpectedFile(**file) for file in details["expected_files"]]
     others: jsonio.Json = {"started_at": started_at, "expected_files": files}
     others |= {"check": CheckResult(**details["check"])} if details.get("check") else {}
+    others |= {"stop": Stop(**details["stop"])} if details.get("stop") else {}
     return Launch(**details | others)

@@ -152,9 +152,12 @@ class Engine(ABC):
         if stop := await self.context.thermal_verdict():
             log.warning("Paused until the GPU cools: %s", stop.reason)
             self.run.paused = stop.reason
-            await self.save()
-            await self.context.wait_until_cool()
-            self.run.paused = None
+            try:
+                await self.save()
+                await self.context.wait_until_cool()
+            finally:
+                # A try's request may be given up while it waits.
+                self.run.paused = None
             await self.save()
 
     def _left_for(self, backend: str) -> int:

@@ -64,6 +64,13 @@ class Layout:
                 if path not in self.extended and self.is_small(path, most_bytes):
                     self.copied.add(path)
 
+    def add_repository_around(self, most_bytes: int) -> None:
+        """Git writes there for an agent that works in a subfolder. The repository's other files stay read-only."""
+        top = next((one for one in (self.folder, *self.folder.parents) if os.path.lexists(one / ".git")), self.folder)
+        if top != self.folder:
+            found = [*_git_directories(top)] or [top / ".git"]
+            self.copied.update(path for path in found if path.is_dir() and self.is_small(path, most_bytes))
+
     def is_small(self, path: Path, most_bytes: int) -> bool:
         total = 0
         with suppress(OSError):
@@ -83,6 +90,10 @@ class Layout:
         total, parts, digest = 0, Counter[Path](), sha256()
         for root in sorted(filter(Path.exists, self.copied)):
             for path, status in self._walk(root):
+                if path != root and _is_unreadable(path, status):
+                    # Such as a container's volume. It is as closed to the agent as it is to the user.
+                    self.read_only.add(path)
+                    continue
                 total += (weight := max(status.st_size, _LEAST_BYTES))
                 parts[Path(*path.parts[: len(root.parts) + 1])] += weight
                 if total > most_bytes:
@@ -107,7 +118,14 @@ class Layout:
                 with suppress(FileNotFoundError):
                     if not self.passes_over(path := Path(entry.path)):
                         yield path, entry.stat(follow_symlinks=follows)
-                        waiting += [path] if entry.is_dir(follow_symlinks=follows) else []
+                        # The caller may have made it read-only meanwhile.
+                        if entry.is_dir(follow_symlinks=follows) and path not in self.read_only:
+                            waiting.append(path)
+
+
+def _is_unreadable(path: Path, status: os.stat_result) -> bool:
+    needed = os.R_OK | (os.X_OK if stat.S_ISDIR(status.st_mode) else 0)
+    return not (stat.S_ISLNK(status.st_mode) or os.access(path, needed))
 
 
 def git_link(file: Path) -> Path | None:

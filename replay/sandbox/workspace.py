@@ -27,6 +27,8 @@ _MOST_ENTRIES, _MOST_IN_TMP = 500, 100
 _WITHHELD = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "TMUX", "OLDPWD")
 # These tools fail on a cache that they cannot write.
 _CACHES = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOCACHE", "CCACHE_DIR")
+# In a Python environment.
+_NAMING_PATHS = ("bin/*", *(f"lib/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "*editable*.py")))
 _PROOF = '(: > "$1") 2>/dev/null || : > "$TMPDIR/$2"'
 _PROOF_TIMEOUT_S, _MOST_STARTS = 60, 3
 
@@ -173,7 +175,7 @@ class Workspace(Copies):
         return self.private(target) if is_within(target, *self.layout.copied) else target
 
     def _move_links(self) -> None:
-        """A link must lead where it did, or to the copy of that. So must a worktree's `.git`."""
+        """A link must lead where it did, or to the copy of that. So must a worktree's `.git`, and an environment."""
         for private in list(self._entries()):
             real = Path("/", private.relative_to(self.root))
             if private.is_symlink():
@@ -185,6 +187,16 @@ class Workspace(Copies):
                     private.symlink_to(self._target_of(real))
             elif private.name == ".git" and (repository := git_link(real)):
                 private.write_text(f"gitdir: {self.seen(repository)}\n")
+            elif private.name == "pyvenv.cfg":
+                self._move_environment(private.parent)
+
+    def _move_environment(self, environment: Path) -> None:
+        """Its scripts and editable installs name the original, so a check would test the code as it was before."""
+        for file in (file for pattern in _NAMING_PATHS for file in environment.glob(pattern)):
+            # A program that is not text raises ValueError.
+            with suppress(OSError, ValueError):
+                if file == file.resolve() and (moved := self._moved(text := file.read_bytes().decode())) != text:
+                    file.write_bytes(moved.encode())
 
     def _entries(self) -> Iterator[Path]:
         for folder, folders, files in os.walk(self.root):

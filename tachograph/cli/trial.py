@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from replay.kinds.trial.plan import FirstCause
 
 _MOST_COPIED = 2 << 30
+_ELSEWHERE = (
+    "each copy lies at another path. The folder's own path inside a file, or in a Python environment outside the "
+    "folder, still leads to the original"
+)
 # What only the user can give, also beside --resume and --receipt.
 USERS_OWN = ("words", "suite", "check", "expect_file", "copy", "read_only", "max_copy", "no_sandbox")
 
@@ -70,12 +74,14 @@ def equip(options: Options, engine: "TrialEngine") -> list[str]:
     base = approve_tasks(options, engine.run)
     environment = environment_without_keys(engine.plan.addresses)
     store, most = options["captures"].folder, options["max_copy"]
-    settings = [Setting.of(task, base, environment, store, most) for task in engine.tasks_from(base)]
     sandbox = Sandbox() if options["no_sandbox"] else system_sandbox()
+    settings = [Setting.of(task, base, environment, store, most, sandbox) for task in engine.tasks_from(base)]
     if options["no_sandbox"]:
         remark("warning: no sandbox. Each try works on copies, but the agent can change any of your real files")
     else:
         remark(f"{sandbox.name} confines writes to copies; the agent can still read your files and use the network")
+    if not sandbox.has_mounts:
+        remark(_ELSEWHERE)
     engine.equip(TrialInputs(settings, sandbox, _first_cause))
     again = ["--max-copy", str(most)] if most != _MOST_COPIED else []
     return [*again, "--no-sandbox"] if options["no_sandbox"] else again
@@ -83,9 +89,11 @@ def equip(options: Options, engine: "TrialEngine") -> list[str]:
 
 def _first_cause(store: Store, session: str) -> "FirstCause | None":
     from replay.kinds.trial.plan import FirstCause
-    from tachograph.views.explanation import explanation_of
+    from tachograph.views.causes import causes_in
+    from tachograph.views.causes.scope import Scope
     from tachograph.views.privacy import Privacy
     from tachograph.views.session import session_facts
 
-    causes = explanation_of(session_facts(store, session, Privacy(False, True)), None).causes
+    # Masked first, since a sentence may quote a part of a credential. What ended a run needs no bodies.
+    causes = causes_in(Scope(Privacy().applied_to(session_facts(store, session))))
     return next((FirstCause(cause.kind, cause.message, cause.fix) for cause in causes), None)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from captures.agents.base import Role
 from captures.checks.finding import Finding
+from captures.exchange import Stop
 from captures.output.sections import Tone
 from captures.output.serialise import IF_SET, IN_BRIEF, IN_FULL, NEVER
 from captures.output.sharing import AS_IT_IS, Hidden, Keep, ModelName, Safe, ToolName
@@ -275,6 +276,7 @@ class SessionFacts:
     exit_status: int | None = field(metadata=IN_FULL)
     deliverables: list[ExpectedFile] = field(metadata=IN_FULL)
     check: CheckResult | None = field(default=None, metadata=IF_SET)
+    ended_by: Stop | None = field(default=None, metadata=IF_SET)
     # Nothing shows that its agent has quit.
     may_go_on: bool = field(default=False, metadata=NEVER)
     figures: Typical = field(metadata=IN_FULL)

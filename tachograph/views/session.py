@@ -175,6 +175,7 @@ def _in_brief(
         exit_status=launch.exit_status if launch else None,
         deliverables=_deliverables(launches) if launch else [],
         check=launch.check if launch else None,
+        ended_by=launch.stop if launch else None,
         may_go_on=not launch and _may_go_on(store, totals, turns),
         figures=_typical(main),
         folder=folder_facts(store.folder, session, main),

@@ -28,9 +28,9 @@ def verdict_of(facts: SessionFacts) -> Verdict:
     last = facts.main_turns[-1]
     if last.outcome is None:
         return Verdict("live", "Running", f"Turn {last.turn} is in flight.")
-    if last.stop:
+    if stop := last.stop or facts.ended_by:
         since = " The session has been reset since." if last.turn <= (facts.reset_after or 0) else ""
-        return Verdict("bad", f"Stopped: {last.stop.code.replace('_', ' ')}", f"{last.stop.reason}.{since}")
+        return Verdict("bad", f"Stopped: {stop.code.replace('_', ' ')}", f"{stop.reason}.{since}")
     if last.outcome == "no_reply":
         return Verdict("neutral", "No reply", "The last request was imported without its reply.")
     if last.outcome in _ENDINGS:

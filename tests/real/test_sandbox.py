@@ -14,7 +14,7 @@ import pytest
 
 from replay.sandbox.sandbox_exec import SandboxExec
 from tests.support.backend import HANG
-from tests.support.command import cli, patched
+from tests.support.command import cli, cli_json, patched
 from tests.support.folders import contents, git, write
 from tests.support.hermes import PROGRAM, main_requests
 from tests.support.ports import reserved_port
@@ -122,6 +122,26 @@ def test_a_copy_stands_at_its_own_path_without_sockets_or_privileges(trials, tmp
     assert (contents(trials.work), {name: one for name, one in contents(tree).items() if "store" not in name}) == before
 
 
+def test_a_user_commits_from_a_subfolder_that_has_what_they_cannot_read(trials):
+    git(write(trials.work, {"part/volume/data": "", "part/key": "", "part/notes": ""}), "init")
+    before, closed = contents(trials.work), [trials.work / "part" / name for name in ("volume", "key")]
+    commit = "git add notes && git -c user.name=A -c user.email=a@example.org commit -q -m Mine"
+    words = trials.words("--check", "git log | grep Mine", m=[f"{commit}; ! cat key && ! echo >> ../prices.txt"])
+    # Root could read them.
+    as_a_user = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--cap-drop", "ALL"]
+    command = [*([] if os.getuid() else as_a_user), *COMMAND, "trial", "--captures", str(trials.captures), "--json"]
+    modes = {path: path.stat().st_mode for path in closed}
+    for path in closed:
+        path.chmod(0)
+    done = subprocess.run(
+        [*command, *words], cwd=trials.work / "part", env=os.environ | trials.env, stdout=subprocess.PIPE
+    )
+    for path, mode in modes.items():
+        path.chmod(mode)
+    assert [(one["passed"], one["tool_errors"]) for one in json.loads(done.stdout)["backends"]] == [(1, 0)]
+    assert (contents(trials.work), contents(trials.tmp)) == (before, {})
+
+
 def sleepers(seconds):
     found = []
     for process in psutil.process_iter():
@@ -144,13 +164,21 @@ def test_every_process_ends_with_the_trial(trials, captures, number):
     eventually(lambda: not sleepers(seconds) and not list(trials.tmp.iterdir()))
 
 
-def test_deadlines_end_the_agent_and_the_check(trials):
+def test_deadlines_end_the_agent_and_the_check(trials, captures, tmp_path):
     command = ["sh", "-c", 'until "$@"; do sleep 0.2; done', "sh", *trials.agent]
     scripts = {"hangs": ["sleep 300"], "slow_check": ["touch slow"], "insists": [[HANG]]}
-    deadlines = ("--timeout", 12, "--check-timeout", 2, "--first-token-timeout", 2)
+    deadlines = ("--timeout", 6, "--check-timeout", 1, "--first-token-timeout", 2)
     check = ("--check", "[ -e slow ] && sleep 300")
-    receipt = trials.receipt(*trials.words(*deadlines, *check, command=command, **scripts))
+    no_grace = patched({"replay.kinds.trial.traffic.GRACE_S": 0})
+    receipt = trials.receipt(*trials.words(*deadlines, *check, command=command, **scripts), under=no_grace)
     assert [one["mode"] for one in receipt["results"]] == ["timeout", "check_timeout", "first_token_timeout"]
+    assert [one["cause"]["kind"] for one in receipt["results"]] == ["timeout", "check_failed", "first_token_timeout"]
+    hung, bundle = receipt["results"][0]["session"], tmp_path / "hung.bundle"
+    cli("export", hung, "--format", "bundle", "-o", bundle, "--captures", captures, status=0)
+    cli("import", bundle, "--captures", tmp_path / "other", status=0)
+    explained = cli_json("explain", hung, "--redact", "--captures", tmp_path / "other")
+    assert explained["verdict"]["title"] == "Stopped: timeout"
+    assert "still at work, and --timeout is 6" in explained["causes"][0]["message"]
 
 
 def test_a_launched_backend_is_outside_the_sandbox_and_is_stopped(trials, tmp_path):

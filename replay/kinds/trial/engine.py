@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from captures.exchange import Exchange
+from captures.exchange import Exchange, Stop
 from captures.sessions.records import CheckResult, CheckState, Launch
 from captures.snapshots.reading import Snapshots
 from captures.snapshots.records import SnapshotError
@@ -30,7 +30,7 @@ from replay.kinds.trial.hermes import private_routing, with_its_key
 from replay.kinds.trial.plan import FirstCause, Task, TaskStart, TrialPlan, TrialState, Try, TryFacts
 from replay.kinds.trial.setting import Setting
 from replay.kinds.trial.traffic import Traffic
-from replay.kinds.trial.verdict import decide
+from replay.kinds.trial.verdict import TIMEOUT, decide
 from replay.runs.case_engine import Attempt, BackendGone, BenchEngine
 from replay.sandbox.base import Sandbox
 from replay.sandbox.workspace import Copies, Workspace
@@ -115,6 +115,8 @@ class TrialEngine(BenchEngine):
             ended = await self._run_agent(attempt, workspace, traffic)
             files, ended_at = expected.states(), time.time()
             await traffic.wait_until_stored()
+            if ended.status is None and not traffic.stop:
+                traffic.stop = Stop(TIMEOUT, f"the agent was still at work, and --timeout is {task.timeout_s:g}")
             if traffic.exchanges and await self.has_gone(attempt.backend, traffic.exchanges[-1]):
                 raise BackendGone
             check = await self._check(setting, workspace) if traffic.exchanges else None
@@ -123,7 +125,8 @@ class TrialEngine(BenchEngine):
             session=None, exit_status=ended.status, output=ended.output, check=check, expected_files=files
         )
         status, program = _KILLED if ended.status is None else ended.status, Path(task.command[0]).name
-        launch = Launch(result.started_at, ended_at, status, files, program=program, check=check)
+        ended_by = traffic.stop if ended.status is None else None
+        launch = Launch(result.started_at, ended_at, status, files, program=program, check=check, stop=ended_by)
         await self.context.with_store(lambda store: self._conclude(store, attempt, result, traffic, launch))
 
     async def _examine(self, source: int) -> None:
@@ -167,8 +170,10 @@ class TrialEngine(BenchEngine):
             traffic.begin()
             if await self.context.thermal_verdict():
                 traffic.was_paused, began_ns = True, time.monotonic_ns()
-                await self.pause_if_hot()
-                exchange.held_ns += time.monotonic_ns() - began_ns
+                try:
+                    await self.pause_if_hot()
+                finally:
+                    exchange.held_ns += time.monotonic_ns() - began_ns
             return edit(exchange)
 
         snapshots = SnapshotFolder(workspace.folder, workspace.seen(setting.layout.folder))

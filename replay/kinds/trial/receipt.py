@@ -229,7 +229,8 @@ class TrialReceipt(BenchReceipt):
 
     def describe_plan(self) -> str:
         tasks, tries = text.plural(len(self.plan.tasks), "task"), text.plural(self.plan.repeats, "try")
-        return f"{tasks}, {tries} of each on each backend, sandbox: {' and '.join(self.sandboxes) or text.UNKNOWN}"
+        planned = f"{tasks}, {tries} of each" if len(self.plan.tasks) > 1 else tries
+        return f"{planned} on each backend, sandbox: {' and '.join(self.sandboxes) or text.UNKNOWN}"
 
     def sections(self) -> list[Section]:
         from replay.kinds.trial.sections import sections_of

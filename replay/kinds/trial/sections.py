@@ -31,23 +31,27 @@ def _results(receipt: "TrialReceipt") -> ui.Section:
             one.name,
             passed if one.tries else ui.status(one.status),
             str(one.pass_rate or text.UNKNOWN),
-            f"{text.ESTIMATE}{one.pass_k}" if one.pass_k else text.UNKNOWN,
+            *([f"{text.ESTIMATE}{one.pass_k}" if one.pass_k else text.UNKNOWN] if in_a_row else []),
             text.marked(text.seconds(one.median_try_s), one.suspect_tries),
             " / ".join(text.count(None if count is None else round(count)) for count in counts),
             str(one.tool_errors) if one.turns else text.UNKNOWN,
         ]
 
-    k = receipt.in_a_row
-    figures = ui.figures("Passed", "Pass rate", f"{k} in a row", "Time", "Tokens in / out", "Tool errors")
+    # One in a row is the pass rate again.
+    in_a_row = [f"{receipt.in_a_row} in a row"] if receipt.in_a_row > 1 else []
+    figures = ui.figures("Passed", "Pass rate", *in_a_row, "Time", "Tokens in / out", "Tool errors")
     lanes = [
         ui.Lane(one.name, point=100 * rate.value, interval=(100 * rate.low, 100 * rate.high))
         for one in receipt.backends
         if (rate := one.pass_rate)
     ]
     chart = ui.Charts([ui.Lanes("", "percent of tries passed, with its 95% interval", lanes, PERCENT_TICKS)])
-    note = (
-        f'Brackets hold 95% intervals. "{k} in a row" estimates the chance that so many tries of a task all pass. '
-        "Time is the median try's, tokens are the mean try's, and tool errors are of all tries."
+    note = " ".join(
+        [
+            "Brackets hold 95% intervals.",
+            *(f'"{name}" estimates the chance that so many tries of a task all pass.' for name in in_a_row),
+            "Of the tries, time is the median, tokens are the mean, and tool errors are the sum.",
+        ]
     )
     table = ui.Table(["Backend", *figures], list(map(row, receipt.backends)))
     return ui.table_section("results", "Results", table, note, charts=chart, place=ui.Place.TOP)

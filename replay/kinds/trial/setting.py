@@ -14,7 +14,7 @@ from proxy.launcher.child import Command
 from proxy.launcher.hermes import HermesSetup
 from replay.kinds.trial import hermes
 from replay.kinds.trial.plan import Task
-from replay.sandbox.base import is_within
+from replay.sandbox.base import Sandbox, is_within
 from replay.sandbox.layout import Layout
 
 MODEL = "{model}"
@@ -34,7 +34,9 @@ class Setting:
     digest: str
 
     @classmethod
-    def of(cls, task: Task, base: Path, environment: Mapping[str, str], store: Path, most_bytes: int) -> Self:
+    def of(
+        cls, task: Task, base: Path, environment: Mapping[str, str], store: Path, most_bytes: int, sandbox: Sandbox
+    ) -> Self:
         """`base` is what the task's paths are relative to. Raises BadInput."""
         layout = Layout.of(base / task.folder, environment)
         _add_users_paths(layout, task, base, store.resolve())
@@ -46,6 +48,9 @@ class Setting:
         if has_hermes := setup.is_hermes or bool(setup.own.config):
             hermes.add_home(layout, setup)
         layout.add_files_of(_names_in(task.command) - {"hermes"}, _MOST_OWN_BYTES)
+        # At another path, the repository would miss all its other files.
+        if sandbox.has_mounts:
+            layout.add_repository_around(_MOST_OWN_BYTES)
         return cls(task, dict(environment), layout, setup if has_hermes else None, layout.survey(most_bytes))
 
     @property

@@ -70,7 +70,8 @@ class Traffic:
             self._timer = asyncio.get_running_loop().call_later(after_s + limit, self._run_out_of_time)
 
     def _run_out_of_time(self) -> None:
-        self.stop = self.stop or Stop("budget", f"it was still at work, and --max-wall-time is {self._max_wall_time:g}")
+        reason = f"the agent was still at work, and --max-wall-time is {self._max_wall_time:g}"
+        self.stop = self.stop or Stop("budget", reason)
         self.is_over.set()
 
 

@@ -1,10 +1,11 @@
 """Whether a try passed. One that says nothing of the model is left undecided."""
 
 from captures.exchange import Stop
-from captures.output.text import last_line, listed, seconds
+from captures.output.text import last_line, listed
 from captures.sessions.records import CheckState, FileState
 from replay.kinds.trial.plan import Task, Try
 
+TIMEOUT = "timeout"
 NO_TRAFFIC, NO_ANSWER, PAUSED, CHECK_NOT_STARTED = "no_traffic", "no_answer", "paused", "check_not_started"
 UNDECIDED: dict[str | None, str] = {
     NO_TRAFFIC: "no request reached the proxy. The command must take its URL from OPENAI_BASE_URL or {url}",
@@ -18,15 +19,13 @@ def decide(result: Try, task: Task, stop: Stop | None, *, was_paused: bool) -> N
     facts = result.facts
     status, check, said = facts["exit_status"], facts["check"], last_line(facts["output"])
     missing = [f"{file.path}: {file.state}" for file in facts["expected_files"] if file.state != FileState.PRESENT]
-    if not result.requests:
+    if was_paused and stop and (stop.code == TIMEOUT or "--max-wall-time" in stop.reason):
+        result.mode, result.detail = PAUSED, "its time ran out after a pause for the GPU to cool"
+    elif not result.requests:
         ending = "was ended at its deadline" if status is None else f"ended with status {status}"
         result.mode, result.detail = NO_TRAFFIC, listed([f"the command {ending}, and asked no model", said], ": ")
-    elif was_paused and status is None and (stop is None or stop.code == "budget"):
-        result.mode, result.detail = PAUSED, "its time ran out after a pause for the GPU to cool"
     elif stop:
         result.decide(stop.code, "; ".join([stop.reason, *missing]))
-    elif status is None:
-        result.decide("timeout", f"it was still at work after {seconds(task.timeout_s)}")
     elif all(row.outcome == "backend_error" for row in result.requests):
         result.mode, result.detail = NO_ANSWER, f"the backend refused every request: {result.requests[0].error}"
     elif missing:

@@ -87,6 +87,8 @@ def _tells_its_ending(item: Launch) -> bool:
     except (KeyError, TypeError):
         return False
     numbers = [launch.ended_at, launch.exit_status]
+    if launch.stop and not (type(launch.stop.code) is type(launch.stop.reason) is str):
+        return False
     if check := launch.check:
         if check.state not in list(CheckState) or type(check.output) is not str:
             return False

@@ -32,6 +32,7 @@ FINDERS: tuple[Finder, ...] = (
     cache_lost.find,
     tools_ignored.find,
     long_reasoning.find,
+    command.find_deadline,
     client_timeout.find,
     stops.find,
     outcomes.find,

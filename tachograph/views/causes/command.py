@@ -34,6 +34,20 @@ class Failure(NamedTuple):
     fix: str
 
 
+def find_deadline(scope: Scope) -> Iterator[Cause]:
+    """It comes before the outcomes, since a command that is ended leaves in the middle of a turn."""
+    if (stop := scope.facts.ended_by) and scope.last in scope.turns and scope.last and not scope.last.stop:
+        yield Cause(
+            kind=stop.code,
+            turns=[scope.last.turn],
+            seconds=None,
+            ended_run=True,
+            message=sentence(stop.message),
+            evidence=[_last_step(scope)],
+            fix="If the run was making progress, raise the limit. Otherwise look at what its last step waited for.",
+        )
+
+
 def find(scope: Scope) -> Iterator[Cause]:
     """It comes last, since what it finds may only follow from another ending."""
     if scope.last and scope.last not in scope.turns:

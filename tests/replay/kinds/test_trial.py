@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import venv
 from itertools import product
 from xml.etree import ElementTree
 
@@ -17,7 +18,8 @@ from replay.kinds.trial.receipt import Estimate, all_pass
 from replay.kinds.trial.suite_file import read_suite
 from tests.support.backend import HANG, document
 from tests.support.command import cli, cli_json
-from tests.support.folders import contents, git
+from tests.support.folders import contents, git, write
+from tests.support.gpu import StandIn
 from tests.support.processes import COMMAND, eventually
 from tests.support.trials import CHECK, RIGHT, WRONG, Trials
 from tests.support.wire import CHAT
@@ -118,6 +120,25 @@ def test_an_agent_that_hangs_in_a_tool_is_ended_with_its_daemon(trials, tmp_path
     receipt = trials.receipt(*trials.words(*CHECK, "--max-wall-time", 3, m=[hang]))
     assert modes(receipt) == {"local": (False, "budget")}
     assert has_ended(int((tmp_path / "pid").read_text()))
+    cause = receipt["results"][0]["cause"]
+    assert (cause["kind"], "--max-wall-time is 3" in cause["message"]) == ("budget", True)
+
+
+@pytest.mark.sqlite_only
+def test_heat_holds_a_request_back_and_a_try_that_it_outlasts_is_undecided(trials, tmp_path):
+    gpu = StandIn(tmp_path)
+    # The agent's tool is the load. It goes on once the sampler has read the new temperature.
+    heat = f"echo 90 > {tmp_path}/new; mv {tmp_path}/new {gpu.env['STAND_IN_TEMPERATURE']}; sleep 1.5"
+    words = trials.words(*CHECK, "--max-gpu-temp", 85, "--timeout", 7, cools=[heat, *RIGHT], stays=[heat, *RIGHT])
+    command = [*COMMAND, "trial", "--captures", str(trials.captures), "--no-sandbox", "--json", *words]
+    options = {"cwd": trials.work, "env": os.environ | trials.env | gpu.env, "text": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
+        assert any("Paused until the GPU cools" in line for line in process.stderr)
+        sent_while_hot = sum(one.path == CHAT for one in trials.backend.received)
+        gpu.set(60)
+        receipt = json.load(process.stdout)
+    assert (sent_while_hot, modes(receipt)) == (1, {"cools": (True, None), "stays": (None, "paused")})
+    assert sum(one.path == CHAT for one in trials.backend.received) == 3 + 1
 
 
 def has_ended(pid):
@@ -138,9 +159,7 @@ def test_a_try_that_never_reached_the_proxy_is_no_pass_and_no_failure(trials):
 
 
 @pytest.mark.sqlite_only
-def test_a_check_that_shows_nothing_is_named(trials):
-    receipt = trials.receipt(*trials.words("--check", "true", m=[]))
-    assert "passes before the agent does anything" in " ".join(receipt["advice"])
+def test_a_check_that_cannot_start_fails_a_try_only_if_another_made_it(trials):
     typo = trials.receipt(*trials.words("--check", "./made.sh", m=[]), status=1)
     assert modes(typo) == {"local": (None, "check_not_started")}
     deliverable = trials.receipt(
@@ -152,10 +171,10 @@ def test_a_check_that_shows_nothing_is_named(trials):
 @pytest.mark.sqlite_only
 def test_a_backend_gets_its_own_key_and_never_the_agents(trials, backend):
     own, agents = "made-up-" + "backend-key", "made-up-" + "hosted-key"
-    trials.run(*trials.words(m=[]), env={"OPENAI_API_KEY": agents})
-    receipt = trials.receipt(*trials.words(m=["env"]), env={"TACHOGRAPH_BACKEND_KEY_LOCAL": own})
+    words = trials.words("--backend", f"keyless={backend.url}", m=["env"])
+    receipt = trials.receipt(*words, env={"OPENAI_API_KEY": agents, "TACHOGRAPH_BACKEND_KEY_LOCAL": own})
     sent = [one.headers["Authorization"] for one in backend.received if one.path == CHAT]
-    assert sent == [None, f"Bearer {own}", f"Bearer {own}"]
+    assert sent == [f"Bearer {own}"] * 2 + [None] * 2
     assert own not in json.dumps(receipt)
     assert not [one for one in backend.received if own.encode() in one.body]
 
@@ -208,17 +227,21 @@ def test_a_suite_has_its_paths_relative_to_its_file(trials, tmp_path):
 
 
 @pytest.mark.sqlite_only
-def test_a_worktree_commits_to_a_copy_of_its_repository(trials, tmp_path):
+def test_a_worktree_and_its_environment_lead_to_their_copies(trials, tmp_path):
     for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["worktree", "add", "../tree"]):
         git(trials.work, *words)
-    before = contents(trials.work)
-    words = trials.words(
-        "--check",
-        "git log | grep Second",
-        m=["git -c user.name=A -c user.email=a@example.org commit --allow-empty -m Second"],
-    )
-    assert counts(trials.receipt(*words, cwd=tmp_path / "tree")) == [("local", 1, 1)]
-    assert contents(trials.work) == before
+    tree = write(tmp_path / "tree", {"src/shop.py": "TOTAL = 0"})
+    venv.create(environment := tree / ".venv", symlinks=True)
+    write(next(environment.glob("lib/*/site-packages")), {"__editable__.shop.pth": f"{tree}/src\n"})
+    write(environment, {"bin/verify": f"#!{environment}/bin/python\nimport shop\nassert shop.TOTAL == 42"})
+    (environment / "bin" / "verify").chmod(0o755)
+    before = contents(trials.work), contents(tree)
+    commit = "git -c user.name=A -c user.email=a@example.org commit --allow-empty -m Second"
+    check = ("--check", "git log | grep Second && .venv/bin/verify")
+    done = trials.run("--json", *trials.words(*check, m=[f"echo TOTAL = 42 > src/shop.py; {commit}"]), cwd=tree)
+    assert counts(json.loads(done.stdout)) == [("local", 1, 1)]
+    assert "still leads to the original" in done.stderr
+    assert (contents(trials.work), contents(tree)) == before
 
 
 @pytest.mark.sqlite_only
@@ -240,6 +263,7 @@ def test_what_cannot_work_is_refused_before_any_request(trials, backend, capture
     assert cli_json("runs", "--captures", captures) == []
     receipt = trials.receipt(*trials.words("--read-only", "data", "--check", "test -s data/weights", m=[]))
     assert receipt["backends"][0]["passed"] == 1
+    assert "passes before the agent does anything" in " ".join(receipt["advice"])
 
 
 @pytest.mark.sqlite_only
