@@ -1,8 +1,6 @@
 """The files that a fork's tries start from, and the scripts that its check needs beside them."""
 
 import os
-import re
-import shlex
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,11 +8,11 @@ from pathlib import Path
 
 from captures.snapshots.reading import Snapshots, as_text
 from captures.snapshots.restoring import restore
+from proxy.launcher.check import Use, paths_in
 from replay.kinds.fork.point import ForkPoint
 from replay.sandbox.workspace import Copies
 
 _BEFORE_S = 0.001
-_INTERPRETER = re.compile(r"(?:ba|z|da)?sh|python[\d.]*|pytest|node|ruby|perl")
 
 
 def restore_into(start: Copies, snapshots: Snapshots, point: ForkPoint) -> list[str]:
@@ -44,19 +42,10 @@ class CheckFiles:
     data: list[str] = field(default_factory=list)
 
     def find(self, check: str, agents_own: set[str]) -> None:
-        lexer = shlex.shlex(check.replace("\n", ";"), posix=True, punctuation_chars=True)
-        lexer.whitespace_split, command = True, list[str]()
-        with suppress(ValueError):
-            for word in lexer:
-                if not word.strip(";&|()"):
-                    command = []
-                elif not (word.startswith("-") or re.match(r"\w+=", word)):
-                    path = os.path.normpath(word)
-                    is_own = path in agents_own or path.startswith(("/", ".."))
-                    if not is_own and os.path.isfile(self.base / path):  # noqa: PTH113 (it never raises)
-                        is_script = bool(command) and _INTERPRETER.fullmatch(Path(command[-1]).name)
-                        (self.scripts if is_script else self.data if command else self.programs).append(path)
-                    command.append(word)
+        by_use = {Use.PROGRAM: self.programs, Use.SCRIPT: self.scripts, Use.DATA: self.data}
+        for path, use in paths_in(check):
+            if path not in agents_own and os.path.isfile(self.base / path):  # noqa: PTH113 (it never raises)
+                by_use[use].append(path)
 
     def absent_from(self, folder: Path) -> list[str]:
         return [path for path in self.data if not os.path.lexists(folder / path)]

@@ -15,6 +15,7 @@ from captures.output.serialise import fields_of
 from captures.output.sharing import Safe
 from captures.sessions.records import CheckState
 from captures.store import Store
+from proxy.launcher.check import Use, paths_in
 from replay.kinds.trial.plan import TrialPlan, TrialState, Try
 from replay.kinds.trial.verdict import CHECK_NOT_STARTED, UNDECIDED
 from replay.ranking.scores import Scores
@@ -224,8 +225,16 @@ class TrialReceipt(BenchReceipt):
         for mode, count in Counter(one.mode for one in tries if one.passed is None).items():
             share = f"{count} of {text.plural(len(tries), 'try')} on {backend.name}"
             yield f"No verdict on the model comes from {share}: {self.why_undecided.get(mode, mode)}."
+        if edited := sum(self._changed_its_check(one) for one in tries if one.passed):
+            who = f"{text.plural(edited, 'try')} that passed on {backend.name}"
+            yield f"{who} changed a script that the check runs. Unless that was the task, protect it with --read-only."
         if any(_READ_ONLY in one.facts.get("output", "") for one in tries if not one.passed):
             yield f"The agent met a read-only file on {backend.name}. --copy PATH gives each try its own copy of one."
+
+    def _changed_its_check(self, one: Try) -> bool:
+        checks = (task.check or "" for task in self.plan.sources if task.id == one.source)
+        scripts = {path for check in checks for path, use in paths_in(check) if use is not Use.DATA}
+        return any(change.path in scripts and change.change != "added" for change in one.facts.get("changes", []))
 
     def describe_plan(self) -> str:
         tasks, tries = text.plural(len(self.plan.tasks), "task"), text.plural(self.plan.repeats, "try")

@@ -1,5 +1,6 @@
 """Trials of an agent that is not Hermes. Those that need bubblewrap are in tests/real/test_sandbox.py."""
 
+import asyncio
 import json
 import os
 import re
@@ -7,19 +8,20 @@ import signal
 import subprocess
 import venv
 from itertools import product
+from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 import pytest
 
 from captures.errors import BadInput
+from captures.exchange import Stop
 from replay.kinds.trial.plan import Try
 from replay.kinds.trial.receipt import Estimate, all_pass
 from replay.kinds.trial.suite_file import read_suite
 from tests.support.backend import HANG, document
-from tests.support.command import cli, cli_json
+from tests.support.command import cli, cli_json, patched
 from tests.support.folders import contents, git, write
-from tests.support.gpu import StandIn
 from tests.support.processes import COMMAND, eventually
 from tests.support.trials import CHECK, RIGHT, WRONG, Trials
 from tests.support.wire import CHAT
@@ -124,21 +126,31 @@ def test_an_agent_that_hangs_in_a_tool_is_ended_with_its_daemon(trials, tmp_path
     assert (cause["kind"], "--max-wall-time is 3" in cause["message"]) == ("budget", True)
 
 
+async def is_hot(_):
+    return Stop("thermal", "it is hot") if Path(os.environ["HEAT"]).exists() else None  # noqa: ASYNC240
+
+
+async def cool_down(_):
+    if (heat := Path(os.environ["HEAT"])).read_text() == "stays\n":
+        await asyncio.Event().wait()
+    heat.rename(f"{heat}.gone")  # noqa: ASYNC240
+
+
 @pytest.mark.sqlite_only
 def test_heat_holds_a_request_back_and_a_try_that_it_outlasts_is_undecided(trials, tmp_path):
-    gpu = StandIn(tmp_path)
-    # The agent's tool is the load. It goes on once the sampler has read the new temperature.
-    heat = f"echo 90 > {tmp_path}/new; mv {tmp_path}/new {gpu.env['STAND_IN_TEMPERATURE']}; sleep 1.5"
-    words = trials.words(*CHECK, "--max-gpu-temp", 85, "--timeout", 7, cools=[heat, *RIGHT], stays=[heat, *RIGHT])
-    command = [*COMMAND, "trial", "--captures", str(trials.captures), "--no-sandbox", "--json", *words]
-    options = {"cwd": trials.work, "env": os.environ | trials.env | gpu.env, "text": True}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
-        assert any("Paused until the GPU cools" in line for line in process.stderr)
-        sent_while_hot = sum(one.path == CHAT for one in trials.backend.received)
-        gpu.set(60)
-        receipt = json.load(process.stdout)
-    assert (sent_while_hot, modes(receipt)) == (1, {"cools": (True, None), "stays": (None, "paused")})
-    assert sum(one.path == CHAT for one in trials.backend.received) == 3 + 1
+    (suite := trials.work / "tasks.yaml").write_text("- {prompt: cools}\n- {prompt: stays, timeout: 3}")
+    command = ["sh", "-c", 'echo {prompt} > "$HEAT"; exec "$@"', "sh", *trials.agent]
+    gpu = patched(
+        {
+            "replay.runs.sender.RunContext.thermal_verdict": is_hot,
+            "replay.runs.sender.RunContext.wait_until_cool": cool_down,
+        }
+    )
+    words = trials.words(*CHECK, "--suite", suite, command=command, m=RIGHT)
+    receipt = trials.receipt(*words, env={"HEAT": str(tmp_path / "heat")}, under=gpu)
+    assert [(one["passed"], one["mode"]) for one in receipt["results"]] == [(True, None), (None, "paused")]
+    assert (tmp_path / "heat.gone").read_text() == "cools\n"
+    assert sum(one.path == CHAT for one in trials.backend.received) == 2
 
 
 def has_ended(pid):
@@ -238,9 +250,14 @@ def test_a_worktree_and_its_environment_lead_to_their_copies(trials, tmp_path):
     before = contents(trials.work), contents(tree)
     commit = "git -c user.name=A -c user.email=a@example.org commit --allow-empty -m Second"
     check = ("--check", "git log | grep Second && .venv/bin/verify")
-    done = trials.run("--json", *trials.words(*check, m=[f"echo TOTAL = 42 > src/shop.py; {commit}"]), cwd=tree)
+    done = trials.run(
+        "--json",
+        *trials.words(*check, m=[f"echo TOTAL = 42 > src/shop.py; echo >> .venv/bin/verify; {commit}"]),
+        cwd=tree,
+    )
     assert counts(json.loads(done.stdout)) == [("local", 1, 1)]
     assert "still leads to the original" in done.stderr
+    assert "1 try that passed on local changed a script that the check runs" in done.stdout
     assert (contents(trials.work), contents(tree)) == before
 
 
