@@ -315,6 +315,10 @@ class CheckResult:
         return listed([f"check {how.get(CheckState(self.state), self.state)}", said], ": ")
 
 
+# Of `run`, when its command exited 0 but left an expected file unwritten or the check unmet.
+UNMET_STATUS = 5
+
+
 @dataclass(frozen=True, slots=True)
 class Launch:
     """A command that `run` or `trial` started in a session."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from captures.output.text import seconds
-from captures.sessions.records import CheckState
+from captures.sessions.records import UNMET_STATUS, CheckState
 from tachograph.records import Cause
 from tachograph.views.causes.scope import Scope
 from tachograph.views.causes.wording import describe, sentence
@@ -67,7 +67,9 @@ def find(scope: Scope) -> Iterator[Cause]:
 
 
 def _status(scope: Scope) -> Iterator[Failure]:
-    if status := scope.facts.exit_status:
+    facts = scope.facts
+    is_unmet = failed_files(facts) or (facts.check and facts.check.state != CheckState.PASSED)
+    if (status := facts.exit_status) and not (status == UNMET_STATUS and is_unmet):
         meaning, fix = _SIGNALS.get(status, ("", _OWN_OUTPUT))
         yield Failure("exit_status", f"The command ended with status {status}{meaning and f', {meaning}'}.", [], fix)
 

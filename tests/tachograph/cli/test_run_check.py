@@ -23,7 +23,8 @@ def test_the_check_decides_the_status_and_sessions_shows_it(run, captures):
     assert (
         "check failed with status 1: wanted 42" in run("ask(); open('total', 'w').write('41')", *check, status=5).stderr
     )
-    assert "Failed" in cli("show", "last", "--captures", captures).stdout
+    explained = cli_json("explain", "last", "--captures", captures)
+    assert (explained["verdict"]["title"], [one["kind"] for one in explained["causes"]]) == ("Failed", ["check_failed"])
     assert (
         "wanted 42"
         not in cli("report", "last", "--redact", "--format", "json", "-o", "-", "--captures", captures).stdout

@@ -147,3 +147,11 @@ def test_a_command_that_is_killed_in_a_tool_names_the_tool(bench):
 def test_a_failed_check_is_what_ended_a_run_that_answered(bench):
     (cause,) = Talk(bench).turn().exits(check=CheckResult("failed", 1, output="2 tests failed")).causes
     assert (cause.kind, cause.ended_run, "2 tests failed" in cause.message) == ("check_failed", True, True)
+
+
+def test_a_deadline_is_what_ended_a_command_in_the_middle_of_a_reply(bench):
+    (talk := Talk(bench)).send([ROLE, content("a")], [1, 2], ending=Ending.CLIENT_LEFT)
+    causes = talk.exits(137, stop=Stop("timeout", "--timeout is 60")).causes
+    assert [(one.kind, one.message) for one in causes if one.ended_run] == [
+        ("timeout", "Stopped by tachograph: --timeout is 60.")
+    ]
