@@ -9,11 +9,12 @@ from tachograph.cli import tachograph
 from tachograph.cli.config import members_of
 from tests.support.cases import ROOT
 
-PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))}
 OF_OTHER_PROGRAMS = {
     *("--yolo", "--provider", "--add-host", "--help", "--base-url", "--json-file"),
     *("--url", "--streaming", "--custom-dataset-type", "--input-file"),
     *("--pwprompt", "--owner", "--unnamed", "--store"),
+    *("--count-steps", "--storage", "--web"),
     *("--api-key", "--stat", "--tuning"),
     *("--jinja", "--models-preset", "--max-model-len", "--enable-auto-tool-choice", "--tool-call-parser"),
     *("--enable-prompt-tokens-details", "--model-path", "--context-length", "--enable-cache-report"),
@@ -46,3 +47,8 @@ def test_each_file_that_the_manual_names_exists():
     pattern = r"`((?:captures|proxy|replay|tachograph|tests|benchmarks)/[\w./-]*)`"
     named = {path for page in PAGES.values() for path in re.findall(pattern, page)}
     assert len(named) > 30 and [path for path in sorted(named) if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"(?m)\]\((docs/[\w/-]+\.md)\) \|", PAGES["README.md"]))
+    assert listed == {path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")}
