@@ -14,7 +14,7 @@ OF_OTHER_PROGRAMS = {
     *("--yolo", "--provider", "--add-host", "--help", "--base-url", "--json-file"),
     *("--url", "--streaming", "--custom-dataset-type", "--input-file"),
     *("--pwprompt", "--owner", "--unnamed", "--store"),
-    *("--count-steps", "--storage", "--web"),
+    *("--count-steps", "--storage", "--web", "--globoff", "--no-buffer", "--data-binary", "--chat-template-file"),
     *("--api-key", "--stat", "--tuning"),
     *("--jinja", "--models-preset", "--max-model-len", "--enable-auto-tool-choice", "--tool-call-parser"),
     *("--enable-prompt-tokens-details", "--model-path", "--context-length", "--enable-cache-report"),
