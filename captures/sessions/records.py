@@ -284,6 +284,10 @@ class ExpectedFile:
     path: FileName
     state: Safe
 
+    @property
+    def has_failed(self) -> bool:
+        return self.state not in (FileState.PRESENT, FileState.UNCHANGED)
+
 
 class CheckState(StrEnum):
     PASSED = "passed"
@@ -303,6 +307,10 @@ class CheckResult:
     duration_s: float | None = None
     # The end of what it printed.
     output: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.state in (CheckState.FAILED, CheckState.TIMED_OUT)
 
     def __str__(self) -> str:
         how = {
@@ -331,6 +339,12 @@ class Launch:
     check: CheckResult | None = field(default=None, kw_only=True, metadata=IF_SET)
     # Why a trial had to end the command.
     stop: Stop | None = field(default=None, kw_only=True, metadata=IF_SET)
+
+    @property
+    def has_failed(self) -> bool:
+        """At its task. An exit status does not tell, since a person ends a good chat with Ctrl-C."""
+        is_unmet = self.check and self.check.has_failed
+        return bool(self.stop or is_unmet or any(file.has_failed for file in self.expected_files))
 
 
 class Opening(NamedTuple):

@@ -40,7 +40,7 @@ def verdict_of(facts: SessionFacts) -> Verdict:
     if failed := failed_files(facts):
         return Verdict("bad", "Failed", " ".join(f"Expected file {file.path}: {file.state}." for file in failed))
     if facts.check and facts.check.state != CheckState.PASSED:
-        if facts.check.state in (CheckState.FAILED, CheckState.TIMED_OUT):
+        if facts.check.has_failed:
             return Verdict("bad", "Failed", f"The {facts.check}")
         return Verdict("warn", "Unconfirmed", f"The {facts.check}")
     if facts.exit_status:
@@ -70,7 +70,7 @@ def unread_note(results: int) -> str:
 
 
 def failed_files(facts: SessionFacts) -> list[ExpectedFile]:
-    return [file for file in facts.deliverables if file.state not in (FileState.PRESENT, FileState.UNCHANGED)]
+    return [file for file in facts.deliverables if file.has_failed]
 
 
 def unfinished(last: TurnFacts) -> Unfinished | None:

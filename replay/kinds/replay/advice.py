@@ -59,7 +59,11 @@ class ReplayBackend(BackendResults):
 
 
 def advise(
-    receipt: Receipt, backends: Sequence[ReplayBackend], recording: Recording, quality: Mapping[str, Quality]
+    receipt: Receipt,
+    backends: Sequence[ReplayBackend],
+    recording: Recording,
+    quality: Mapping[str, Quality],
+    failed_sources: int,
 ) -> Advice:
     left_out, is_finished = _left_out(recording), receipt.status == "finished"
     if receipt.status == "running":
@@ -70,7 +74,7 @@ def advise(
         action = "Fix that, and replay again." if is_finished else "Resume the run."
         return Advice([f"No backend completed a turn: {broken}.", action + left_out])
     records, calls = "; ".join(map(_record, working)), recording.valid_calls
-    caveats = listed([*_on_agreement(working), *_on_temperature(working), *receipt.untimed()], " ")
+    caveats = listed([*_on_agreement(working, failed_sources), *_on_temperature(working), *receipt.untimed()], " ")
     caveats = (caveats and f" {caveats}") + left_out
     barred = {one.name: why for one in working if (why := receipt.failed_gates.get(one.name) or _flaw(one, recording))}
     reasons = listed([*(f"{name} {why}" for name, why in barred.items()), broken], "; ")
@@ -125,13 +129,16 @@ def _doubt(
     return None
 
 
-def _on_agreement(working: list[ReplayBackend]) -> Iterator[str]:
+def _on_agreement(working: list[ReplayBackend], failed_sources: int) -> Iterator[str]:
     if not any(_followed(backend)[1] for backend in working):
         return
     floors = [f"{one.name} {percent(one.self_agreement.rate)}" for one in working if one.self_agreement.of]
     floor = f"the floor is each backend's agreement with itself across repeats: {', '.join(floors)}"
     unknown = "with --repeats 2, a backend's agreement with itself gives the floor"
     yield f"Agreement with the recording is not success at the task; {floor if floors else unknown}."
+    if failed_sources:
+        failed = f"{plural(failed_sources, 'recorded run')} failed, and agreement there counts for no backend"
+        yield f"{failed}; `tachograph trial` shows which one finishes the task."
 
 
 def _on_temperature(working: list[ReplayBackend]) -> Iterator[str]:

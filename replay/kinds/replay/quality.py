@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import NamedTuple
@@ -44,11 +44,15 @@ class Quality:
     agreeing: Marks
 
 
-def quality_of(rows: list[Row], passes: Marks | None = None) -> Quality:
-    """With `--follow`, a whole pass gets one mark for agreement, since one divergence costs all its later turns."""
+def quality_of(rows: list[Row], passes: Marks | None = None, failed: Container[str] = ()) -> Quality:
+    """With `--follow`, a whole pass gets one mark for agreement, since one divergence costs all its later turns.
+
+    Agreement with the `failed` recordings gets no mark.
+    """
     by_turn = {(row.source, row.repeat, row.turn): row for row in rows}
     agreeing = {turn: not row.difference for turn, row in by_turn.items() if row.same_decision is not None}
-    return Quality({turn: _is_sound(row) for turn, row in by_turn.items()}, passes or agreeing)
+    counted = {turn: mark for turn, mark in (passes or agreeing).items() if turn[0] not in failed}
+    return Quality({turn: _is_sound(row) for turn, row in by_turn.items()}, counted)
 
 
 def _is_sound(row: Row) -> bool:

@@ -76,11 +76,11 @@ class ReplayReceipt(Receipt):
         return {source.session: source.label or source.session for source in self.plan.sources}
 
     def advise(self) -> Advice:
-        quality = {}
+        quality, failed = {}, {source.session for source in self.plan.sources if source.has_failed}
         for backend in (backend for backend in self.backends if backend.turns):
             passes = {(one.source, one.repeat, 0): one.matched / one.of for one in backend.follow or []}
-            quality[backend.name] = quality_of(self.rows_of(backend.name), passes)
-        advice = advise(self, self.backends, self.recording, quality)
+            quality[backend.name] = quality_of(self.rows_of(backend.name), passes, failed)
+        advice = advise(self, self.backends, self.recording, quality, len(failed))
         if not (self.turn and self.rows):
             return advice
         # One turn says too little of a backend to recommend it.

@@ -41,6 +41,8 @@ class Source(Strict):
     label: str | None = None
     # Fixed when the run starts, since the session may go on growing.
     turns: Annotated[int, Field(ge=1)]
+    # The recorded run is known to have failed, so taking its steps is no merit.
+    has_failed: bool = False
 
 
 class OneTurn(Strict):
@@ -130,12 +132,18 @@ def survey(store: Store, sessions: list[str], *, side_calls: bool, follow: bool)
     sources, all_left_out = [], Counter[str]()
     for session in sessions:
         (steps, left_out), label = _steps(store, session, side_calls, follow), store.catalog.label_of(session)
-        sources += [Source(session=session, label=label, turns=len(steps))] if steps else []
+        if steps:
+            sources.append(Source(session=session, label=label, turns=len(steps), has_failed=_failed(store, session)))
         all_left_out += left_out
         for cause, count in left_out.items():
             total, name = len(steps) + left_out.total(), label or session
             log.warning("%d of the %d turns of %s cannot be replayed: %s", count, total, name, _reason(cause))
     return sources, all_left_out
+
+
+def _failed(store: Store, session: str) -> bool:
+    launches, last = store.catalog.launches(session), store.derived.last_main_turn(session)
+    return bool(last and last.stop) or any(launch.has_failed for launch in launches[-1:])
 
 
 def _reason(cause: str) -> str:

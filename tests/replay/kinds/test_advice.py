@@ -2,6 +2,7 @@ from itertools import count
 
 import pytest
 
+from captures.sessions.records import CheckResult, Launch
 from tests.support.able_model import prompt_of, says
 from tests.support.command import cli
 from tests.support.recordings import agreeing, turns_sent
@@ -66,3 +67,13 @@ def test_the_best_of_a_poor_field_is_not_recommended(replay, server):
     receipt = replay("one", sloppy=server(sloppy), mute=server(lambda _: text_reply("No.")))
     assert receipt["advice"][-1].startswith("No backend can be recommended: sloppy leads, but most of its calls")
     assert receipt["recommended"] is None
+
+
+@pytest.mark.parametrize(("state", "winner"), [("passed", "same"), ("failed", None)])
+def test_taking_the_steps_of_a_run_that_failed_is_no_merit(replay, server, bench, state, winner):
+    with bench.store.db.writing():
+        launch = Launch(0, 1, 0, [], check=CheckResult(state))
+        bench.store.catalog.add_launch(bench.store.catalog.resolve("one"), launch)
+    other = server(lambda _: call_reply(call(arguments={"title": "Another"})))
+    receipt = replay("one", same=server(), other=other)
+    assert (receipt["recommended"], "1 recorded run failed" in receipt["advice"][1]) == (winner, not winner)
