@@ -1,8 +1,12 @@
 """Shows a masker what a stored session holds, so that it knows each credential before any of it is written."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
+from captures import jsonio
+from captures.apis import api_of
 from captures.apis.reader import read_reply
 from captures.exchange import Exchange, header
 from captures.masking import Masker
@@ -40,14 +44,30 @@ def bodies_of(store: Store, turns: list[Turn]) -> Iterator[Bodies]:
 
 
 def learn_exchange(masker: Masker, exchange: Exchange, reply: Reply) -> None:
-    try:
-        masker.learn_body(Decoder(header(exchange.request_headers, "content-encoding")).feed(exchange.request_body))
-    except Undecodable:
-        masker.learn_body(exchange.request_body)
+    masker.learn_body(_body_from_the_client(exchange))
     if not reply.streamed and (reply.error or reply.unreadable):
         masker.learn_body(exchange.response_body)
     said = [reply.content, reply.reasoning, reply.error, *(call.arguments for call in reply.calls)]
     masker.learn([*said, exchange.overrides, exchange.backend + exchange.path, exchange.error])
+
+
+def learn_beside_messages(masker: Masker, exchange: Exchange, request: Request | None) -> None:
+    """The tools, the settings and the address. A request that was not read as a list of messages is learnt whole."""
+    if (api := api_of(exchange.method, exchange.path)) and request and request.messages:
+        with suppress(ValueError, RecursionError):
+            body = jsonio.loads(_body_from_the_client(exchange))
+            if isinstance(body, dict) and isinstance(messages := body.get(api.prompt_field), list):
+                # An override may have replaced the first, which is then in no turn.
+                masker.learn(body | {api.prompt_field: messages[:1]})
+                exchange = replace(exchange, request_body=b"")
+    learn_exchange(masker, exchange, Reply())
+
+
+def _body_from_the_client(exchange: Exchange) -> bytes:
+    try:
+        return Decoder(header(exchange.request_headers, "content-encoding")).feed(exchange.request_body)
+    except Undecodable:
+        return exchange.request_body
 
 
 def learn_sessions(masker: Masker, store: Store, sessions: Iterable[str]) -> None:

@@ -12,11 +12,11 @@ from captures.masking import Masker
 from captures.output.sharing import Safe
 from captures.search.indexing import BATCH
 from captures.search.snippets import Snippets
-from captures.search.texts import Place, TurnTexts, texts_of
-from captures.search.words import Query, terms_of
+from captures.search.texts import Place, Text, TurnTexts, texts_of
+from captures.search.words import Query
 from captures.store import Store
 from captures.store.filters import SessionFilter
-from captures.store.index import Candidate, Terms, by_session
+from captures.store.index import Candidate, by_session
 from captures.store.migration import REPORT_EVERY_S
 
 log = logging.getLogger("tachograph")
@@ -107,9 +107,9 @@ class _Reader:
             for text in source.texts(number):
                 if (place := self._query.place_in(readable := text.readable)) is None:
                     continue
-                if is_history and self._was_said(source, readable):
+                if is_history and self._was_said(source, text):
                     continue
-                snippet = self._snippets.around(source, text, readable, place)
+                snippet = self._snippets.around(source, readable, place)
                 if head := self._store.catalog.head(turn.session):
                     yield Hit(
                         turn.session,
@@ -122,11 +122,11 @@ class _Reader:
                         snippet,
                     )
 
-    def _was_said(self, source: TurnTexts, readable: str) -> bool:
+    def _was_said(self, source: TurnTexts, text: Text) -> bool:
         """Whether an earlier turn brought it, as the index would decide."""
-        terms, previous = Terms.of(terms_of(readable)), source.turn.previous
+        terms, previous = text.terms(), source.turn.previous
         return self._store.index.was_said(terms, source.turn) or any(
-            Terms.of(terms_of(text.readable)) == terms
+            earlier.terms() == terms
             for before in texts_of(self._store, [previous] if previous else [])
-            for text in before.texts(before.turn.length)
+            for earlier in before.texts(before.turn.length)
         )

@@ -9,9 +9,8 @@ from functools import lru_cache
 
 from captures.errors import NotFound, StoreDamaged, StoreError
 from captures.search.texts import Text, TurnTexts, texts_of
-from captures.search.words import terms_of
 from captures.store import Location, Store
-from captures.store.index import IndexedTurn, Mention, Terms, by_session
+from captures.store.index import IndexedTurn, Mention, by_session
 from captures.store.migration import REPORT_EVERY_S
 from captures.store.pacing import Pacer
 
@@ -61,17 +60,13 @@ def _mentions(source: TurnTexts, most_chars: int | None) -> list[Mention] | None
     if most_chars and sum(len(text.written) for *_, text in new) > most_chars:
         return None
     return [
-        Mention(number, (_remembered if len(text.written) < _SHARED_CHARS else _terms)(text), is_history)
+        Mention(number, (_remembered if len(text.written) < _SHARED_CHARS else Text.terms)(text), is_history)
         for number, is_history, text in new
     ]
 
 
-def _terms(text: Text) -> Terms:
-    return Terms.of(terms_of(text.readable))
-
-
 # A reply comes again as history, and a system prompt with every session.
-_remembered = lru_cache(maxsize=16)(_terms)
+_remembered = lru_cache(maxsize=16)(Text.terms)
 
 
 def bring_up_to_date(location: Location) -> None:

@@ -7,14 +7,17 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from captures import credentials
 from captures.apis.reader import read_reply, read_request
 from captures.edits import common_start
 from captures.exchange import Exchange, Part
 from captures.jsonio import clean
+from captures.search.words import terms_of
 from captures.sessions.conversation import DIGEST_BYTES, split_digests
 from captures.sessions.records import Turn
 from captures.store import Store
 from captures.store.database import decoding
+from captures.store.index import Terms
 from captures.wire.reply import Reply
 from captures.wire.request import Message, Request, ToolCall
 from captures.wire.thinking import split_thinking
@@ -28,6 +31,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}[mK]")
 _MOST_NESTED = 3
 # How far the call of a result, the start of a word and a reply in a bare prompt are looked for.
 _LOOK_BACK = 200
+# Among a text's terms, it says that the text may hold a credential. A word with this checksum is only read in vain.
+GIVES_AWAY = 2**32 - 1
+# A longer text is taken to hold one, since looking would hold up the recorder.
+_SEARCHED_CHARS = 100_000
 
 
 class Place(StrEnum):
@@ -50,6 +57,10 @@ class Text(NamedTuple):
         """Without JSON's escapes and a terminal's colours, and after the name of its tool."""
         text = _COLOUR.sub("", clean(_unescaped(self.written, _MOST_NESTED)))
         return f"{self.tool} {text}" if self.tool else text
+
+    def terms(self) -> Terms:
+        gives_away = len(self.written) > _SEARCHED_CHARS or credentials.find(self.written)
+        return Terms.of(terms_of(self.readable) + ([GIVES_AWAY] if gives_away else []))
 
 
 def _unescaped(text: str, depth: int) -> str:

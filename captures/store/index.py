@@ -40,6 +40,12 @@ SELECT m.turn, t.session, m.message FROM mentions m CROSS JOIN turns t
 WHERE {{}} AND (m.turn, m.message) < (:turn, :message) AND t.seq = m.turn AND t.is_indexed AND {_OF_SESSION}
 ORDER BY m.turn DESC, m.message DESC LIMIT {_PAGE}
 """
+_MENTIONS_IN = """
+SELECT m.turn, m.message FROM mentions m CROSS JOIN turns t
+WHERE m.text IN ({}) AND m.turn >= :since AND t.seq = m.turn AND t.is_indexed AND t.session || '' = :session
+    AND m.turn BETWEEN (SELECT min(seq) FROM turns WHERE session = :session)
+        AND (SELECT max(seq) FROM turns WHERE session = :session)
+"""
 _OWN_TURNS = "turn IN (SELECT seq FROM turns WHERE session = ?1 AND seq >= ?2)"
 _OWN_TERMS = f"""
 SELECT sum(terms) FROM texts WHERE id IN (SELECT text FROM mentions WHERE {_OWN_TURNS})
@@ -108,6 +114,16 @@ class Index:
 
     def count_waiting(self) -> int:
         return int(self._db.value(f"SELECT count(*) {_WAITING}"))
+
+    def not_indexed_in(self, session: str, since: int) -> list[int]:
+        """A session's turns from `since` on, with those in flight, oldest first."""
+        query = "SELECT seq FROM turns WHERE session = ? AND seq >= ? AND NOT is_indexed ORDER BY seq"
+        return self._db.column(query, (session, since))
+
+    def mentions_in(self, session: str, checksum: int, since: int) -> list[tuple[int, int]]:
+        """The turn and the message of each of a session's indexed texts with this term, from the turn `since` on."""
+        values = {"words": self._words.query([str(Terms.of([checksum]))]), "session": session, "since": since}
+        return [(turn, message) for turn, message in self._db.all(_MENTIONS_IN.format(self._words.matching), values)]
 
     def add(self, turns: list[IndexedTurn]) -> int:
         """Returns how many it wrote. One that has changed since it was read, or that another has indexed, is not."""

@@ -9,7 +9,8 @@ from captures.checks.finding import KINDS
 from captures.errors import StoreDamaged
 from captures.masking import Masker
 from captures.reading import read_bodies
-from captures.session_secrets import learn_exchange
+from captures.search.secrets import learn_what_was_said
+from captures.session_secrets import learn_beside_messages, learn_exchange
 from captures.sessions.records import Turn
 from captures.store import Entry, Store, following
 from captures.store.database import decoding
@@ -27,7 +28,8 @@ FAILING_KINDS = frozenset(
 _UNSETTLED_TURNS = 50
 # Changes that leave no mark, such as those of `reanalyse`, show after this long.
 _REREAD_S = 60
-# The masker reads this many of the latest replies, and this much of the requests that no later one repeats.
+# For what is not said, such as tools and addresses, the masker reads this many of the latest replies, and this much
+# of the requests that no later one repeats.
 _LEARNT_REPLIES, _LEARNT_REQUESTS, _LEARNT_BYTES = 150, 150, 16 << 20
 
 
@@ -94,11 +96,8 @@ class Followed:
         exchange = store.raw.load_what_is_left(turn.seq, response=False)
         request = read_bodies(exchange, turn)[0]
         if turn.seq not in self._learnt_requests:
-            if request and turn.extends_parent and turn.parent in self._learnt_requests:
-                parent = store.derived.turn(turn.parent)
-                self.masker.learn(request.messages[parent.length if parent else 0 :])
-            else:
-                learn_exchange(self.masker, exchange, Reply())
+            if not (request and turn.extends_parent and turn.parent in self._learnt_requests):
+                learn_beside_messages(self.masker, exchange, request if turn.digests else None)
             self._learnt_requests.add(turn.seq)
         return request
 
@@ -132,6 +131,7 @@ class Followed:
         """A credential may stand bare in one turn, and be given away by another."""
         if not (fresh := sorted(self.numbers.keys() & fresh)):
             return
+        learn_what_was_said(self.masker, store, self.session, fresh[0])
         budget = _LEARNT_BYTES
         for seq in following.turns_not_extended(store, self.session, fresh[0])[:_LEARNT_REQUESTS]:
             if budget > 0 and seq not in self._learnt_requests:

@@ -122,7 +122,8 @@ def _reset_note(after: int) -> str:
 
 def _sections(store: Store, followed: Followed, number: int) -> list[ui.Section]:
     """Those of `show --turn`, with what the whole session gives away masked as well."""
-    return followed.masker.record(turn_view(store, followed.session, number, 0, mask=True).sections)
+    view = turn_view(store, followed.session, number, 0, mask=True, informed=followed.masker)
+    return followed.masker.record(view.sections)
 
 
 def _request(store: Store, followed: Followed, opened: OpenTurn, facts: TurnFacts) -> Markup:

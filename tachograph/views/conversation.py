@@ -25,14 +25,20 @@ _LOOK_AHEAD = 1000
 
 
 def add_words(
-    store: Store, turns: list[tuple[Turn, TurnFacts]], width: int, masker: Masker | None, *, in_full: bool = False
+    store: Store,
+    turns: list[tuple[Turn, TurnFacts]],
+    width: int,
+    masker: Masker | None,
+    *,
+    in_full: bool = False,
+    is_informed: bool = False,
 ) -> set[str]:
     """Fills in what only the bodies hold, and returns the names of the tools that the requests offered."""
     offered: set[str] = set()
     facts_of, said = {turn.seq: facts for turn, facts in turns}, []
     for turn, exchange, request, reply in bodies_of(store, [turn for turn, _ in turns]):
         facts = facts_of[turn.seq]
-        if masker:
+        if masker and not is_informed:
             learn_exchange(masker, exchange, reply)
         offered.update(request.tools)
         facts.gaps, facts.calls = gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]

@@ -43,8 +43,10 @@ def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, in
     return StoredTurn(number, entries[number - 1], *found), len(entries)
 
 
-def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool) -> ui.View:
-    """Each message is cut to `width` characters."""
+def turn_view(
+    store: Store, session: str, number: int, width: int, *, mask: bool, informed: Masker | None = None
+) -> ui.View:
+    """Each message is cut to `width` characters. `informed` knows the session's credentials already."""
     with store.db.reading():
         stored, label = stored_turn(store, session, number)[0], store.catalog.label_of(session) or session
         with decoding(f"the calls of turn {number}"):
@@ -54,8 +56,8 @@ def turn_view(store: Store, session: str, number: int, width: int, *, mask: bool
         with suppress(StoreDamaged), decoding(f"the turns before turn {number}"):
             last_main = store.derived.last_main_turn(session, before=stored.turn.seq)
             add_lineage(turn, stored.turn, last_main, numbers, store.derived.turn, store.derived.calls_of)
-        masker = Masker() if mask else None
-        add_words(store, [(stored.turn, turn)], width, masker, in_full=True)
+        masker = (informed or Masker()) if mask else None
+        add_words(store, [(stored.turn, turn)], width, masker, in_full=True, is_informed=informed is not None)
         earlier = store.derived.turn_in_brief(stored.turn.previous) if stored.turn.previous else None
         # Masked in any case, since these lines get pasted into bug reports.
         diff = request_diff(store, earlier, stored.turn, masker or Masker()) if earlier else None

@@ -15,7 +15,7 @@ from captures.store.upkeep import damage, prune, remove
 from tests.captures.search.test_words import CASES
 from tests.support.apis import CALLERS, COMPLETIONS, OLLAMA_GENERATE, RESPONSES
 from tests.support.command import cli, cli_json
-from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, user
+from tests.support.wire import call, call_reply, called, event, request, result, said, system, text_reply, user
 
 
 def index(bench):
@@ -165,3 +165,16 @@ def test_snippets_are_masked_wherever_the_credential_is_given_away(bench):
     assert ["made1up2" in hit.snippet or "[masked] needle" not in hit.snippet for hit in hits(bench, key)] == [
         False
     ] * 2
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+@pytest.mark.parametrize("teller", ["message", "reasoning", "tool"])
+def test_a_snippet_masks_a_password_of_letters_that_any_text_of_its_session_gives_away(bench, teller, is_indexed):
+    told = {teller: f"DB_PASSWORD={(password := 'zebra' + 'crossing')}"}
+    history = [system("filler " * 5000), user(told.get("message", "Hello"))]
+    tools = [{"type": "function", "function": {"name": "login", "description": told.get("tool", "")}}]
+    bench.put(request(*history, tools=tools), [event({"reasoning": told.get("reasoning", "")}), *text_reply()], "s")
+    bench.put(request(*history, said("Fine."), user(f"needle {password} end"), tools=tools), session="s")
+    if is_indexed:
+        index(bench)
+    assert [hit.snippet for hit in hits(bench, "needle")] == ["needle [masked] end"]

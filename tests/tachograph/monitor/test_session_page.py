@@ -9,8 +9,10 @@ from html import unescape
 import psutil
 import pytest
 
+from captures import credentials
 from captures.exchange import Ending
 from captures.recording import record
+from captures.search.indexing import index_steps
 from captures.store.derived import Derived
 from captures.store.writers import WriterLock
 from tachograph.monitor.site import Site
@@ -19,7 +21,7 @@ from tests.support.bench import exchange_of
 from tests.support.command import cli
 from tests.support.processes import eventually, local_folder
 from tests.support.recordings import record_capped_run, record_session, recorded_call
-from tests.support.wire import call, call_reply, called, content, request, result, said, text_reply, user
+from tests.support.wire import call, call_reply, called, content, event, request, result, said, text_reply, user
 
 SECRET = "made" + "Up42" + "Secret77x"
 
@@ -136,6 +138,25 @@ def test_a_credential_that_only_a_later_turn_gives_away_is_masked(bench, site, t
     shown = page(site, n=1, tab=tab) + page(site, "causes")
     assert "[masked]" in shown
     assert SECRET.lower() not in shown.lower()
+
+
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_credential_that_only_old_reasoning_gives_away_is_masked(bench, site, monkeypatch, is_indexed):
+    history, thought = [user("Log in")], [event({"reasoning": f"DB_PASSWORD={SECRET}"})]
+    with bench.store.db.writing():
+        for turn in range(160):
+            bench.put(request(*history), [*thought, *text_reply()], "s")
+            history, thought = [*history, said("Fine."), user(f"Errand {turn} of the day")], []
+        bench.put(request(*history), text_reply(f"Try {SECRET} now"), "s")
+    if is_indexed:
+        sum(index_steps(bench.store))
+    monkeypatch.setattr("captures.masking._found_in", {})
+    searched, find = [], credentials.find
+    monkeypatch.setattr(credentials, "find", lambda text: searched.append(text) or find(text))
+    assert "Try [masked] now" in words(page(site))
+    assert SECRET not in page(site, tab="request")
+    # With the index, a text that holds no credential is read only to be shown.
+    assert ("Errand 5 of the day" in searched) != is_indexed
 
 
 def test_a_compressed_body_is_shown_decoded(bench, site):
