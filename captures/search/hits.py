@@ -29,6 +29,8 @@ class Hit:
     # The replay or benchmark that made the session.
     run: Safe | None
     turn: int
+    # The turn that shows the text. A result stands with its call, in the turn before.
+    shown_at: int
     started_at: float | None
     place: Place
     tool: str | None
@@ -116,6 +118,7 @@ class _Reader:
                         self._snippets.label(head.label, source),
                         head.run,
                         self._numbers(turn.session)[turn.seq],
+                        self._numbers(turn.session)[source.shown_at(number)],
                         turn.record("", []).started_at,
                         text.place,
                         self._snippets.masked(text.tool) or None,

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from captures import credentials
+from captures.agents import text_results
 from captures.apis.reader import read_reply, read_request
 from captures.edits import common_start
 from captures.exchange import Exchange, Part
@@ -119,6 +120,16 @@ class TurnTexts:
     def texts(self, number: int) -> list[Text]:
         found = self._of_reply() if number == self.turn.length else self._of_message(number)
         return [text for text in found if text.tool or (text.written and not text.written.isspace())]
+
+    def shown_at(self, number: int) -> int:
+        """The turn whose call it answers, or else its own."""
+        turn = self.turn
+        if not turn.parent or number == turn.length:
+            return turn.seq
+        messages = self.sent.request.messages[: turn.length]
+        is_result = messages[number].role == "tool" or (number == turn.length - 1 and text_results(messages))
+        calls = self.store.derived.calls_shown_at(turn.parent) if is_result else []
+        return turn.parent if any(call.settled_by == turn.seq for call in calls) else turn.seq
 
     @cached_property
     def _before(self) -> Turn | None:

@@ -5,6 +5,7 @@ import string
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import combinations
 from operator import add
 from zlib import crc32
 
@@ -24,6 +25,9 @@ _ONLY_LETTERS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte
 # Around a word they belong to the sentence.
 _PUNCTUATION = "\"'`.,:;!?()“”\u2018\u2019«»。、「」"
 _SLICE_BYTES = 1 << 20
+_HUMP = re.compile("[A-Z]?[a-z]++|[A-Z]{1,8}(?=[A-Z][a-z])")
+# A name of two to six words, such as `getUserName` or `HTTPError`.
+_CAMEL_CASE = re.compile(f"(?<![A-Za-z0-9])(?:{_HUMP.pattern})(?:[A-Z][a-z]++){{1,5}}+(?![A-Za-z0-9])")
 
 
 def fold(text: str) -> str:
@@ -44,8 +48,15 @@ def terms_of(text: str) -> list[int]:
             foreign = {word for word in words if not word.isascii()}
             words = (words - foreign) | {part.encode() for word in foreign for part in _parts_of(word.decode())}
         terms.update(map(crc32, words))
+    terms.update(crc32(piece.encode()) for name in set(_CAMEL_CASE.findall(text)) for piece in _pieces_of(name))
     terms.update(crc32(bytes([symbol])) for symbol in set(data.translate(None, _NOT_SYMBOLS)))
     return sorted(terms)
+
+
+def _pieces_of(name: str) -> set[str]:
+    """Each run of its words, folded."""
+    humps = _HUMP.findall(name)
+    return {"".join(humps[start:end]).lower() for start, end in combinations(range(len(humps) + 1), 2)}
 
 
 def _words_in(spaced: bytes) -> Iterator[set[bytes]]:
@@ -80,9 +91,20 @@ class Query:
 
     def place_in(self, text: str) -> int | None:
         """Where the longest word starts, if all of them occur."""
-        folded = fold(text)
-        places = [_find(word, folded) for word in self._words]
-        return None if -1 in places else _unfolded(text, places[0])
+        folded, places = fold(text), []
+        for word in self._words:
+            if (place := _find(word, folded)) >= 0:
+                places.append(0 if places else _unfolded(text, place))
+            elif word in folded and (name := _name_with(word, text)):
+                places.append(name.start())
+            else:
+                return None
+        return places[0]
+
+
+def _name_with(word: str, text: str) -> re.Match[str] | None:
+    names = (name for name in _CAMEL_CASE.finditer(text) if word in name[0].lower())
+    return next((name for name in names if word in _pieces_of(name[0])), None)
 
 
 def _find(word: str, folded: str) -> int:

@@ -15,7 +15,7 @@ def hits_section(found: Found, title: str = "", note: str = "") -> ui.Section:
 
 
 def _row(hit: Hit) -> list[ui.Line]:
-    link = turn_address(hit.session, hit.turn)
+    link = turn_address(hit.session, hit.shown_at)
     when = text.UNKNOWN if hit.started_at is None else text.moment(hit.started_at)
     names = (hit.label or "", text.short_id(hit.session), str(hit.turn))
     return [*(ui.Span(name, link=link) for name in names), when, hit.place.value, hit.snippet]

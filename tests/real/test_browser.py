@@ -53,10 +53,19 @@ def test_the_monitor_updates_drills_down_by_keyboard_and_survives_a_restart(page
     proxy = serve("--max-errors", "3", port=reserved_port())
     page.goto(f"{proxy.url}/_tachograph/")
     expect(page.locator("#sessions")).to_contain_text("Nothing is recorded yet")
-    backend.reply = [content("first words"), 3, content(", then more"), 3, *call_reply(call(MARKUP))]
+    seen = threading.Semaphore(0)
+
+    def steps():
+        for words in ("first words", ", then more"):
+            yield content(words)
+            seen.acquire(timeout=60)
+        yield from call_reply(call(MARKUP))
+
+    backend.reply = lambda _: steps()
     with closing(proxy.open(request(user(MARKUP), model=MARKUP), "one")) as connection:
-        expect(page.locator("#now")).to_contain_text("first words")
-        expect(page.locator("#now")).to_contain_text("first words, then more")
+        for words in ("first words", "first words, then more"):
+            expect(page.locator("#now")).to_contain_text(words)
+            seen.release()
         connection.getresponse().read()
     expect(page.locator("#now")).to_contain_text("No reply is in flight")
     expect(page.locator("#sessions")).to_contain_text(MARKUP)
@@ -271,6 +280,7 @@ def test_back_and_reload_keep_the_open_turn_and_the_scroll_positions(page, bench
         expect(page.locator("#row-112")).to_be_in_viewport()
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    expect(page.locator("#row-112 .words code")).to_have_css("white-space", "nowrap")
 
 
 def test_live_is_said_only_while_it_is_true(page, serve):

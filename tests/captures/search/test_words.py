@@ -23,6 +23,11 @@ CASES = [
     ("café—crème", [unicodedata.normalize("NFD", "CAFÉ"), "crème"], ["cr"]),
     ("नमस्ते दुनिया", ["दुनिया"], ["द"]),
     ("open /etc/nginx/nginx.conf with read_file", ["/etc/nginx", "nginx.conf", "read_file", "file"], ["file_read"]),
+    (
+        "getUserName: HTTPError, ConnectionRefusedError",
+        ["UserName", "http error", "refused connection"],
+        ["getname", "ser"],
+    ),
     ("this AND that NEAR(it) OR NOT", ["and", "NEAR(it)", "not OR", "AND this"], ["this OR other", "NOT other"]),
     ("100% of *.py --force C++ ❌", ["100%", "%", "*", "*.py", "--force", "-", "c++", "❌"], ["py%", "_", "-of", "✅"]),
     ('a\0b it\'s "said" \ud800', ["a\0b", "b", "it's", '"', "\ud800"], ["ab", "'; --", "a:*", "{b}", "^a"]),

@@ -133,3 +133,11 @@ def test_the_monitor_says_when_it_could_not_search_every_turn(bench, captures, m
     for number in range(30):
         bench.put(request(user(f"text {number}")))
     assert "The index lacks 30 turns" in page(captures, q="absent")
+
+
+def test_a_hit_in_a_result_links_to_the_page_that_shows_it(bench, captures):
+    attempt(bench, "s", "deploy", {"error": "quota exceeded"})
+    [hit] = cli_json("search", "quota", "--captures", captures)
+    assert (hit["turn"], hit["shown_at"]) == (2, 1)
+    assert set(re.findall(r"turn\?id=s&amp;n=(\d)", page(captures, q="quota"))) == {"1"}
+    assert "quota exceeded" in page(captures, "turn", id="s", n="1").partition("<article")[2]
