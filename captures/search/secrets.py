@@ -15,8 +15,8 @@ from captures.wire.request import Request
 _TURNS = 150
 
 
-def learn_what_was_said(masker: Masker, store: Store, session: str, since: int = 0) -> None:
-    """From the turn `since` on. What a request has beside its messages is left to `learn_beside_messages`."""
+def learn_what_was_said(masker: Masker, store: Store, session: str, at_hand: int, since: int = 0) -> None:
+    """From the turn `since` on. The request of the turn `at_hand` is read anyway, and may stand in for earlier ones."""
     messages: dict[int, set[int]] = {}
     for seq, message in store.index.mentions_in(session, GIVES_AWAY, since):
         messages.setdefault(seq, set()).add(message)
@@ -26,8 +26,10 @@ def learn_what_was_said(masker: Masker, store: Store, session: str, since: int =
         waiting = []
     seqs = sorted([*messages, *waiting])
     for start in range(0, len(seqs), _TURNS):
-        for source in texts_of(store, seqs[start : start + _TURNS]):
-            turn = source.turn
+        wanted = set(seqs[start : start + _TURNS])
+        for source in texts_of(store, [*wanted | {at_hand}]):
+            if (turn := source.turn).seq not in wanted:
+                continue
             for number in messages.get(turn.seq) or [number for number, _ in source.new_messages()]:
                 # Half a credential must not be learnt, or the rest of it would show beside the mask.
                 for text in source.texts(number) if turn.outcome or number < turn.length else ():

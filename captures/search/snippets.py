@@ -41,7 +41,7 @@ class Snippets:
         """Any other text of its session may give a credential away."""
         if (session := source.turn.session) not in self._sessions:
             self._sessions.add(session)
-            learn_what_was_said(masker, source.store, session)
+            learn_what_was_said(masker, source.store, session, source.sent.turn.seq)
         if (sent := source.sent).turn.seq not in self._requests:
             self._requests.add(sent.turn.seq)
             learn_beside_messages(masker, sent.exchange, sent.request)

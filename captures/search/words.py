@@ -91,7 +91,7 @@ class Query:
 
     def place_in(self, text: str) -> int | None:
         """Where the longest word starts, if all of them occur."""
-        folded, places = fold(text), []
+        folded, places = fold(text), list[int]()
         for word in self._words:
             if (place := _find(word, folded)) >= 0:
                 places.append(0 if places else _unfolded(text, place))

@@ -131,7 +131,7 @@ class Followed:
         """A credential may stand bare in one turn, and be given away by another."""
         if not (fresh := sorted(self.numbers.keys() & fresh)):
             return
-        learn_what_was_said(self.masker, store, self.session, fresh[0])
+        learn_what_was_said(self.masker, store, self.session, fresh[-1], fresh[0])
         budget = _LEARNT_BYTES
         for seq in following.turns_not_extended(store, self.session, fresh[0])[:_LEARNT_REQUESTS]:
             if budget > 0 and seq not in self._learnt_requests:

@@ -10,7 +10,9 @@ from captures.credentials.values import is_mixed
 from captures.masking import Masker
 from captures.output import sections as ui
 from captures.output import text
-from captures.session_secrets import learn_exchange
+from captures.reading import read_bodies
+from captures.search.secrets import learn_what_was_said
+from captures.session_secrets import learn_beside_messages, learn_exchange
 from captures.store import Entry, Store
 from captures.store.database import decoding
 from captures.wire.request import Request
@@ -56,7 +58,9 @@ def _stream(store: Store, entry: Entry, now: float) -> Iterator[ui.Block]:
     progress = turn and progress_of(store, turn, exchange, reply)
     state = progress and text.listed([progress.doing, progress.note], " · ")
     masker, label = Masker(), store.catalog.label_of(session) or session
-    learn_exchange(masker, exchange, reply)
+    learn_what_was_said(masker, store, session, entry.seq)
+    learn_beside_messages(masker, exchange, read_bodies(exchange, turn)[0] if turn and turn.digests else None)
+    masker.learn([reply.reasoning, reply.content, *(call.arguments for call in reply.calls)])
     masker.learn_label(label)
     name = ui.Span(masker.text(label), link=f"session?id={quote(session)}")
     note = text.listed([turn and turn.model, f"{text.seconds(now - exchange.started_at)} so far", state], " · ")

@@ -49,7 +49,7 @@ def test_the_one_session_among_300_in_which_deploy_failed(bench, captures):
         ("build", 50, 50),
     ]
     shown = page(captures, q="quota exceeded")
-    assert (set(re.findall(r'href="(turn[^"]+)', shown)), "&lt;b&gt;" in shown) == ({"turn?id=s137&amp;n=2"}, True)
+    assert (set(re.findall(r'href="(turn[^"]+)', shown)), "&lt;b&gt;" in shown) == ({"turn?id=s137&amp;n=1"}, True)
     assert set(re.findall(r"\?id=(\w+)", page(captures, q="deploy", failed_tool="deploy"))) == {"s137"}
     assert 'href="./?failed_tool=deploy"' in page(captures, "stats", by="tool")
     assert "hits=40" in page(captures, q="deploy", show="with errors", hits="x")
