@@ -88,7 +88,7 @@ def measure(page, proxy, backend, agent, idle_s):
 
 def main():
     parser = parser_of(__doc__)
-    parser.add_argument("--idle", type=int, default=20, help="seconds for which each idle page is watched")
+    parser.add_argument("--idle", type=int, default=60, help="seconds for which each idle page is watched")
     options, backend, has_missed = parser.parse_args(), Backend(), False
     agent = long_agent(options, options.turns)
     with copy_of_the_store(options) as captures, sync_playwright() as playwright:
