@@ -17,7 +17,7 @@ LAST_RUN = "last-run"
 # In the name of a session whose requests only prepare a run, such as its warm-up.
 SETUP = "setup"
 KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
-KINDS_WITH_AN_AGENT = ("trial",)
+KINDS_WITH_AN_AGENT = ("trial", "fork")
 # In a finished run's details: each condition that failed, with the place of its backend in the plan.
 FAILED_GATES = "failed_gates"
 
