@@ -19,7 +19,7 @@ from tachograph.monitor.drawers import Drawers
 
 ROOT = "/_tachograph/"
 # A poll that finds no change is held this long, with a new look this often.
-_HOLD_S, _LOOK_S = 1.7, 0.3
+_HOLD_S, _LOOK_S = 1.7, 0.45
 
 
 class Monitor:
