@@ -11,6 +11,8 @@ from captures.sessions.records import Turn
 _LEAST_TOKENS = 500
 # The slope is trusted when the readings lie this far apart, as a share of the deepest.
 _LEAST_SPREAD = 0.25
+# Where depth is nearly all of the cost, the line may start below zero by this share of the mean. More is a queue.
+_MOST_BELOW_ZERO = 0.25
 
 
 class Reading(NamedTuple):
@@ -79,4 +81,6 @@ def _line(points: list[tuple[int, float, float]]) -> tuple[float, float] | None:
     spread = sum(tokens * (depth - mean_depth) ** 2 for tokens, depth, _ in points)
     slope = sum(tokens * (depth - mean_depth) * each for tokens, depth, each in points) / spread
     base = mean_time - slope * mean_depth
-    return (base, slope) if slope > 0 and base > 0 else None
+    if slope <= 0 or base < -_MOST_BELOW_ZERO * mean_time:
+        return None
+    return (base, slope) if base > 0 else (0, mean_time / mean_depth)

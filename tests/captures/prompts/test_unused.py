@@ -99,6 +99,13 @@ def test_prefill_that_slows_with_depth_is_measured_from_two_readings(bench):
     assert unused.first_ttft_s - unused.saved_s == pytest.approx(took(10_000 - unused.saved_tokens))
 
 
+@pytest.mark.parametrize(("second_s", "power"), [(8.7, 2), (30, 1)], ids=["on a processor", "behind a queue"])
+def test_prefill_slows_at_most_with_the_square_of_the_length(bench, second_s, power):
+    unused = record(bench, HERMES, ["terminal"], (16_700, 0, 39), (18_400, 16_700, second_s)).prompts.unused_tools
+    left = 1 - unused.saved_tokens / 16_700
+    assert unused.first_ttft_s - unused.saved_s == pytest.approx(39 * left**power)
+
+
 def test_a_load_in_the_first_wait_is_not_put_on_the_prompt(bench):
     facts = record(bench, HERMES, ["terminal"], (10_000, 0, 100), (11_000, 10_000, 0.1))
     assert (facts.prompts.unused_tools.seconds, large(facts)) == (pytest.approx(0.7, 0.01), None)
