@@ -82,6 +82,9 @@ class _OnDemand(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
+        # Scripts find the commands by this heading.
+        formatter.write_paragraph()
+        formatter.write_heading("Commands")
         for job, commands in COMMANDS_BY_JOB.items():
             with formatter.section(job):
                 formatter.write_dl([(name.ljust(width), line) for name, line in commands.items()])

@@ -9,7 +9,7 @@ TOPICS = {
     "Backends": "backend route start ready-timeout control",
     "Checking the task": "check check-timeout expect-file timeout",
     "Copies and the sandbox": "copy read-only max-copy no-sandbox",
-    "Measuring": "repeats in-a-row warmup order margin",
+    "Measuring": "repeats runs in-a-row warmup order margin",
     "Judging and ranking": "judge judge-model judge-extra-body weights anchors baseline",
     "Filters": "since failed-tool finding",
     "Listening": "host port allow-no-token allow-origin allow-host",

@@ -159,6 +159,8 @@ class TurnFacts(TurnRecord):
     was_throttled: bool = field(default=False, metadata=IN_FULL)
     joules: float | None = field(default=None, metadata=IN_FULL)
     joules_is_estimate: bool = field(default=False, metadata=IN_FULL)
+    # The message of the first cause that lost time in it.
+    slow_because: Safe | None = field(default=None, metadata=IN_FULL)
 
     @property
     def name(self) -> str:

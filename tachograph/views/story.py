@@ -15,6 +15,9 @@ def add_conclusions(facts: SessionFacts) -> None:
     scope = Scope(facts)
     facts.verdict, facts.causes, facts.notes = verdict_of(facts), causes_in(scope), notes_in(scope)
     facts.strengths, facts.weaknesses = [*_strengths(facts)], [cause.message for cause in facts.causes]
+    slowed = {number: cause.message for cause in reversed(facts.causes) if cause.seconds for number in cause.turns}
+    for turn in facts.turns:
+        turn.slow_because = slowed.get(turn.turn)
 
 
 def _strengths(facts: SessionFacts) -> Iterator[str]:

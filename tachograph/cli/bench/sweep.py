@@ -17,8 +17,8 @@ _NEAREST_FIRST = (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT, Para
 @option("--prompt", type=COUNTS, default="2048", help="Tokens of prompt. Default: 2048.")
 @option("--output", type=COUNTS, default="128", help="Tokens of output. Default: 128.")
 @option("--concurrency", type=COUNTS, default="1", help="Requests at once. Default: 1.")
-@option("--repeats", type=REPEATS, default=3, metavar="N", help="Measurements of each cell; also --runs. Default: 3.")
-@option("--runs", type=REPEATS, hidden=True)
+@option("--repeats", type=REPEATS, default=3, metavar="N", help="Measurements of each cell. Default: 3.")
+@option("--runs", type=REPEATS, metavar="N", help="Another name for --repeats.")
 @choice("--cache", "cold", "warm", help="warm sends the depth ahead, to be cached. Default: cold.")
 @run_options
 def command(**options: Any) -> int:

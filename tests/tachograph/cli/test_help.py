@@ -22,8 +22,7 @@ def leaves(command):
 
 
 def test_each_command_is_listed_once_under_its_job():
-    jobs = sections(cli("--help", status=0).stdout)
-    del jobs["Options"]
+    jobs = sections(cli("--help", status=0).stdout.partition("\nCommands:\n")[2])
     assert [name for names in jobs.values() for name in names] == list(COMMANDS)
     assert {"replay", "trial", "fork"} <= set(jobs["Compare models and backends"])
 

@@ -23,6 +23,12 @@ def test_the_command_and_the_api_give_the_same_causes(bench, talk):
         assert [cause.kind for cause in captures.explain("s", turn=2)] == ["long_reasoning"]
 
 
+def test_a_reports_json_says_of_each_turn_why_it_was_slow(bench, talk):
+    report = cli_json("report", "--captures", bench.folder)
+    said = {cause["kind"]: cause["message"] for cause in report["causes"]}
+    assert [turn["slow_because"] for turn in report["turns"][:3]] == [said["slow_tool"], said["long_reasoning"], None]
+
+
 def test_one_turn_gets_its_own_causes(bench, talk):
     causes = cli_json("explain", "--turn", 1, "--captures", bench.folder)["causes"]
     assert [(cause["kind"], cause["turns"]) for cause in causes] == [("slow_tool", [1])]
