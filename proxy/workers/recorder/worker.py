@@ -175,12 +175,17 @@ class Recorder:
         self._note_write()
         self._indexer.note_stored(sum(bool(turn and turn.outcome) for turn, _ in results))
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
-        answers = []
         for waiting, (exchange, _, _), (turn, answer) in zip(batch, loaded, results, strict=True):
             # Another proxy's turn is no part of this one's log, metrics or exit status.
             if isinstance(answer, Stored) and exchange and turn and not waiting.is_adopted:
-                with suppress(StoreError):
+                try:
                     self._describe(store, waiting, exchange, turn, answer)
+                except StoreError as error:
+                    # The batch stays on the queue, so that the log and the metrics get it when the store is back.
+                    if isinstance(error, StoreUnavailable):
+                        raise
+        answers = []
+        for waiting, (_, answer) in zip(batch, results, strict=True):
             answers += self._finish(waiting, answer)
         self._channel.send(*answers)
         if self._keeps_counts:

@@ -209,3 +209,26 @@ def test_a_reply_in_flight_outlives_the_deletion_of_its_journal(serve, backend, 
         may_end.set()
         connection.getresponse().read()
     assert [exchange.content for exchange in proxy.exchanges()] == ["begun Fine."]
+
+
+OUT_AFTER_THE_COMMIT = """
+import sys
+if "proxy.workers.recorder" in sys.orig_argv:
+    from captures.errors import StoreUnavailable
+    from proxy.metrics import summary
+
+    def summarise(*arguments, real=summary.summarise, failures=[StoreUnavailable("the connection was lost")]):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    summary.summarise = summarise
+"""
+
+
+def test_a_turn_is_counted_once_when_the_store_goes_out_just_after_its_commit(serve, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(OUT_AFTER_THE_COMMIT)
+    proxy = serve(env={"PYTHONPATH": str(tmp_path)})
+    proxy.send()
+    eventually(lambda: proxy.metric("requests_total") and not proxy.health()["backlog"])
+    assert (proxy.metric("requests_total"), len(proxy.exchanges())) == (1, 1)
