@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from captures.errors import StoreDamaged, StoreError, StoreRefused
 from captures.store.location import Location
-from captures.store.writers import holds_lock
+from captures.store.writers import holds_lock, live_writers
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 # Called each time that the database shows that it is at work.
@@ -175,6 +175,9 @@ class Database(ABC):
 
     def is_alive(self, writer: str | None) -> bool:
         return holds_lock(self.location.folder, writer)
+
+    def has_a_writer(self) -> bool:
+        return bool(live_writers(self.location.folder))
 
     def mark_alive(self, writer: str) -> None:  # noqa: B027
         """Shows other machines that this writer is alive, for as long as the connection stands."""

@@ -33,7 +33,6 @@ from captures.store.database import decoding
 from captures.store.raw import LOST_PREFIX, Entry, numbered_turns
 from captures.store.servers import SessionServers
 from captures.store.usage import Session, error_count
-from captures.store.writers import live_writers
 from replay.ranking.scores import scores_of
 from tachograph.library import load_session
 from tachograph.views.cache import add_cache_evidence
@@ -191,7 +190,7 @@ def _may_go_on(store: Store, session: Session, turns: list[Turn]) -> bool:
     if session.run or not turns or turns[-1].report.imported_from:
         return False
     is_recent = time.time() - max(session.last_at, turns[-1].ended_at or 0) < _LONGEST_TOOL_S
-    return is_recent and (store.location.is_shared or bool(live_writers(store.folder)))
+    return is_recent and store.db.has_a_writer()
 
 
 def _servers(servers: SessionServers, turns: list[Turn]) -> list[ServedModel]:

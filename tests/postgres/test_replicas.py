@@ -211,3 +211,12 @@ def test_a_reset_stands_in_an_outage_that_follows_at_once(postgres, replica, cap
     with getattr(postgres, outage)():
         recorder.resume()
         assert agent.statuses(*[proxy] * 5) == [200] * 4 + [422]
+
+
+def test_a_proxy_on_another_machine_shows_that_an_agent_may_go_on(replica, captures):
+    proxy = replica("other")
+    Agent("agent").ask(proxy)
+    caught_up(proxy)
+    assert "Waiting for a tool" in cli("show", "agent", "--captures", captures).stdout
+    proxy.stop()
+    eventually(lambda: "Unfinished" in cli("show", "agent", "--captures", captures).stdout)

@@ -103,9 +103,13 @@ class Postgres(Database):
         """On its own machine a writer's file lock tells, even while its recorder is not connected."""
         return super().is_alive(writer) or bool(writer and self.value(_IS_HELD, (self._key("writer", writer),)))
 
+    def has_a_writer(self) -> bool:
+        return super().has_a_writer() or bool(self.value(_IS_HELD, (self._key("writer"),)))
+
     def mark_alive(self, writer: str) -> None:
         # Shared, because the server may not have noticed yet that the last recorder's connection is gone.
-        self.run("SELECT pg_advisory_lock_shared(?)", (self._key("writer", writer),))
+        for key in (self._key("writer", writer), self._key("writer")):
+            self.run("SELECT pg_advisory_lock_shared(?)", (key,))
 
     def used_bytes(self) -> int:
         """Of the rows. The files are larger: they hold indexes too, and keep the room of deleted rows for new ones."""

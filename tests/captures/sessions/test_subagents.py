@@ -216,7 +216,7 @@ def test_a_repeated_call_is_seen_through_the_notes_of_later_versions(bench, resu
     assert set(bench.statuses()) == {status}
 
 
-def test_show_and_reports_mark_new_conversations_and_models(bench):
+def test_show_and_reports_mark_new_conversations_and_models(bench, tmp_path):
     _, made, body = delegating(bench, session="s")
     bench.put(request(MARKED, user(GOAL), model="small"), session="s")
     bench.put(request(*body["messages"], called(made), result("ok", made["id"]), model="large"), session="s")
@@ -227,8 +227,8 @@ def test_show_and_reports_mark_new_conversations_and_models(bench):
     for row in ("1 new conversation 1, 3", f"2 {started} 2", "3 follows turn 1; the model changes from m to large"):
         assert row in " ".join(shown.split())
     assert started in " ".join(cli("show", "s", "--turn", "2", "--captures", bench.folder).stdout.split())
-    cli("report", "s", "-o", bench.folder / "report.html", "--captures", bench.folder)
-    assert started in (bench.folder / "report.html").read_text()
+    cli("report", "s", "-o", tmp_path / "report.html", "--captures", bench.folder)
+    assert started in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("asked", "answer"), [("Find Dune", "Here it"), ("And Emma?", "Here it is.")])
