@@ -189,7 +189,7 @@ def test_an_agent_whose_tool_may_be_running_is_not_unfinished(bench, site):
     assert "<h1>Waiting for a tool</h1>" in page(site)
     assert bench.overview("old").verdict.title == "Unfinished"
     proxy.release()
-    assert bench.overview("s").verdict.title == ("Unfinished")
+    assert bench.overview("s").verdict.title == "Unfinished"
 
 
 def test_a_prefill_shows_its_wait_and_an_estimate_from_the_turns_before(bench, site):
