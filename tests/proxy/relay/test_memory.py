@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from captures.store import Store
-from proxy.relay.memory import MemoryBudget
+from proxy.relay.memory import FREE_BYTES, MemoryBudget
 from tests.support.processes import eventually
 from tests.support.wire import request, text_reply, user
 
@@ -33,20 +33,30 @@ def test_requests_past_the_memory_for_all_wait_and_the_wait_is_the_proxys(serve,
     may_end = threading.Event()
     backend.reply = lambda got: (len(got.body) < 1000 or may_end.wait(60)) and text_reply()
     proxy, body = serve("--max-body", "21MB"), json.dumps(request(user("Go"))).encode().ljust(20 << 20)
+    begun = []
+
+    def in_two_parts():
+        yield body[: FREE_BYTES + 1]
+        begun.append(True)
+        yield body[FREE_BYTES + 1 :]
+
     with ThreadPoolExecutor(5) as pool:
         try:
             answers = [pool.submit(proxy.send, body, "early") for _ in range(3)]
             eventually(lambda: len(backend.received) == 3)
-            answers += [pool.submit(proxy.send, each, "late") for each in (body, iter([body]))]
+            for headers in ({"Content-Length": str(len(body))}, {}):
+                answers.append(pool.submit(proxy.send, in_two_parts(), "late", headers=headers))
+            eventually(lambda: len(begun) == 2)
             assert [proxy.send(session="small").status for _ in range(3)] == [200] * 3
+            waiting_at = time.monotonic_ns()
             proxy.exchanges(3)
             assert len(backend.received) == 6
+            waited_ns = time.monotonic_ns() - waiting_at
         finally:
-            freed_at = time.time()
             may_end.set()
         assert [answer.result().status for answer in answers] == [200] * 5
     assert [got.body == body for got in backend.received].count(True) == 5
     proxy.exchanges(8)
     with Store(proxy.captures) as store:
         late = [store.raw.load(entry.seq, request=False) for entry in store.raw.turn_entries("late")]
-    assert [each.started_at < freed_at <= each.started_at + each.held_ns / 1e9 for each in late] == [True] * 2
+    assert [each.held_ns >= waited_ns for each in late] == [True] * 2
