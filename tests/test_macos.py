@@ -35,7 +35,7 @@ def test_the_key_is_spent_only_for_a_connection_that_an_own_process_holds(serve,
     there, here = socket.socketpair()
     with there, here:
         with socket.create_connection(("127.0.0.1", proxy.port)) as client:
-            proxy.process.send_signal(signal.SIGSTOP)
+            proxy.suspend()
             client.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{}}".encode())
             socket.send_fds(there, [b"x"], [client.fileno()])
         proxy.process.send_signal(signal.SIGCONT)

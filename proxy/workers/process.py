@@ -23,7 +23,8 @@ Received = TypeVar("Received")
 
 _LENGTH = struct.Struct("<Q")
 # A terminal or a supervisor sends these to the whole group, while the parent still has work for its children.
-_BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+# Stopped by Ctrl-Z in the middle of a write, a child would keep the store locked against every other command.
+_BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP}
 
 
 def spawn(module: str, *arguments: object) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -11,7 +11,7 @@ from captures.journal.files import files_in
 from captures.store import Store
 from captures.store.upkeep import damage
 from tachograph.places import captures_location
-from tests.support.agent import Agent, made
+from tests.support.agent import Agent, made, suspend_without_a_lock
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.processes import eventually, stored
@@ -150,7 +150,7 @@ def test_a_verdict_waits_for_the_reply_that_the_other_replica_has_yet_to_store(r
     backend.reply = lambda _: is_suspended.wait(60) and call_reply(made(0), usage=usage(90, 10))
     with closing(one.open(request(*agent.history), session)) as connection:
         eventually(lambda: any(got.method == "POST" for got in backend.received))
-        one.recorder.suspend()
+        suspend_without_a_lock(one)
         is_suspended.set()
         connection.getresponse().read()
     agent.take_reply()
@@ -206,10 +206,10 @@ def test_a_reset_stands_in_an_outage_that_follows_at_once(postgres, replica, cap
     assert agent.statuses(*[proxy] * 5) == [200] * 4 + [422]
     caught_up(proxy)
     # It cannot ask the database between the reset and the outage.
-    (recorder := proxy.recorder).suspend()
+    suspend_without_a_lock(proxy)
     assert cli("reset", "s", "--captures", captures).returncode == 0
     with getattr(postgres, outage)():
-        recorder.resume()
+        proxy.recorder.resume()
         assert agent.statuses(*[proxy] * 5) == [200] * 4 + [422]
 
 

@@ -89,6 +89,10 @@ class Served:
 
         return eventually(lambda: next(filter(is_recorder, psutil.Process(self.process.pid).children()), None))
 
+    def suspend(self):
+        self.process.send_signal(signal.SIGSTOP)
+        eventually(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED)
+
     def open(self, body=None, session=None, path=CHAT, method="POST", headers=None):
         """Sends a request, and returns the connection."""
         body = request() if body is None and method == "POST" else body

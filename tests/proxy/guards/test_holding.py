@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.agent import ALWAYS, Agent, locked, next_call
+from tests.support.agent import ALWAYS, Agent, locked, next_call, suspend_without_a_lock
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.processes import eventually, stored
@@ -35,14 +35,15 @@ def test_a_limit_holds_behind_a_lock_and_its_message_says_how_to_go_on(serve, ca
     flags, allowed = LIMITS[limit]
     proxy, agent = serve(*flags), Agent(session, ALWAYS)
     assert agent.statuses(proxy, proxy) == [200] * 2
-    with locked(captures):
+    with locked(captures) as holder:
         assert agent.statuses(*[proxy] * (allowed - 1)) == [200] * (allowed - 2) + [422]
         other = Agent(session and "other", ALWAYS, "Another task")
         assert other.statuses(*[proxy] * allowed) == [200] * allowed
         program, *words = shlex.split(other.ask(proxy).error["message"].rpartition("run: ")[2])
         # So that the reset meets turns that are not stored yet.
-        proxy.recorder.suspend()
-    assert (program, words[0], cli(*words, "--captures", captures).returncode) == ("tachograph", "reset", 0)
+        suspend_without_a_lock(proxy, holder)
+    assert (program, words[0]) == ("tachograph", "reset")
+    cli(*words, "--captures", captures, status=0)
     proxy.recorder.resume()
     assert (other.ask(proxy).status, agent.ask(proxy).status) == (200, 422)
     assert proxy.metric("unguarded_requests_total") == 0

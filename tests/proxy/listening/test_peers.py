@@ -47,7 +47,7 @@ def test_a_listener_on_the_port_of_a_client_that_has_gone_is_not_taken_for_it(lo
 
 def test_a_sender_that_closed_before_it_could_be_asked_for_does_not_spend_the_key(serve, backend):
     proxy = serve(env={"TACHOGRAPH_BACKEND_KEY": "sk-own"})
-    proxy.process.send_signal(signal.SIGSTOP)
+    proxy.suspend()
     with socket.create_connection(("127.0.0.1", proxy.port)) as client:
         client.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{{}}".encode())
     proxy.process.send_signal(signal.SIGCONT)

@@ -7,11 +7,12 @@ import pytest
 from proxy.workers.process import Child
 
 ECHO = """
+import signal
 from proxy.workers.process import Parent
 parent = Parent()
 print("a library's own output")
 for message in parent.messages():
-    parent.send((*parent.arguments, message))
+    parent.send((*parent.arguments, signal.pthread_sigmask(signal.SIG_BLOCK, []) if message == "mask" else message))
 """
 
 
@@ -36,6 +37,17 @@ def test_a_child_gets_its_arguments_unseen_and_ends_only_with_its_socket():
         return await child.end(grace_s=60)
 
     assert asyncio.run(converse()) == 0
+
+
+def test_ctrl_z_does_not_stop_a_child_which_may_have_the_store_locked():
+    async def converse():
+        child = await Child.start("echo")
+        child.send(["mask"])
+        (answer,) = await child.receive()
+        await child.end()
+        return answer[0]
+
+    assert signal.SIGTSTP in asyncio.run(converse())
 
 
 def test_a_child_that_has_died_gives_no_messages():

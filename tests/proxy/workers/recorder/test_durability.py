@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +12,7 @@ import psutil
 import pytest
 
 from captures.journal.files import files_in
-from tests.support.agent import ALWAYS, Agent, locked, next_call
+from tests.support.agent import ALWAYS, Agent, locked, next_call, suspend_without_a_lock
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.processes import eventually, local_folder, stored
@@ -106,9 +105,8 @@ def full_for_the_journal_too(proxy):
 def read_only(proxy):
     """Permissions do not bind root, but SQLite treats a file with an unknown write version as read-only."""
     path = proxy.captures / "captures.db"
-    proxy.recorder.suspend()
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    # This also empties the log, which may hold a newer first page.
+    suspend_without_a_lock(proxy)
     with path.open("r+b", buffering=0) as file:
         os.pwrite(file.fileno(), b"\x03", 18)
         proxy.recorder.kill()
