@@ -17,7 +17,6 @@ LAST_RUN = "last-run"
 # In the name of a session whose requests only prepare a run, such as its warm-up.
 SETUP = "setup"
 KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
-KINDS_WITH_AN_AGENT = ("trial", "fork")
 # In a finished run's details: each condition that failed, with the place of its backend in the plan.
 FAILED_GATES = "failed_gates"
 
@@ -120,7 +119,7 @@ class Runs:
 
     def has_an_agent(self, run: str) -> bool:
         """Whether a real agent sends its requests, and so tries again after a guard's cut."""
-        return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in KINDS_WITH_AN_AGENT
+        return bool((stored := self.find(run)) and stored.details.get("has_an_agent"))
 
     def defeats_cache(self, run: str, session: str) -> bool:
         """Whether the run means this session's prompts to be read whole. One that is not on record may have."""

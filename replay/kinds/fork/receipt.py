@@ -81,8 +81,11 @@ class ForkReceipt(TrialReceipt):
         return [gate for gate in super().apply_gates() if gate.backend != self.control or len(self.backends) == 1]
 
     def recommendation(self, name: str) -> str:
-        said = super().recommendation(name)
-        return said.replace(f"Use {name}", "Keep the recorded backend", 1) if name == self.control else said
+        said, model = super().recommendation(name), next(one.model for one in self.backends if one.name == name)
+        if name == self.control:
+            return said.replace(f"Use {name}", "Keep the recorded backend", 1)
+        # The control may be another model of the same backend.
+        return said.replace(f"Use {name}", f"Use {model} on {name}", 1) if model not in (None, name) else said
 
     def sum_up(self) -> Iterator[str]:
         yield from super().sum_up()

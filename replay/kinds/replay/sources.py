@@ -142,8 +142,9 @@ def survey(store: Store, sessions: list[str], *, side_calls: bool, follow: bool)
 
 
 def _failed(store: Store, session: str) -> bool:
-    launches, last = store.catalog.launches(session), store.derived.last_main_turn(session)
-    return bool(last and last.stop) or any(launch.has_failed for launch in launches[-1:])
+    launch = store.catalog.final_launch(session, session_totals(store, session).last_at)
+    last = store.derived.last_main_turn(session)
+    return bool(last and last.stop) or bool(launch and launch.has_failed)
 
 
 def _reason(cause: str) -> str:

@@ -72,6 +72,8 @@ class TaskStart:
 @dataclass(kw_only=True)
 class TrialState(RunState):
     plan: TrialPlan = field(metadata=NEVER)
+    # For the recorder, which loads no kind of run.
+    has_an_agent: bool = True
     starts: dict[str, TaskStart] = field(default_factory=dict)
     # Each that confined some of its tries.
     sandboxes: list[str] = field(default_factory=list)

@@ -69,10 +69,13 @@ def test_the_best_of_a_poor_field_is_not_recommended(replay, server):
     assert receipt["recommended"] is None
 
 
-@pytest.mark.parametrize(("state", "winner"), [("passed", "same"), ("failed", None)])
-def test_taking_the_steps_of_a_run_that_failed_is_no_merit(replay, server, bench, state, winner):
+@pytest.mark.parametrize(
+    ("state", "ended_at", "winner"), [("passed", 2000, "same"), ("failed", 2000, None), ("failed", 1, "same")]
+)
+def test_taking_the_steps_of_a_run_that_failed_is_no_merit(replay, server, bench, state, ended_at, winner):
+    """A session that went on after its launch has not ended in that failure."""
     with bench.store.db.writing():
-        launch = Launch(0, 1, 0, [], check=CheckResult(state))
+        launch = Launch(0, ended_at, 0, [], check=CheckResult(state))
         bench.store.catalog.add_launch(bench.store.catalog.resolve("one"), launch)
     other = server(lambda _: call_reply(call(arguments={"title": "Another"})))
     receipt = replay("one", same=server(), other=other)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from captures.store.runs import KINDS_WITH_AN_AGENT
 from replay.kinds import KINDS, kind_of
 from replay.kinds.trial.engine import TrialEngine
 from tests.support.able_model import calls, results_in, says
@@ -53,6 +52,10 @@ def reports(captures, folder, *flags):
     return {path.suffix: path.read_text() for path in paths}
 
 
+def has_an_agent(kind):
+    return issubclass(kind_of(kind).engine or object, TrialEngine)
+
+
 @pytest.fixture
 def run_of(bench, command, model, new_backend, tmp_path, monkeypatch):
     def with_an_agent(kind):
@@ -73,24 +76,20 @@ def run_of(bench, command, model, new_backend, tmp_path, monkeypatch):
         sent = [] if kind == "suite" else ["--backend", f"a={backend.url}", "--extra-body", '{"suffix": "text"}']
         return command(*(word.format(url=backend.url) for word in ARGUMENTS[kind]), *sent)
 
-    return lambda kind: (with_an_agent if kind in KINDS_WITH_AN_AGENT else with_requests)(kind)["run"]
+    return lambda kind: (with_an_agent if has_an_agent(kind) else with_requests)(kind)["run"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_redaction_keeps_no_text_that_is_not_declared_safe(kind, run_of, bench, tmp_path):
     run = run_of(kind)
     runs = bench.store.runs
+    assert runs.has_an_agent(run) == has_an_agent(kind)
     with bench.store.db.writing():
         runs.save(replace(stored := runs.resolve(run), details=planted(stored.details)))
         for row in list(runs.rows(run)):
             runs.add_row(run, planted(row))
     assert MARKER in cli("report", run, "--json", "--captures", bench.folder, status=0).stdout
     assert [ending for ending, text in reports(bench.folder, tmp_path, "--redact").items() if MARKER in text] == []
-
-
-def test_the_store_knows_each_kind_whose_agent_tries_again_after_a_cut():
-    with_an_agent = {kind for kind in KINDS if issubclass(kind_of(kind).engine or object, TrialEngine)}
-    assert with_an_agent == set(KINDS_WITH_AN_AGENT)
 
 
 def test_a_start_command_and_its_error_are_redacted(replay, server, bench, tmp_path):
