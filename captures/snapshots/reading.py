@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from captures.output.serialise import from_json
-from captures.snapshots.git import FILES, NOTES, Git, is_gits_own, unescaped
+from captures.snapshots.git import FILES, NOTES, Git, escaped, is_gits_own, unescaped
 from captures.snapshots.place import LOG, place_of
 from captures.snapshots.records import END, START, FileChange, LeftOut, Notes, Reason, Snapshot, SnapshotError
 
@@ -67,6 +67,11 @@ class Snapshots:
         """A unified diff."""
         words = ("diff-tree", "-r", "--patch", "--no-renames", f"--relative={FILES}", earlier, later)
         return self.git.run(*words, *_WITHOUT_REPOSITORIES).decode(errors="replace")
+
+    def content(self, commit: str, path: str) -> bytes | None:
+        """None if the commit has no such file."""
+        entry = self.git.run("ls-tree", "-z", commit, f"{FILES}{escaped(path)}").split()
+        return self.git.run("cat-file", "blob", entry[2].decode()) if entry[1:2] == [b"blob"] else None
 
     def notes(self, commit: str) -> Notes:
         return from_json(Notes, json.loads(self.git.run("cat-file", "blob", f"{commit}:{NOTES}")))

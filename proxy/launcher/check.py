@@ -1,12 +1,8 @@
 """The shell command that says whether an agent did its task."""
 
-import os
 import re
-import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from enum import Enum, auto
+from collections.abc import Mapping
 
 from captures.errors import BadInput
 from captures.sessions.records import CheckResult, CheckState
@@ -16,14 +12,6 @@ from proxy.launcher.unattended import Ended
 _SHELL = "/bin/sh"
 # A program on PATH. One with a path may be something that the agent is to write.
 _FIRST_PROGRAM = re.compile(r"\s*([\w.+-]+)(?:\s(?!\s*\()|$)")
-_INTERPRETER = re.compile(r"(?:ba|z|da)?sh|python[\d.]*|pytest|node|ruby|perl")
-
-
-class Use(Enum):
-    PROGRAM = auto()
-    # An interpreter runs it.
-    SCRIPT = auto()
-    DATA = auto()
 
 
 def check_command(check: str, environment: Mapping[str, str]) -> Command:
@@ -41,21 +29,6 @@ def require_runnable(check: str) -> None:
         found = subprocess.run([_SHELL, "-c", 'command -v "$1"', "sh", first[1]], capture_output=True)
         if found.returncode:
             raise BadInput(f"the check's program {first[1]!r} is not on PATH; install it, or give its path")
-
-
-def paths_in(check: str) -> Iterator[tuple[str, Use]]:
-    """Each word that could name a file in the check's folder."""
-    lexer = shlex.shlex(check.replace("\n", ";"), posix=True, punctuation_chars=True)
-    lexer.whitespace_split, before = True, ""
-    with suppress(ValueError):
-        for word in lexer:
-            if not word.strip(";&|()"):
-                before = ""
-            elif not (word.startswith("-") or re.match(r"\w+=", word)):
-                if not (path := os.path.normpath(word)).startswith(("/", "..")):
-                    is_script = _INTERPRETER.fullmatch(before.rpartition("/")[2])
-                    yield path, Use.SCRIPT if is_script else Use.DATA if before else Use.PROGRAM
-                before = word
 
 
 def result_of(ended: Ended) -> CheckResult:

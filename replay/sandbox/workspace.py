@@ -14,6 +14,7 @@ from pathlib import Path
 
 from captures.errors import TachographError
 from captures.output.text import last_line
+from proxy.launcher.check_files import Version
 from proxy.launcher.child import CANNOT_RUN, Command
 from proxy.launcher.unattended import Ended, run_unattended
 from replay.sandbox.base import Confinement, NoSandbox, Sandbox, is_within
@@ -27,8 +28,9 @@ _MOST_ENTRIES, _MOST_IN_TMP = 500, 100
 _WITHHELD = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "TMUX", "OLDPWD")
 # These tools fail on a cache that they cannot write.
 _CACHES = ("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOCACHE", "CCACHE_DIR")
-# In a Python environment.
-_NAMING_PATHS = ("bin/*", *(f"lib/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "*editable*.py")))
+# A larger file is data, not a script or a setting.
+_MOST_TEXT_BYTES = 1 << 20
+_PYTHON_HOOK = "python"
 _PROOF = '(: > "$1") 2>/dev/null || : > "$TMPDIR/$2"'
 _PROOF_TIMEOUT_S, _MOST_STARTS = 60, 3
 
@@ -85,6 +87,7 @@ class Workspace(Copies):
         layout, has_mounts = self.layout, self.sandbox.has_mounts
         if not has_mounts:
             self._move_links()
+            self._add_python_hook()
         for folder in sorted(layout.extended | ({_TMP.resolve()} if has_mounts else set())):
             if not is_within(folder, *layout.copied):
                 self._extend(folder, mentioned)
@@ -97,12 +100,44 @@ class Workspace(Copies):
             return path
         return path if self.sandbox.has_mounts and path.exists() else self.private(path)
 
+    def put(self, path: Path, version: Version) -> None:
+        """Writes one of the user's files over whatever a command has left in its place. Raises OSError."""
+        wanted = version._replace(content=self._moved_file(version.content))
+        if path.is_symlink():
+            self._clear(path)
+            self._show(path)
+        elif os.path.realpath(private := self.private(path)) != str(private) or Version.of(private) != wanted:
+            self._clear(path)
+            private.write_bytes(wanted.content)
+            private.chmod(wanted.permissions)
+
+    def put_back_read_only(self) -> None:
+        """Without mounts each is a link, which a command can replace. Raises OSError."""
+        for path in sorted(self.layout.read_only if not self.sandbox.has_mounts else ()):
+            if is_within(path, self.layout.folder) and not is_within(path.parent, *self.layout.read_only):
+                self._clear(path)
+                self._show(path)
+
+    def _clear(self, path: Path) -> None:
+        """This process is not confined, so it follows no link that a command has left."""
+        private = self.private(path)
+        for folder in reversed(private.parents):
+            if is_within(folder, self.root) and (folder.is_symlink() or not folder.is_dir()):
+                folder.unlink(missing_ok=True)
+                folder.mkdir()
+        if private.is_dir() and not private.is_symlink():
+            shutil.rmtree(private)
+        private.unlink(missing_ok=True)
+
     def confined(self, command: Command) -> Command:
         """With its paths and variables leading to the copies."""
         folder, temporary = self.seen(self.layout.folder), _TMP if self.sandbox.has_mounts else self._temporary
         environment = {name: self._moved(value) for name, value in command.environment.items() if name not in _WITHHELD}
         environment |= {name: str(temporary / f".{name.lower()}") for name in _CACHES}
         environment |= {"HOME": str(self.seen(self.layout.home)), "PWD": str(folder), "TMPDIR": str(temporary)}
+        if not self.sandbox.has_mounts:
+            paths = [str(self.scratch.path / _PYTHON_HOOK), environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return Command(list(map(self._moved, command.words)), environment)
 
     async def run(self, command: Command, timeout_s: float, stop: asyncio.Event | None = None) -> Ended:
@@ -175,7 +210,7 @@ class Workspace(Copies):
         return self.private(target) if is_within(target, *self.layout.copied) else target
 
     def _move_links(self) -> None:
-        """A link must lead where it did, or to the copy of that. So must a worktree's `.git`, and an environment."""
+        """A link must lead where it did, or to the copy of that. So must a worktree's `.git`, and a script."""
         for private in list(self._entries()):
             real = Path("/", private.relative_to(self.root))
             if private.is_symlink():
@@ -187,16 +222,30 @@ class Workspace(Copies):
                     private.symlink_to(self._target_of(real))
             elif private.name == ".git" and (repository := git_link(real)):
                 private.write_text(f"gitdir: {self.seen(repository)}\n")
-            elif private.name == "pyvenv.cfg":
-                self._move_environment(private.parent)
+            elif ".git" not in real.parts:
+                self._move_text(private)
 
-    def _move_environment(self, environment: Path) -> None:
-        """Its scripts and editable installs name the original, so a check would test the code as it was before."""
-        for file in (file for pattern in _NAMING_PATHS for file in environment.glob(pattern)):
-            # A program that is not text raises ValueError.
-            with suppress(OSError, ValueError):
-                if file == file.resolve() and (moved := self._moved(text := file.read_bytes().decode())) != text:
-                    file.write_bytes(moved.encode())
+    def _move_text(self, file: Path) -> None:
+        """A script or an editable install that names the original would test the code as it was before."""
+        with suppress(OSError):
+            if stat.S_ISREG((status := file.stat()).st_mode) and status.st_size <= _MOST_TEXT_BYTES:
+                content = file.read_bytes()
+                if (moved := self._moved_file(content)) != content:
+                    file.chmod(stat.S_IWUSR)
+                    file.write_bytes(moved)
+                    file.chmod(status.st_mode)
+                    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def _moved_file(self, content: bytes) -> bytes:
+        is_text_with_path = os.fsencode(self.layout.folder) in content and b"\0" not in content
+        return os.fsencode(self._moved(os.fsdecode(content))) if is_text_with_path else content
+
+    def _add_python_hook(self) -> None:
+        """An environment outside the folder is not copied, and may have the folder installed in editable mode."""
+        source = Path(__file__).with_name("python_hook.py").read_text()
+        call = f"lead_to_copy({str(self.layout.folder)!a}, {str(self.folder)!a}, {str(self.scratch.path)!a})"
+        (self.scratch.path / _PYTHON_HOOK).mkdir()
+        (self.scratch.path / _PYTHON_HOOK / "sitecustomize.py").write_text(f"{source}\n{call}\n")
 
     def _entries(self) -> Iterator[Path]:
         for folder, folders, files in os.walk(self.root):

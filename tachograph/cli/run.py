@@ -29,6 +29,7 @@ from tachograph.cli.values import NAME
 from tachograph.places import options_for
 
 if TYPE_CHECKING:
+    from proxy.launcher.check_files import Version
     from proxy.launcher.hermes import Routing
     from proxy.server import Proxy
 
@@ -63,6 +64,7 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     before the session.
     """
     from proxy.launcher.check import require_runnable
+    from proxy.launcher.check_files import Version, own_files
     from proxy.listening.listener import run_loop
 
     if not words:
@@ -81,13 +83,14 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     earlier = _earlier_runs(options["captures"], session) if may_continue and expect_file else []
     started_at = time.time()
     expected = ExpectedFiles(expect_file, started_at, earlier)
+    own = own_files(options["check"] or "", words, expect_file, Path.cwd(), lambda path: Version.of(Path(path)))
 
     environment = environment_without_keys(settings.by_backend())
 
     own_status, proxy = run_loop(_run(settings, list(words), routing, dict(environment)))
 
     files, ended_at = expected.states(), time.time()
-    check = _check(options, environment) if options["check"] and proxy.inference_requests else None
+    check = _check(options, environment, own) if options["check"] and proxy.inference_requests else None
     missing = any(file.state != FileState.PRESENT for file in files)
     status = own_status or (NO_TRAFFIC if not proxy.inference_requests else MISSING_FILE if missing else 0)
     status = status or (CHECK_FAILED if check and check.state != CheckState.PASSED else 0)
@@ -106,12 +109,19 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     return status
 
 
-def _check(options: dict[str, Any], environment: dict[str, str]) -> CheckResult:
+def _check(options: dict[str, Any], environment: dict[str, str], own: dict[str, "Version"]) -> CheckResult:
     import asyncio
 
     from proxy.launcher.check import check_command, result_of
+    from proxy.launcher.check_files import Version
     from proxy.launcher.unattended import run_unattended
     from tachograph.cli.listening import until_signalled
+
+    # These are the user's real files, so nothing is put back.
+    for path, before in own.items():
+        if not (now := Version.of(Path(path))) or now.content != before.content:
+            why = f"{path} is part of it, and changed during the run; if that is the task, give --expect-file {path}"
+            return CheckResult(CheckState.NOT_STARTED.value, output=why)
 
     async def run() -> CheckResult:
         check, interrupt = check_command(options["check"], environment), until_signalled()

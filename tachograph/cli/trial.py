@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from replay.kinds.trial.plan import FirstCause
 
 _MOST_COPIED = 2 << 30
-_ELSEWHERE = (
-    "each copy lies at another path. The folder's own path inside a file, or in a Python environment outside the "
-    "folder, still leads to the original"
-)
 # What only the user can give, also beside --resume and --receipt.
 USERS_OWN = ("words", "suite", "check", "expect_file", "copy", "read_only", "max_copy", "no_sandbox")
 
@@ -80,8 +76,6 @@ def equip(options: Options, engine: "TrialEngine") -> list[str]:
         remark("warning: no sandbox. Each try works on copies, but the agent can change any of your real files")
     else:
         remark(f"{sandbox.name} confines writes to copies; the agent can still read your files and use the network")
-    if not sandbox.has_mounts:
-        remark(_ELSEWHERE)
     engine.equip(TrialInputs(settings, sandbox, _first_cause))
     again = ["--max-copy", str(most)] if most != _MOST_COPIED else []
     return [*again, "--no-sandbox"] if options["no_sandbox"] else again

@@ -9,6 +9,7 @@ from captures.exchange import new_id
 from captures.output.text import listed
 from captures.store import Store
 from captures.wire.request import Request
+from proxy.launcher.check_files import Version
 from proxy.launcher.expected_files import Earlier
 from replay.kinds.fork.files import CheckFiles, restore_into
 from replay.kinds.fork.history import History
@@ -42,8 +43,7 @@ class ForkEngine(TrialEngine):
                 folder = str(base)
                 log.warning("the recorded folder of %s is gone, so %s stands in for it", task.id, folder)
             tasks.append(task.model_copy(update={"folder": folder}))
-        self._check_files = CheckFiles(base)
-        self._check_files.find(self.plan.tasks[0].check or "", self._recording.changed_until())
+        self._check_files = CheckFiles(base, self._recording.snapshots, self._recording.changed_until())
         return tasks
 
     def equip(self, given: TrialInputs) -> None:
@@ -55,7 +55,7 @@ class ForkEngine(TrialEngine):
     def fill_start(self, source: int, start: Copies) -> None:
         point, name, layout = self._points[source], self.plan.source_names[source], start.layout
         self.run.lacking[name] = restore_into(start, self._recording.snapshots, point)
-        if absent := self._check_files.absent_from(start.private(layout.folder)):
+        if absent := self._check_files.absent_from(start.private(layout.folder), self.plan.tasks[0].check or ""):
             log.warning(
                 "warning: the files of %s lack %s, which the check names; --copy adds one", name, listed(absent)
             )
@@ -63,8 +63,13 @@ class ForkEngine(TrialEngine):
     def earlier_runs(self, source: int) -> list[Earlier]:
         return [Earlier(self._recording.snapshots.log[0].at, self._points[source].snapshot.at)]
 
-    def prepare_check(self, workspace: Workspace) -> None:
-        self._check_files.add_to(workspace.folder)
+    def users_version(self, source: int, path: str) -> Version | None:
+        version = self._check_files.users_version(path)
+        return version or (None if path in self._check_files.written else super().users_version(source, path))
+
+    def prepare_check(self, source: int, workspace: Workspace) -> None:
+        super().prepare_check(source, workspace)
+        self._check_files.add_scripts(workspace, self.plan.tasks[0].check or "")
 
     def editor_for(self, attempt: Attempt, workspace: Workspace) -> Editor:
         point, folder = self._points[attempt.unit.source], workspace.seen(workspace.layout.folder)

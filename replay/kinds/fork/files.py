@@ -1,18 +1,20 @@
 """The files that a fork's tries start from, and the scripts that its check needs beside them."""
 
 import os
-import shutil
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from captures.snapshots.reading import Snapshots, as_text
 from captures.snapshots.restoring import restore
-from proxy.launcher.check import Use, paths_in
+from proxy.launcher.check_files import Use, Version, is_outside, paths_in
 from replay.kinds.fork.point import ForkPoint
-from replay.sandbox.workspace import Copies
+from replay.sandbox.base import is_within
+from replay.sandbox.workspace import Copies, Workspace
 
 _BEFORE_S = 0.001
+_RUNNABLE = 0o755
 
 
 def restore_into(start: Copies, snapshots: Snapshots, point: ForkPoint) -> list[str]:
@@ -33,30 +35,39 @@ def restore_into(start: Copies, snapshots: Snapshots, point: ForkPoint) -> list[
 
 @dataclass(slots=True)
 class CheckFiles:
-    """The files of the present folder that a check names. A check is often written after the run that it judges."""
+    """The user's versions of the files that a check names. A check is often written after the run that it judges."""
 
+    # Where the fork was started.
     base: Path
-    # Those that it runs, and the others. None that the recorded agent wrote, which would hand a try the answer.
-    programs: list[str] = field(default_factory=list)
-    scripts: list[str] = field(default_factory=list)
-    data: list[str] = field(default_factory=list)
+    snapshots: Snapshots
+    # The recorded agent changed these.
+    written: set[str]
 
-    def find(self, check: str, agents_own: set[str]) -> None:
-        by_use = {Use.PROGRAM: self.programs, Use.SCRIPT: self.scripts, Use.DATA: self.data}
-        for path, use in paths_in(check):
-            if path not in agents_own and os.path.isfile(self.base / path):  # noqa: PTH113 (it never raises)
-                by_use[use].append(path)
+    def users_version(self, path: str) -> Version | None:
+        """Today's, unless that is still the recorded agent's, which could be the answer or a rewritten check."""
+        today = Version.of(self.base / path)
+        if path not in self.written:
+            return today
+        first, *_, last = (one.commit for one in self.snapshots.log if one.commit)
+        if today and today.content != self.snapshots.content(last, path):
+            return today
+        original = self.snapshots.content(first, path)
+        return None if original is None else Version(original, today.permissions if today else _RUNNABLE)
 
-    def absent_from(self, folder: Path) -> list[str]:
-        return [path for path in self.data if not os.path.lexists(folder / path)]
+    def absent_from(self, folder: Path, check: str) -> list[str]:
+        return [path for path, use in self._lacking(folder, check) if use is Use.DATA]
 
-    def add_to(self, folder: Path) -> None:
-        """A program is always today's. A script may be what the agent had to fix, so only a missing one is added."""
-        for path in [*self.programs, *(path for path in self.scripts if not os.path.lexists(folder / path))]:
-            target = folder / path
-            # The agent may have left a link that leads out of its folder.
-            if target.parent.resolve().is_relative_to(folder):
-                with suppress(OSError):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.unlink(missing_ok=True)
-                    shutil.copy2(self.base / path, target)
+    def add_scripts(self, workspace: Workspace, check: str) -> None:
+        """A script may be what the agent had to fix, so only a missing one is added. Raises OSError."""
+        for path, use in self._lacking(workspace.folder, check):
+            target = workspace.layout.folder / path
+            # What is read-only shows only in the sandbox.
+            is_shown = is_within(target, *workspace.layout.read_only)
+            if use is not Use.DATA and not is_shown and (today := Version.of(self.base / path)):
+                workspace.put(target, today)
+
+    def _lacking(self, folder: Path, check: str) -> Iterator[tuple[str, Use]]:
+        for path, use in paths_in(check, self.base):
+            is_users = not is_outside(path) and path not in self.written and os.path.isfile(self.base / path)  # noqa: PTH113
+            if is_users and not os.path.lexists(folder / path):
+                yield path, use

@@ -18,6 +18,7 @@ from captures.store import Store
 from captures.store.usage import session_totals
 from proxy.http.refusal import OwnReply
 from proxy.launcher.check import check_command, result_of
+from proxy.launcher.check_files import Version
 from proxy.launcher.child import Command
 from proxy.launcher.expected_files import Earlier, ExpectedFiles
 from proxy.launcher.hermes_context import HermesContext
@@ -66,6 +67,7 @@ class TrialEngine(BenchEngine):
     def equip(self, given: TrialInputs) -> None:
         self.given = given
         self._starts: list[Copies] = []
+        self._own_files: list[dict[Path, Version]] = []
         self._surveyed: set[str] = set()
         setups = [one.hermes for one in given.settings if one.hermes and one.hermes.is_hermes]
         self.recorded_models = list({model for setup in setups if (model := HermesContext.of(setup).model)})
@@ -88,8 +90,16 @@ class TrialEngine(BenchEngine):
     def editor_for(self, attempt: Attempt, workspace: Workspace) -> Editor:
         return lambda _: None
 
-    def prepare_check(self, workspace: Workspace) -> None:
-        """Runs once the agent has ended."""
+    def users_version(self, source: int, path: str) -> Version | None:
+        """Of a file that the check names, by its path from the task's folder."""
+        start = self._starts[source]
+        return Version.of(start.private(start.layout.folder / path))
+
+    def prepare_check(self, source: int, workspace: Workspace) -> None:
+        """Runs once the agent has ended, and puts back what the check judges with. Raises OSError."""
+        workspace.put_back_read_only()
+        for path, version in self._own_files[source].items():
+            workspace.put(path, version)
 
     async def execute(self) -> None:
         with ExitStack() as stack:
@@ -99,6 +109,7 @@ class TrialEngine(BenchEngine):
                 self._starts.append(start := Copies(setting.layout))
                 stack.callback(start.close)
                 await _on_thread(partial(self.fill_start, source, start))
+                self._own_files.append(setting.own_files(partial(self.users_version, source)))
                 await self._examine(source)
             self.run.sandboxes = list(dict.fromkeys([*self.run.sandboxes, self.given.sandbox.name]))
             await super().execute()
@@ -111,6 +122,8 @@ class TrialEngine(BenchEngine):
             result.started_at = time.time()
             earlier = self.earlier_runs(attempt.unit.source)
             expected = ExpectedFiles(tuple(task.expect_files), result.started_at, earlier, workspace.folder)
+            names = (str(path.relative_to(setting.layout.folder)) for path in self._own_files[attempt.unit.source])
+            own = {name: Version.of(workspace.folder / name) for name in names}
             traffic = Traffic(self.context, self.plan.limits.max_wall_time)
             ended = await self._run_agent(attempt, workspace, traffic)
             files, ended_at = expected.states(), time.time()
@@ -119,11 +132,13 @@ class TrialEngine(BenchEngine):
                 traffic.stop = Stop(TIMEOUT, f"the agent was still at work, and --timeout is {task.timeout_s:g}")
             if traffic.exchanges and await self.has_gone(attempt.backend, traffic.exchanges[-1]):
                 raise BackendGone
-            check = await self._check(setting, workspace) if traffic.exchanges else None
+            put_back = [name for name, before in own.items() if Version.of(workspace.folder / name) != before]
+            check = await self._check(attempt.unit.source, workspace) if traffic.exchanges else None
         result.wall_s = max(0, ended.duration_s - sum(exchange.held_ns for exchange in traffic.exchanges) / 1e9)
         result.facts = TryFacts(
             session=None, exit_status=ended.status, output=ended.output, check=check, expected_files=files
         )
+        result.facts["put_back"] = put_back
         status, program = _KILLED if ended.status is None else ended.status, Path(task.command[0]).name
         ended_by = traffic.stop if ended.status is None else None
         launch = Launch(result.started_at, ended_at, status, files, program=program, check=check, stop=ended_by)
@@ -134,7 +149,7 @@ class TrialEngine(BenchEngine):
         setting = self.given.settings[source]
         name, earlier = setting.task.id, self.run.starts.get(setting.task.id)
         async with self._workspace(source) as workspace:
-            check = None if earlier else await self._check(setting, workspace)
+            check = None if earlier else await self._check(source, workspace)
         if earlier:
             earlier.has_changed = earlier.has_changed or earlier.digest != setting.digest
             return
@@ -155,10 +170,14 @@ class TrialEngine(BenchEngine):
         finally:
             await _on_thread(workspace.close)
 
-    async def _check(self, setting: Setting, workspace: Workspace) -> CheckResult | None:
+    async def _check(self, source: int, workspace: Workspace) -> CheckResult | None:
+        setting = self.given.settings[source]
         if setting.task.check is None:
             return None
-        self.prepare_check(workspace)
+        try:
+            self.prepare_check(source, workspace)
+        except OSError as error:
+            return CheckResult(CheckState.NOT_STARTED.value, output=f"its files cannot be put back: {error.strerror}")
         command = workspace.confined(check_command(setting.task.check, setting.environment))
         return result_of(await workspace.run(command, setting.task.check_timeout_s))
 

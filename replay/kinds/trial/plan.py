@@ -99,6 +99,8 @@ class TryFacts(TypedDict, total=False):
     # The end of what it printed.
     output: str
     check: CheckResult | None
+    # The check's own files that the agent changed. The check ran the user's.
+    put_back: list[Hidden]
     expected_files: list[ExpectedFile]
     tool_errors: int
     cause: FirstCause | None

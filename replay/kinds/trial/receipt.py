@@ -15,7 +15,7 @@ from captures.output.serialise import fields_of
 from captures.output.sharing import Safe
 from captures.sessions.records import CheckState
 from captures.store import Store
-from proxy.launcher.check import Use, paths_in
+from proxy.launcher.check_files import Use, paths_in
 from replay.kinds.trial.plan import TrialPlan, TrialState, Try
 from replay.kinds.trial.verdict import CHECK_NOT_STARTED, UNDECIDED
 from replay.ranking.scores import Scores
@@ -225,15 +225,21 @@ class TrialReceipt(BenchReceipt):
         for mode, count in Counter(one.mode for one in tries if one.passed is None).items():
             share = f"{count} of {text.plural(len(tries), 'try')} on {backend.name}"
             yield f"No verdict on the model comes from {share}: {self.why_undecided.get(mode, mode)}."
-        if edited := sum(self._changed_its_check(one) for one in tries if one.passed):
+        if changed := [paths for one in tries if (paths := one.facts.get("put_back"))]:
+            who = f"{text.plural(len(changed), 'try')} on {backend.name}"
+            remedy = "If that was the task, name the file with --expect-file"
+            yield f"{who} changed the check's own files, so the check ran with yours. {remedy}."
+        if edited := sum(self._changed_a_script(one) for one in tries if one.passed):
             who = f"{text.plural(edited, 'try')} that passed on {backend.name}"
             yield f"{who} changed a script that the check runs. Unless that was the task, protect it with --read-only."
         if any(_READ_ONLY in one.facts.get("output", "") for one in tries if not one.passed):
             yield f"The agent met a read-only file on {backend.name}. --copy PATH gives each try its own copy of one."
 
-    def _changed_its_check(self, one: Try) -> bool:
+    def _changed_a_script(self, one: Try) -> bool:
+        """One that was taken for the agent's work, although it is no expected file."""
         checks = (task.check or "" for task in self.plan.sources if task.id == one.source)
         scripts = {path for check in checks for path, use in paths_in(check) if use is not Use.DATA}
+        scripts -= {*one.facts.get("put_back", []), *(file.path for file in one.facts.get("expected_files", []))}
         return any(change.path in scripts and change.change != "added" for change in one.facts.get("changes", []))
 
     def describe_plan(self) -> str:
@@ -248,7 +254,7 @@ class TrialReceipt(BenchReceipt):
 
     def records(self) -> list[Json]:
         """A cell holds no list, and no program's output."""
-        left_out = ("changes", "expected_files", "output", "check_output")
+        left_out = ("changes", "put_back", "expected_files", "output", "check_output")
         return [{name: value for name, value in one.items() if name not in left_out} for one in super().records()]
 
     def checks(self) -> Iterator[Check]:

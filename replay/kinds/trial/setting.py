@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from captures.errors import BadInput
 from proxy.launcher.check import require_runnable
+from proxy.launcher.check_files import Use, Version, own_files, paths_in
 from proxy.launcher.child import Command
 from proxy.launcher.hermes import HermesSetup
 from replay.kinds.trial import hermes
@@ -22,6 +23,10 @@ MODEL = "{model}"
 _MOST_OWN_BYTES = 300 << 20
 # They start an agent, and what is kept under their names is not the agent's.
 _RUNNERS = ("sh", "bash", "zsh", "env", "uv", "uvx", "npx", "npm", "node", "bun", "cargo", "conda", "pipx", "docker")
+_DROPS_PYTHONPATH = re.compile(
+    r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)\S*|(?:unset|-u) PYTHONPATH|\benv -i\b|\bpython[\d.]* -[a-zB]*[IE]"
+)
+_EDITABLE = ("*.pth", "*.egg-link", "*editable*.py")
 
 
 @dataclass(slots=True)
@@ -51,11 +56,29 @@ class Setting:
         # At another path, the repository would miss all its other files.
         if sandbox.has_mounts:
             layout.add_repository_around(_MOST_OWN_BYTES)
+        elif task.check is not None:
+            _require_copy_is_tested(task.check, layout.folder, environment)
         return cls(task, dict(environment), layout, setup if has_hermes else None, layout.survey(most_bytes))
 
     @property
     def mentioned(self) -> str:
         return " ".join([*self.task.command, self.task.check or "", *self.environment.values()])
+
+    def own_files(self, read: Callable[[str], Version | None]) -> dict[Path, Version]:
+        """Those that the check judges with, and that a try could change. `read` takes a path from the folder."""
+        task, folder = self.task, self.layout.folder
+
+        def version_of(path: str) -> Version | None:
+            real = _real(folder / path)
+            return read(str(real.relative_to(folder))) if is_within(real, folder) else Version.of(real)
+
+        own = {}
+        for name, version in own_files(task.check or "", task.command, task.expect_files, folder, version_of).items():
+            # If it is a link, a try could change either end.
+            for path in (_real(folder / name), _real((folder / name).parent) / Path(name).name):
+                if is_within(path, folder) and not is_within(path, *self.layout.read_only):
+                    own[path] = version
+        return own
 
     def command(self, model: str | None) -> Command:
         """Raises BadInput if `{model}` cannot be filled in."""
@@ -81,6 +104,29 @@ def _add_users_paths(layout: Layout, task: Task, base: Path, store: Path) -> Non
     # Earlier tries' answers are in it.
     if not any(is_within(path, store) for path in (layout.home, *layout.copied)):
         layout.hidden.add(store)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _require_copy_is_tested(check: str, folder: Path, environment: Mapping[str, str]) -> None:
+    """Without mounts, it is PYTHONPATH that leads an editable install to the copy."""
+    scripts = (Version.of(folder / path) for path, use in paths_in(check, folder) if use is Use.SHELL_SCRIPT)
+    text = "\n".join([check, *(script.content.decode(errors="replace") for script in scripts if script)])
+    if not (dropping := _DROPS_PYTHONPATH.search(text)):
+        return
+    places = [*map(Path, environment.get("PATH", "").split(os.pathsep))]
+    places += [(folder / path).parent for path, _ in paths_in(text, folder)]
+    naming = re.compile(re.escape(os.fsencode(folder)) + rb"(?![\w.-])")
+    for prefix in dict.fromkeys(_real(place).parent for place in places if place.name == "bin"):
+        for file in (file for name in _EDITABLE for file in prefix.glob(f"lib/*/site-packages/{name}")):
+            if not is_within(file, folder) and (found := Version.of(file)) and naming.search(found.content):
+                raise BadInput(
+                    f"the check would test your original code, not a try's copy: {prefix} has this folder installed "
+                    f"in editable mode, and `{dropping[0]}` drops the PYTHONPATH that leads it to the copy. Keep "
+                    "$PYTHONPATH in the check, or use an environment inside the folder"
+                )
 
 
 def _program(word: str, folder: Path, environment: Mapping[str, str]) -> str:

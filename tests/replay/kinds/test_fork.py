@@ -8,7 +8,7 @@ from tests.support.backend import document
 from tests.support.command import cli, cli_json
 from tests.support.folders import contents, write
 from tests.support.forks import Forks, counts, requests_to
-from tests.support.trials import CHECK
+from tests.support.trials import CHECK, RIGHT, WRONG, models
 from tests.support.wire import completion, said
 
 
@@ -50,6 +50,27 @@ def test_a_fork_goes_on_from_a_turns_files_and_history_beside_a_control(forks, t
     # A try can be forked in turn. Its copy is gone, and this folder stands in for it.
     again = forks.receipt(receipt["results"][0]["session"], "--turn", 2, *CHECK, steps=right)
     assert (counts(again["backends"]), again["control"]) == ([("big", 1, 1)], "big")
+
+
+def test_a_fork_is_judged_by_the_users_script_and_not_by_the_recorded_agents(forks):
+    write(forks.work, {"verify.sh": "./total | grep 42", "total": f"#!{sys.executable}\nprint(0)"})
+    (forks.work / "total").chmod(0o755)
+    forks.record(["echo true > verify.sh", "true"])
+    options, fix = ("--turn", 2, "--check", "./total && sh verify.sh"), ["", "sed -i.old 2s/0/42/ total"]
+
+    receipt = forks.receipt(*options, steps=fix)
+    assert counts(receipt["backends"]) == [("big", 1, 1), ("control", 0, 1)]
+
+    write(forks.work, {"verify.sh": "./total | grep 0"})
+    assert counts(forks.receipt(*options, steps=fix)["backends"]) == [("big", 0, 1), ("control", 1, 1)]
+
+
+def test_the_advice_names_the_model_that_beat_the_control_on_its_own_backend(forks, captures):
+    forks.record(WRONG)
+    forks.backend.reply = models(small=WRONG, big=RIGHT)
+    options = ("--backend", f"local={forks.backend.url}", "--model", "big", "--turn", 1, "--repeats", 3, "--warmup", 0)
+    words = (*options, *CHECK, "--no-sandbox", "--captures", captures, "--", *forks.agent)
+    assert "Use big on local: it passes more often." in cli("fork", *words, cwd=forks.work, env=forks.env).stdout
 
 
 def test_what_cannot_be_forked_gets_a_clear_message(forks, captures, tmp_path):

@@ -256,9 +256,68 @@ def test_a_worktree_and_its_environment_lead_to_their_copies(trials, tmp_path):
         cwd=tree,
     )
     assert counts(json.loads(done.stdout)) == [("local", 1, 1)]
-    assert "still leads to the original" in done.stderr
-    assert "1 try that passed on local changed a script that the check runs" in done.stdout
+    assert "1 try on local changed the check's own files" in done.stdout
     assert (contents(trials.work), contents(tree)) == before
+
+
+@pytest.mark.sqlite_only
+def test_the_check_judges_the_agents_work_with_the_users_own_files(trials, tmp_path):
+    verify = f"sh total.sh | cmp - {trials.work}/expected.txt && grep -x 2 data"
+    write(trials.work, {"tools/real.sh": verify, "expected.txt": "42\n", "total.sh": "echo 0", "data": "1\n2\n"})
+    (trials.work / "verify.sh").symlink_to("tools/real.sh")
+    outside = write(tmp_path / "outside", {"real.sh": "true"})
+    scripts = {
+        "honest": ["echo echo 42 > total.sh"],
+        "both": ["echo echo 42 > total.sh; rm -r tools data; echo false > data"],
+        "rewrites": ["echo true > verify.sh"],
+        "replaces": ["rm verify.sh; echo true > verify.sh"],
+        "answers": ["echo 0 > expected.txt"],
+        "links": [f"rm -r tools; ln -s {outside} tools"],
+    }
+    receipt = trials.receipt(*trials.words("--check", "sh verify.sh", "--read-only", "data", **scripts))
+    assert [(one["passed"], one["put_back"]) for one in receipt["results"]] == [
+        (True, []),
+        (True, ["tools/real.sh", "verify.sh"]),
+        (False, ["tools/real.sh", "verify.sh"]),
+        (False, ["verify.sh"]),
+        (False, ["expected.txt"]),
+        (False, ["tools/real.sh", "verify.sh"]),
+    ]
+    assert (outside / "real.sh").read_text() == "true"
+
+
+# As setuptools and hatchling install a package that is not alone in its folder.
+FINDER = """
+import sys
+from importlib.util import spec_from_file_location
+class Finder:
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return spec_from_file_location(name, {!r}) if name == "till" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.sqlite_only
+def test_an_editable_install_outside_the_folder_leads_to_the_copy(trials, tmp_path, backend):
+    write(trials.work, {"src/shop.py": "TOTAL = 0", "lib/till/__init__.py": "", "lib/till/sum.py": "TOTAL = 0"})
+    venv.create(environment := tmp_path / "environment", symlinks=True)
+    installed = {
+        "shop.pth": f"{trials.work}/src\nimport till_finder\n",
+        "till_finder.py": FINDER.format(f"{trials.work}/lib/till/__init__.py"),
+    }
+    write(next(environment.glob("lib/*/site-packages")), installed)
+    write(tmp_path, {"site/sitecustomize.py": "import builtins; builtins.WANTED = 84"})
+    env = {"PATH": f"{environment}/bin:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path / "site")}
+    check = "python -c 'import shop, till.sum; assert shop.TOTAL + till.sum.TOTAL == WANTED'"
+    before, fix = contents(trials.work), f"echo TOTAL = 42 | tee src/shop.py > lib/till/sum.py; {check} && echo seen"
+
+    refused = trials.run(*trials.words("--check", f"PYTHONPATH=. {check}", m=[fix]), env=env, status=2).stderr
+    assert (f"{environment} has this folder installed in editable mode" in refused, backend.received) == (True, [])
+    receipt = trials.receipt(*trials.words("--check", check, fixes=[fix], idle=[]), env=env)
+
+    assert counts(receipt) == [("fixes", 1, 1), ("idle", 0, 1)]
+    assert (trials.outputs(receipt)[0], contents(trials.work)) == (["seen"], before)
 
 
 @pytest.mark.sqlite_only

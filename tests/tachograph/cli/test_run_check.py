@@ -35,6 +35,16 @@ def test_the_check_decides_the_status_and_sessions_shows_it(run, captures):
     assert [row.split()[-1] for row in (rows[0], *rows[-3:])] == ["Check", "–", "failed", "passed"]
 
 
+def test_a_check_that_the_agent_rewrote_confirms_nothing(run, captures, tmp_path):
+    for name in ("check.py", "solution.py"):
+        (tmp_path / name).write_text("exit(1)")
+    run("ask(); open('solution.py', 'w')", "--check", f"{sys.executable} solution.py", status=0)
+    done = run("ask(); open('check.py', 'w')", "--check", f"{sys.executable} check.py", status=5)
+    assert "check.py is part of it, and changed during the run" in done.stderr
+    assert [one["check"] for one in cli_json("sessions", "--captures", captures)] == ["not started", "passed"]
+    assert (tmp_path / "check.py").read_text() == ""
+
+
 def test_a_check_has_a_deadline_and_leaves_no_process(run, captures, tmp_path):
     check = "(setsid env -i sh -c 'trap \"\" TERM; echo $$ > pid; sleep 60' &); sleep 60"
     assert "check timed out" in run("ask()", "--check", check, "--check-timeout", "1", status=5).stderr
