@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from captures.credentials import assignments, columns, looks, nearby, places
+from captures.credentials.cues import Lower
 from captures.credentials.languages import FOREIGN, has_foreign_words, in_english
 from captures.credentials.values import Span
 
@@ -54,7 +55,7 @@ def _find_rewritten(
 def _find(text: str) -> list[Span]:
     # Both copies keep the length, so that a place in one is the same place in the text.
     plain = _ESCAPE.sub(_blank, text) if "\\" in text or "\x1b" in text else text
-    lower = plain.encode("ascii", "replace").decode().lower()
+    lower = Lower(plain)
     placed = (*places.find(plain, lower), *columns.find(plain, lower))
     return sorted({*assignments.find(text, plain, lower), *placed, *nearby.find(plain, lower), *looks.find(plain)})
 

@@ -4,13 +4,14 @@ import re
 import string
 from collections.abc import Iterator
 
+from captures.credentials.cues import CuedPattern, Lower
 from captures.credentials.names import HINTS, Meaning, meaning_of, words_of
 from captures.credentials.values import Span, is_credential, is_mixed, is_noise, looks_random
 from captures.credentials.words import PROSE, is_a_variable, is_another_setting, is_said_of_a_password
 
 _QUOTE = r"""\\{0,7}["'`]"""
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
-_NAME_END = re.compile(rf"(?:{HINTS})[\w.-]{{0,60}}+")
+_NAME_END = CuedPattern(HINTS, rf"(?:{HINTS})[\w.-]{{0,60}}+")
 # White space, and the number that a tool puts before each line of a file.
 _GAP = r"\s{0,40}+(?:\d{1,6}[|:\t→]\s{0,40}+)?"
 _OTHER_FIELD = rf"""{_QUOTE}(?i:type|sensitive){_QUOTE}:[ ]?[\w"'\\]{{1,40}}+"""
@@ -63,7 +64,7 @@ _LETTERS = re.compile(rf"(?:{_QUOTE})?[A-Za-z]{{8,200}}+(?![\w.(\[-])")
 _LONGEST_QUOTED = 8000
 
 
-def find(text: str, plain: str, lower: str) -> Iterator[Span]:
+def find(text: str, plain: str, lower: Lower) -> Iterator[Span]:
     """`plain` is the text with its escapes blanked, and `lower` is that in lower case."""
     done = 0
     for hint in _NAME_END.finditer(lower):

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterator
 
+from captures.credentials.cues import CuedPattern, Lower
 from captures.credentials.names import Meaning, meaning_of
 from captures.credentials.values import Span, is_credential
 
 _LINE = re.compile(r"[^\n]+")
-_HEADING = re.compile(r"(?:pass(?:word|wd)?|secret|key|token) *(?:[,|\n])")
+_HEADING = CuedPattern("pass|secret|key|token", r"(?:pass(?:word|wd)?|secret|key|token) *[,|\n]")
 # It may open a JSON string, or follow the number that a tool puts before each line.
 _CSV_HEADER = re.compile(r'(?:.{0,200}"|\s*\d+[|\t])?\w+(?:,\w+)+')
+_CSV_HEADER_END = re.compile(r",\w++(?![^\n])")
 _RULE = re.compile(r"[\d\s]*[|+: ]*-[-|+: ]+")
 
 
-def find(plain: str, lower: str) -> Iterator[Span]:
-    if not _HEADING.search(lower):
+def find(plain: str, lower: Lower) -> Iterator[Span]:
+    if not (any(_HEADING.finditer(lower)) and _may_have_a_table(plain)):
         return
     separator, before = ",", ""
     meanings: list[Meaning] = []
@@ -29,6 +31,11 @@ def find(plain: str, lower: str) -> Iterator[Span]:
             is_header = len(text) < 2000 and "," in text and _CSV_HEADER.fullmatch(text)
             separator, meanings = ",", _meanings(text, ",") if is_header else []
         before = text
+
+
+def _may_have_a_table(plain: str) -> bool:
+    """Rows under a rule are split at bars, and a header of CSV has no space after its last comma."""
+    return "|" in plain or bool(_CSV_HEADER_END.search(plain))
 
 
 def _meanings(header: str, separator: str) -> list[Meaning]:

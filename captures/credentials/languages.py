@@ -8,12 +8,13 @@ _PASSWORDS = (
 )
 _KEYS = "密钥|密鑰|秘钥|令牌|ключ api|api-ключ|apiキー|api 키"
 _WORDS = f"{_PASSWORDS}|{_KEYS}".split("|")
+_ASCII_WORDS = list(filter(str.isascii, _WORDS))
 FOREIGN = re.compile(f"(?:(?P<password>{_PASSWORDS})|{_KEYS})(?P<link>[是为為は])?", re.IGNORECASE)
 
 
 def has_foreign_words(text: str) -> bool:
     lower = text.lower()
-    return any(word in lower for word in _WORDS)
+    return any(map(lower.__contains__, _ASCII_WORDS if lower.isascii() else _WORDS))
 
 
 def in_english(found: re.Match[str]) -> str:

@@ -32,6 +32,8 @@ _PRIVATE_KEY = re.compile(
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 # Long enough to hold a key of any of the kinds here, or cut.
 _CANDIDATE = re.compile(r"(?<![\w+/.%-])(?:[\w+/.%-]{18,}+={0,2}|[\w+/.%-]{7,}+…)", re.ASCII)
+_RUNS = bytes(ord("x" if re.match(rb"[\w+/.%-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_RUN = b"x" * 18
 # Ids of calls and replies have up to 32 random characters.
 _RANDOM_LENGTHS = range(36, 130)
 # The whole value of an environment variable may be shorter.
@@ -45,7 +47,7 @@ _NAMES_NO_SECRET = re.compile(
 
 
 def find(plain: str) -> Iterator[Span]:
-    for word in _CANDIDATE.finditer(plain):
+    for word in _candidates(plain):
         issued = [match.span() for match in _ISSUED.finditer(plain, *word.span())]
         yield from issued
         if not issued and _is_long_enough(plain, word) and _is_a_random_word(plain, word):
@@ -58,6 +60,17 @@ def find(plain: str) -> Iterator[Span]:
         yield match.span()
         # Each line by itself too, since a file is often read in parts.
         yield from (line.span() for line in _KEY_LINE.finditer(plain, *match.span()))
+
+
+def _candidates(plain: str) -> Iterator[re.Match[str]]:
+    if "…" in plain:
+        yield from _CANDIDATE.finditer(plain)
+        return
+    # Much quicker than the pattern at finding where a long word starts.
+    runs, end = plain.encode("ascii", "replace").translate(_RUNS), 0
+    while (start := runs.find(_LONG_RUN, end)) >= 0 and (word := _CANDIDATE.match(plain, start)):
+        yield word
+        end = word.end()
 
 
 def is_an_id(plain: str, word: re.Match[str]) -> bool:

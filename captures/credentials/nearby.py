@@ -4,17 +4,21 @@ import re
 import string
 from collections.abc import Iterator
 
+from captures.credentials.cues import CuedPattern, Lower
 from captures.credentials.looks import is_an_id
 from captures.credentials.names import Meaning, meaning_of
 from captures.credentials.values import Span, is_mixed, is_stand_in, looks_random
 
 _NAME_CHARS = string.ascii_letters + string.digits + "_-"
 # A name, or another sign that a login or a key follows.
-_CUE = re.compile(
+_CUE = CuedPattern(
+    "pass|pw|secret|cred|auth|key|token|jwt|bearer|login|admin|license|wifi|wi-fi|community|isakmp|private-"
+    "|securestring|otlp_headers|option key|recovery|backup|create"
+    "|ftp(|connect(|client(|twilio(|hmac.new(|sendline(|send_keys(",
     r"(?:pass|pw|secret|cred|auth|key|token|jwt|bearer|(?P<other>login|admin|license|wi-?fi|community|isakmp"
     r"|private(?=-)|securestring|otlp_headers|option key|(?:recovery|backup)[_ ]?codes"
     r"|(?:ftp|connect|client|twilio|hmac\.new|createhmac|create_?(?:super)?user|sendline|send_keys)(?=\()))"
-    r"(?(other)|[\w-]{0,40}+)"
+    r"(?(other)|[\w-]{0,40}+)",
 )
 # The rest of the line. Where that opens something, the next line too.
 _REACH = re.compile(r"(?:[^\n]{0,100}?[:(|][ ]?\n\s{0,40}+(?:\d{1,6}\||list: \|\s{1,40}+)?)?[^\n]{0,100}+")
@@ -28,13 +32,14 @@ _DIGITS = re.compile(r"\d+")
 _MOST_BEFORE_A_HASH = 3
 
 
-def find(plain: str, lower: str) -> Iterator[Span]:
+def find(plain: str, lower: Lower) -> Iterator[Span]:
     done = 0
     for cue in _CUE.finditer(lower):
         meaning = Meaning.LIKELY if cue["other"] else _meaning(plain, cue)
         if meaning < Meaning.LIKELY or not (reach := _REACH.match(plain, cue.end())):
             continue
-        for word in _WORD.finditer(plain, max(done, cue.end() + lower.startswith("-", cue.end())), reach.end() + 200):
+        start = max(done, cue.end() + lower.text.startswith("-", cue.end()))
+        for word in _WORD.finditer(plain, start, reach.end() + 200):
             if word.start() >= reach.end():
                 break
             value, done = word[0].rstrip("."), word.end()
