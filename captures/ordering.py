@@ -11,7 +11,7 @@ from captures.apis import api_of
 from captures.apis.reader import read_request
 from captures.errors import StoreDamaged
 from captures.exchange import Exchange
-from captures.recording import POISON, analyse_again, part_of, record
+from captures.recording import POISON, OnEnded, analyse_again, part_of, record
 from captures.sessions.placement import place
 from captures.sessions.records import Turn
 from captures.store import Store
@@ -24,12 +24,18 @@ BESIDE_WAIT_S = 0.25
 
 
 def record_in_order(
-    store: Store, exchange: Exchange, writer: str | None, *, is_poison: bool = False, reorder: bool | None = None
+    store: Store,
+    exchange: Exchange,
+    writer: str | None,
+    *,
+    is_poison: bool = False,
+    reorder: bool | None = None,
+    on_ended: OnEnded = None,
 ) -> Turn | None:
     """As `record`. A session's journal files come with `reorder` false, but for the last, to do the work once."""
     with store.db.writing(part_of(exchange)):
         before = store.raw.find(exchange.id)
-        turn = record(store, exchange, writer, raw_because=POISON if is_poison else None)
+        turn = record(store, exchange, writer, raw_because=POISON if is_poison else None, on_ended=on_ended)
         if turn is None:
             return None
         # The next turn was read without this reply.

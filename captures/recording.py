@@ -6,6 +6,7 @@ from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
+from typing import NamedTuple
 
 from captures.agents.base import Role
 from captures.apis import api_of
@@ -32,11 +33,23 @@ POISON = "analysis failed: it crashed or hung the recorder"
 _HISTORY = re.compile(rb'"(?:assistant|tool|tool_result|previous_response_id|conversation)"|_output"|\\u00[4-7]')
 
 
+class Ended(NamedTuple):
+    """A turn that has just been analysed, with what was read for that."""
+
+    turn: Turn
+    exchange: Exchange
+    request: Request
+    reply: Reply
+
+
+OnEnded = Callable[[Ended], None] | None
+
+
 class _Job:
     """An exchange with its request read. With `failure`, which says why, nothing at all is read."""
 
-    def __init__(self, exchange: Exchange, failure: str | None) -> None:
-        self.exchange, self.failure = exchange, failure
+    def __init__(self, exchange: Exchange, failure: str | None, on_ended: OnEnded = None) -> None:
+        self.exchange, self.failure, self.on_ended = exchange, failure, on_ended
         # None for a lookup, and for a request that could not be read.
         self.request: Request | None = None
         # Why the request was not read.
@@ -57,10 +70,15 @@ class _Job:
 
 
 def record(
-    store: Store, exchange: Exchange, writer: str | None = None, *, raw_because: str | None = None
+    store: Store,
+    exchange: Exchange,
+    writer: str | None = None,
+    *,
+    raw_because: str | None = None,
+    on_ended: OnEnded = None,
 ) -> Turn | None:
     """Stores the request if it is new, and the reply if it has ended. Doing it twice changes nothing."""
-    job = _Job(exchange, raw_because)
+    job = _Job(exchange, raw_because, on_ended)
     with store.db.writing(part_of(exchange)):
         return _with_fallback(store, job, lambda: _record(store, job, writer))
 
@@ -233,4 +251,6 @@ def _close(store: Store, job: _Job, turn: Turn, source: Store) -> Turn:
         findings = [finding for finding in findings if not was_run(finding, brought)]
     calls = open_calls(store.derived, turn, reply.calls, findings) if turn.outcome is Outcome.OK else []
     store.derived.save(turn, calls, findings)
+    if job.on_ended and job.request:
+        job.on_ended(Ended(turn, exchange, job.request, reply))
     return turn

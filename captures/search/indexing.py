@@ -3,14 +3,17 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from heapq import merge
+from typing import NamedTuple, Self
 
 from captures.errors import NotFound, StoreDamaged, StoreError
+from captures.recent import Recent
 from captures.search.texts import Text, TurnTexts, texts_of
+from captures.sessions.records import Turn
 from captures.store import Location, Store
-from captures.store.index import IndexedTurn, Mention, by_session
+from captures.store.index import IndexedTurn, Mention, Terms, by_session
 from captures.store.migration import REPORT_EVERY_S
 from captures.store.pacing import Pacer
 
@@ -18,55 +21,82 @@ log = logging.getLogger("tachograph")
 
 BATCH = 64
 # These bound how long one transaction holds the lock.
-_BATCH_TERMS = 20_000
-_SHARED_CHARS = 200_000
+_BATCH_TERMS, _BATCH_TURNS = 30_000, 256
+_STEP_S = 0.001
 _BRIEF_WAIT_S = 2
+# A reply comes again as history, a system prompt with every session, and a file each time that it is read.
+_remembered: Recent[int, Terms] = Recent(256 << 10, 1000)
+_REMEMBERED_CHARS = 200_000
 
 
-def index_steps(store: Store, most_chars: int | None = None, left_out: set[int] | None = None) -> Iterator[int]:
-    """Yields after each small step how many turns it wrote.
+class NewTexts(NamedTuple):
+    """What a turn brought. With each text, the number of its message and whether it may only repeat older text."""
+
+    turn: Turn
+    texts: list[tuple[int, bool, Text]]
+
+    @classmethod
+    def of(cls, source: TurnTexts) -> Self:
+        messages = source.new_messages()
+        return cls(source.turn, [(n, is_history, text) for n, is_history in messages for text in source.texts(n)])
+
+    @property
+    def chars(self) -> int:
+        return sum(len(text.written) for _, _, text in self.texts)
+
+
+def index_steps(
+    store: Store,
+    most_chars: int | None = None,
+    left_out: set[int] | None = None,
+    at_hand: Callable[[int], NewTexts | None] = lambda _: None,
+) -> Iterator[int]:
+    """Yields after each small step how many turns it wrote. It reads only those whose texts are not `at_hand`.
 
     A turn that cannot be read, or has over `most_chars` of new text, is added to `left_out` and not tried again.
     """
     left_out = set() if left_out is None else left_out
-    after, read, size = 0, list[IndexedTurn](), 0
+    after, batch, size, step_ends = 0, list[IndexedTurn](), 0, time.monotonic() + _STEP_S
     while waiting := store.index.waiting(after, BATCH):
         after = waiting[-1].seq
         for seqs in by_session(one for one in waiting if one.seq not in left_out):
             unread = set(seqs)
-            for turn in _read(store, seqs, most_chars):
-                unread.remove(turn.turn.seq)
-                read.append(turn)
-                size += sum(mention.terms.size for mention in turn.mentions)
-                yield 0
-                if size > _BATCH_TERMS:
-                    yield store.index.add(read)
-                    read, size = [], 0
+            for new in _new_texts(store, seqs, at_hand):
+                if most_chars and new.chars > most_chars:
+                    continue
+                unread.remove(new.turn.seq)
+                mentions = [Mention(number, _terms_of(text), is_history) for number, is_history, text in new.texts]
+                batch.append(IndexedTurn(new.turn, mentions))
+                size += sum(mention.terms.size for mention in mentions)
+                if size > _BATCH_TERMS or len(batch) >= _BATCH_TURNS:
+                    yield store.index.add(batch)
+                    batch, size = [], 0
+                elif time.monotonic() > step_ends:
+                    yield 0
+                    step_ends = time.monotonic() + _STEP_S
             left_out |= unread
-        yield store.index.add(read)
-        read, size = [], 0
+    yield store.index.add(batch)
 
 
-def _read(store: Store, seqs: list[int], most_chars: int | None) -> Iterator[IndexedTurn]:
+def _new_texts(store: Store, seqs: list[int], at_hand: Callable[[int], NewTexts | None]) -> Iterator[NewTexts]:
+    """Of turns of one session, oldest first."""
+    known = {seq: new for seq in seqs if (new := at_hand(seq))}
+    others = _read(store, [seq for seq in seqs if seq not in known])
+    yield from merge(known.values(), others, key=lambda new: new.turn.seq)
+
+
+def _read(store: Store, seqs: list[int]) -> Iterator[NewTexts]:
     # What is removed or damaged meanwhile must not keep other sessions out. A search reads such turns for itself.
     with suppress(NotFound, StoreDamaged):
-        for source in texts_of(store, seqs):
-            if (mentions := _mentions(source, most_chars)) is not None:
-                yield IndexedTurn(source.turn, mentions)
+        yield from map(NewTexts.of, texts_of(store, seqs))
 
 
-def _mentions(source: TurnTexts, most_chars: int | None) -> list[Mention] | None:
-    new = [(number, is_history, text) for number, is_history in source.new_messages() for text in source.texts(number)]
-    if most_chars and sum(len(text.written) for *_, text in new) > most_chars:
-        return None
-    return [
-        Mention(number, (_remembered if len(text.written) < _SHARED_CHARS else Text.terms)(text), is_history)
-        for number, is_history, text in new
-    ]
-
-
-# A reply comes again as history, and a system prompt with every session.
-_remembered = lru_cache(maxsize=16)(Text.terms)
+def _terms_of(text: Text) -> Terms:
+    if len(text.written) > _REMEMBERED_CHARS:
+        return text.terms()
+    if (terms := _remembered.get(key := hash(text))) is None:
+        _remembered.put(key, terms := text.terms(), len(terms.packed))
+    return terms
 
 
 def bring_up_to_date(location: Location) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from captures import credentials
 from captures.agents import text_results
@@ -13,6 +13,7 @@ from captures.apis.reader import read_reply, read_request
 from captures.edits import common_start
 from captures.exchange import Exchange, Part
 from captures.jsonio import clean
+from captures.recording import Ended
 from captures.search.words import terms_of
 from captures.sessions.conversation import DIGEST_BYTES, split_digests
 from captures.sessions.records import Turn
@@ -32,7 +33,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,30}[mK]")
 _MOST_NESTED = 3
 # How far the call of a result, the start of a word and a reply in a bare prompt are looked for.
 _LOOK_BACK = 200
-# Among a text's terms, it says that the text may hold a credential. A word with this checksum is only read in vain.
+# Among a text's terms, it says that the text may hold a credential. No word has this checksum.
 GIVES_AWAY = 2**32 - 1
 # A longer text is taken to hold one, since looking would hold up the recorder.
 _SEARCHED_CHARS = 100_000
@@ -56,7 +57,8 @@ class Text(NamedTuple):
     @property
     def readable(self) -> str:
         """Without JSON's escapes and a terminal's colours, and after the name of its tool."""
-        text = _COLOUR.sub("", clean(_unescaped(self.written, _MOST_NESTED)))
+        text = clean(_unescaped(self.written, _MOST_NESTED))
+        text = _COLOUR.sub("", text) if "\x1b" in text else text
         return f"{self.tool} {text}" if self.tool else text
 
     def terms(self) -> Terms:
@@ -102,6 +104,15 @@ class TurnTexts:
     # Its own request, or a later one that starts with the same messages.
     sent: _Sent
 
+    @classmethod
+    def just_ended(cls, store: Store, ended: Ended, before: Turn | None) -> Self:
+        """Reads no body again. `before` is the turn's `previous`, if that is at hand too."""
+        source = cls(store, ended.turn, _Sent(store, ended.turn))
+        source.sent.request, source._received = ended.request, (ended.exchange, ended.reply)
+        if before:
+            source._before = before
+        return source
+
     def new_messages(self) -> Iterator[tuple[int, bool]]:
         """Those that the turn before did not send, and the reply. With each, whether it may only repeat older text."""
         turn, before = self.turn, self._before
@@ -136,10 +147,14 @@ class TurnTexts:
         with decoding("the figures of a turn"):
             return self.store.derived.turn(self.turn.previous) if self.turn.previous else None
 
+    @cached_property
+    def _received(self) -> tuple[Exchange, Reply]:
+        exchange = self.store.raw.load_what_is_left(self.turn.seq, request=False)
+        is_lost = self.turn.report.analysis_failed or Part.RESPONSE in exchange.missing
+        return exchange, Reply() if is_lost else read_reply(exchange, Request())
+
     def _of_reply(self) -> list[Text]:
-        turn, exchange = self.turn, self.store.raw.load_what_is_left(self.turn.seq, request=False)
-        is_lost = turn.report.analysis_failed or Part.RESPONSE in exchange.missing
-        reply = Reply() if is_lost else read_reply(exchange, Request())
+        turn, (exchange, reply) = self.turn, self._received
         errors = [turn.report.error and (reply.error or exchange.error), turn.stop.reason if turn.stop else None]
         error = Text(Place.ERROR, "\n".join(dict.fromkeys(filter(None, errors))))
         return [*_answer(reply.reasoning, reply.content, reply.calls), error]

@@ -19,8 +19,9 @@ _UNSPACED = re.compile(
 # Accents, the optional vowels of Hebrew and Arabic, and marks that cannot be seen.
 _IGNORED = re.compile("[\xad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\u200b-\u200f\ufe00-\ufe0f\ufeff]")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f]+")
-_SYMBOLS = string.punctuation.encode()
-_NOT_SYMBOLS = bytes(byte for byte in range(256) if byte not in _SYMBOLS)
+_SYMBOLS = {symbol: crc32(bytes([symbol])) for symbol in string.punctuation.encode()}
+# Four bits of a checksum are about a byte in the index. With 26, a search seldom reads even one text in vain.
+_DROPPED_BITS = 6
 _ONLY_LETTERS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 # Around a word they belong to the sentence.
 _PUNCTUATION = "\"'`.,:;!?()“”\u2018\u2019«»。、「」"
@@ -28,6 +29,7 @@ _SLICE_BYTES = 1 << 20
 _HUMP = re.compile("[A-Z]?[a-z]++|[A-Z]{1,8}(?=[A-Z][a-z])")
 # A name of two to six words, such as `getUserName` or `HTTPError`.
 _CAMEL_CASE = re.compile(f"(?<![A-Za-z0-9])(?:{_HUMP.pattern})(?:[A-Z][a-z]++){{1,5}}+(?![A-Za-z0-9])")
+_INNER_CAPITAL = re.compile(b"[A-Z](?<=[A-Za-z].)[a-z]")
 
 
 def fold(text: str) -> str:
@@ -42,15 +44,25 @@ def fold(text: str) -> str:
 def terms_of(text: str) -> list[int]:
     """Checksums, in order, of each word and each symbol. A script without spaces gives its letters and their pairs."""
     folded = fold(text)
-    data, terms = folded.encode(), set[int]()
+    data, checksums = folded.encode(), list[int]()
     for words in _words_in(data.translate(_ONLY_LETTERS)):
         if not folded.isascii():
             foreign = {word for word in words if not word.isascii()}
             words = (words - foreign) | {part.encode() for word in foreign for part in _parts_of(word.decode())}
-        terms.update(map(crc32, words))
-    terms.update(crc32(piece.encode()) for name in set(_CAMEL_CASE.findall(text)) for piece in _pieces_of(name))
-    terms.update(crc32(bytes([symbol])) for symbol in set(data.translate(None, _NOT_SYMBOLS)))
-    return sorted(terms)
+        checksums += map(crc32, words)
+    if folded != text:
+        checksums += [crc32(piece.encode()) for name in set(_names_in(text)) for piece in _pieces_of(name)]
+    checksums += [checksum for symbol, checksum in _SYMBOLS.items() if symbol in data]
+    return sorted({checksum >> _DROPPED_BITS for checksum in checksums})
+
+
+def _names_in(text: str) -> Iterator[str]:
+    """What `_CAMEL_CASE` finds. A capital inside a word is much quicker to look for."""
+    spaced, end = text.encode("ascii", "replace").translate(_ONLY_LETTERS) + b" ", 0
+    while capital := _INNER_CAPITAL.search(spaced, end):
+        end = spaced.index(b" ", capital.start())
+        if name := _CAMEL_CASE.match(text, spaced.rfind(b" ", 0, capital.start()) + 1):
+            yield name[0]
 
 
 def _pieces_of(name: str) -> set[str]:

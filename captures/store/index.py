@@ -30,6 +30,7 @@ WHERE m.text = (SELECT id FROM texts WHERE key = ?1) AND t.seq = m.turn AND t.is
     AND m.turn BETWEEN (SELECT min(seq) FROM turns WHERE session = ?2) AND ?3 LIMIT 1
 """
 _MARK = "UPDATE turns SET is_indexed = TRUE WHERE seq = ? AND NOT is_indexed AND outcome = ? AND ended_at = ?"
+_MENTION = "INSERT INTO mentions VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 _OF_SESSION = "EXISTS (SELECT 1 FROM sessions s WHERE s.id = t.session AND {})"
 _NOT_INDEXED = f"""
 SELECT seq, session, NULL FROM turns t WHERE NOT is_indexed AND seq < :turn AND {_OF_SESSION}
@@ -129,30 +130,30 @@ class Index:
         """Returns how many it wrote. One that has changed since it was read, or that another has indexed, is not."""
         if not turns:
             return 0
-        db, written = self._db, 0
-        with db.writing(INDEX_PART, *(session_part(turn.session) for turn, _ in turns)):
-            new: dict[int, Terms] = {}
-            for turn, mentions in turns:
-                if db.run(_MARK, (turn.seq, turn.outcome, turn.ended_at)):
-                    written += 1
-                    db.delete("mentions", "turn = ?", (turn.seq,))
-                    for message, terms, is_history in mentions:
-                        if terms.size and not (is_history and self.was_said(terms, turn)):
-                            row = (turn.seq, message, self._number_of(terms, new))
-                            db.run("INSERT INTO mentions VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
+        db = self._db
+        with db.writing(INDEX_PART, *{session_part(turn.session) for turn, _ in turns}):
+            marked = [one for one in turns if db.run(_MARK, (one.turn.seq, one.turn.outcome, one.turn.ended_at))]
+            db.delete("mentions", f"turn IN ({', '.join(str(turn.seq) for turn, _ in marked) or 'NULL'})")
+            numbers, new, first_said = dict[Terms, int](), dict[int, Terms](), dict[tuple[str, Terms], int]()
+            for turn, mentions in marked:
+                for message, terms, is_history in mentions:
+                    is_repeated = first_said.setdefault((turn.session, terms), turn.seq) < turn.seq
+                    if terms.size and not (is_history and (is_repeated or self.was_said(terms, turn))):
+                        number = numbers[terms] = numbers.get(terms) or self._number_of(terms, new)
+                        db.run(_MENTION, (turn.seq, message, number))
             # Together, since other statements would make FTS5 write a segment for each.
             for text, terms in new.items():
                 self._words.add(text, str(terms))
-        return written
+        return len(marked)
 
     def was_said(self, terms: Terms, turn: Turn) -> bool:
         """Whether an earlier turn of its session brought a text with these terms."""
         return bool(self._db.value(_WAS_SAID, (terms.key, turn.session, turn.seq - 1)))
 
     def _number_of(self, terms: Terms, new: dict[int, Terms]) -> int:
-        number: int | None = self._db.value("SELECT id FROM texts WHERE key = ?", (terms.key,))
+        number: int | None = self._db.value("SELECT id FROM texts WHERE key = ?", (key := terms.key,))
         if number is None:
-            number = self._db.insert("INSERT INTO texts (key, terms) VALUES (?, ?)", (terms.key, terms.size), "id")
+            number = self._db.insert("INSERT INTO texts (key, terms) VALUES (?, ?)", (key, terms.size), "id")
             new[number] = terms
         return number
 

@@ -22,7 +22,9 @@ _TERMS = {
     "then_seq": ("", ", seq"),
     "without_rowid": (" WITHOUT ROWID", ""),
     "words": (
-        "CREATE VIRTUAL TABLE words USING fts5 (terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+        "CREATE VIRTUAL TABLE words USING fts5 (terms, content = '', detail = none, columnsize = 0, tokenize = ascii);"
+        # A term is written again each time that its segment is merged, and the default merges four at a time.
+        " INSERT INTO words (words, rank) VALUES ('automerge', 12)",
         "CREATE TABLE words (rowid BIGINT PRIMARY KEY, terms TSVECTOR NOT NULL);"
         " CREATE INDEX words_by_term ON words USING gin (terms)",
     ),

@@ -14,7 +14,7 @@ from captures.journal.files import Loaded, files_in, left_behind
 from captures.journal.take_in import settle_interrupted, take_in
 from captures.jsonio import shorten
 from captures.ordering import awaits_another_proxy, record_in_order
-from captures.recording import part_of
+from captures.recording import Ended, OnEnded, part_of
 from captures.sample import Sample
 from captures.sessions.limits import Limits
 from captures.sessions.records import Turn
@@ -151,6 +151,7 @@ class Recorder:
     def _save(self, store: Store, batch: list[Waiting]) -> bool:
         """Stores a batch and answers the proxy. False if it is one request that must wait for another proxy."""
         exchanges: list[Exchange] = []
+        ended: list[Ended] = []
         try:
             loaded = [self._reader.load(waiting) for waiting in batch]
             exchanges = [each.exchange for each in loaded if each.exchange]
@@ -159,7 +160,7 @@ class Recorder:
             self._parts = list(map(part_of, exchanges))
             # A verdict is given under the session's lock, so that two proxies cannot both let its last turn through.
             with store.db.writing(*self._parts):
-                results = [self._record(store, *pair) for pair in zip(batch, loaded, strict=True)]
+                results = [self._record(store, *pair, ended.append) for pair in zip(batch, loaded, strict=True)]
         except (StoreUnavailable, StoreRefused):
             raise
         except Exception as error:
@@ -173,7 +174,6 @@ class Recorder:
                     self._save(store, [waiting])
             return True
         self._note_write()
-        self._indexer.note_stored(sum(bool(turn and turn.outcome) for turn, _ in results))
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
         for waiting, (exchange, _, _), (turn, answer) in zip(batch, loaded, results, strict=True):
             # Another proxy's turn is no part of this one's log, metrics or exit status.
@@ -188,6 +188,7 @@ class Recorder:
         for waiting, (_, answer) in zip(batch, results, strict=True):
             answers += self._finish(waiting, answer)
         self._channel.send(*answers)
+        self._indexer.note_stored(store, [turn for turn, _ in results], ended)
         if self._keeps_counts:
             for session in {turn.session for turn, _ in results if turn}:
                 self._cache.refresh(store, session)
@@ -219,7 +220,9 @@ class Recorder:
             return False
         return awaits_another_proxy(store, loaded.exchange, self._writer)
 
-    def _record(self, store: Store, waiting: Waiting, loaded: Loaded) -> tuple[Turn | None, Stored | Verdict | None]:
+    def _record(
+        self, store: Store, waiting: Waiting, loaded: Loaded, on_ended: OnEnded
+    ) -> tuple[Turn | None, Stored | Verdict | None]:
         exchange = loaded.exchange
         failure = "its file is damaged, and only what came before the damage is stored" if loaded.is_damaged else None
         if exchange is None:
@@ -228,7 +231,9 @@ class Recorder:
         is_in_a_series = waiting.is_late and exchange.named_session is not None
         reorder = self._queue.is_last_late(waiting) if is_in_a_series else None
         with self._reader.attempt(waiting):
-            turn = record_in_order(store, exchange, waiting.file.writer, is_poison=loaded.is_poison, reorder=reorder)
+            turn = record_in_order(
+                store, exchange, waiting.file.writer, is_poison=loaded.is_poison, reorder=reorder, on_ended=on_ended
+            )
         if waiting.has_ended:
             return turn, Stored(waiting.name, failure=failure)
         self._begin_streaming(store, waiting, exchange)

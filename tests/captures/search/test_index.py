@@ -2,14 +2,13 @@ import json
 import random
 import sqlite3
 from contextlib import closing
-from zlib import crc32
 
 import pytest
 
 from captures.reanalysis import reanalyse
 from captures.search.hits import search
 from captures.search.indexing import index_steps
-from captures.search.words import Query
+from captures.search.words import Query, terms_of
 from captures.store.filters import EVERY_SESSION
 from captures.store.upkeep import damage, prune, remove
 from tests.captures.search.test_words import CASES
@@ -132,7 +131,7 @@ def test_removing_takes_its_texts_out_and_leaves_the_shared_ones(bench):
     assert [rows(bench, "texts"), rows(bench, "mentions"), list(damage(bench.store))] == [0, 0, []]
     if not bench.store.location.is_shared:
         stored = (bench.folder / "captures.db").read_bytes()
-        traces = [f"{crc32(f'only{n}'.encode()):08x}"[2:] for n in range(6)]
+        traces = [f"{terms_of(f'only{n}')[0]:08x}"[2:] for n in range(6)]
         assert [trace for trace in ["only", *traces] if trace.encode() in stored] == []
 
 

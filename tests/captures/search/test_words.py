@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from captures.errors import BadInput
 from captures.search.texts import Place, Text
-from captures.search.words import Query, terms_of
+from captures.search.words import _CAMEL_CASE, Query, _names_in, terms_of
 
 # A text, words that find it, and words that do not.
 CASES = [
@@ -58,6 +58,11 @@ def test_the_index_lets_through_whatever_the_text_would_confirm(text, data):
         is_found(text[start : start + data.draw(st.integers(1, 8))], text)
     except BadInput:
         assert not text[start : start + 1].isalnum() or not terms_of(text[start])
+
+
+@given(st.text("aAbB1_é "))
+def test_no_name_in_camel_case_is_passed_over(text):
+    assert list(_names_in(text)) == _CAMEL_CASE.findall(text)
 
 
 def test_the_place_is_that_of_the_text_as_written():

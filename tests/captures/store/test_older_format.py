@@ -44,7 +44,7 @@ def format_of(folder):
 
 
 def test_a_long_upgrade_shows_progress_and_killing_it_leaves_the_old_store(old, whole):
-    steps = schema.MIGRATIONS[-1].count(";") + 3
+    steps = schema.script(schema.SQLITE, len(schema.MIGRATIONS) - 1).count(";") + 3
     with subprocess.Popen([sys.executable, "-c", ENDLESS_UPGRADE, old], stderr=subprocess.PIPE, text=True) as upgrade:
         try:
             assert any(f"step {steps} of {steps}" in line for line in upgrade.stderr)
