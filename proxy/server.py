@@ -17,7 +17,8 @@ from captures.store import prepare_store
 from proxy.http.headers import SESSION_HEADER, split_names
 from proxy.http.refusal import JSON, OwnReply, Refusal
 from proxy.listening.access import check_browser, check_not_websocket, check_token, check_user
-from proxy.listening.listener import Handler, Listener
+from proxy.listening.connection import Handler
+from proxy.listening.listener import Listener
 from proxy.metrics.registry import CONTENT_TYPE
 from proxy.metrics.summary import Summary
 from proxy.relay.downstream import respond

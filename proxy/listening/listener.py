@@ -8,7 +8,7 @@ import math
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -17,15 +17,16 @@ from aiohttp import web
 
 from captures.errors import TachographError
 from proxy.http.refusal import Refusal
-from proxy.listening.connection import Connection
+from proxy.listening.connection import Connection, Handler
 from proxy.listening.descriptors import Descriptors
 from proxy.listening.peers import Address
 
 log = logging.getLogger("tachograph")
+_http_log = logging.getLogger("tachograph.http")
 
 Result = TypeVar("Result")
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
+_HEADER_BYTES = 1 << 16
 _BACKLOG = 2048
 _ACCEPTS_AT_ONCE = 32
 # While clients wait to be accepted, a connection that has been idle this long gives up its place.
@@ -37,16 +38,36 @@ _COLLECT_EVERY_S = 0.1
 _FULL_EVERY = 600
 
 
+def _without_request(record: logging.LogRecord) -> bool:
+    """Rewrites aiohttp's own messages, which quote the offending request, and so may hold a key."""
+    kind = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else "unknown cause"
+    record.msg, record.args, record.exc_info = "A request could not be handled (%s)", (kind,), None
+    return True
+
+
+_http_log.addFilter(_without_request)
+
+
 class Listener:
     """It accepts by itself, because the loop's own server cannot pause, and drops clients when descriptors run out."""
 
     def __init__(self, handler: Handler, on_dismissal: Callable[[Refusal], None] = lambda _: None) -> None:
         """`on_dismissal` is told of each idle connection that is closed to make room."""
         self._loop, self._on_dismissal = asyncio.get_running_loop(), on_dismissal
-        self._server = web.Server(handler, handler_cancellation=True, request_factory=self._begin)
+        self._handler = handler
+        self._server = web.Server(
+            self._serve,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=_http_log,
+            max_line_size=_HEADER_BYTES,
+            max_field_size=_HEADER_BYTES,
+        )
         self._descriptors = Descriptors()
         self._sockets: list[socket.socket] = []
-        self._clients: set[socket.socket] = set()
+        # Each has its connection once the loop has taken it.
+        self._clients: dict[socket.socket, Connection | None] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._requests = 0
         # Set while accepting is paused.
@@ -81,7 +102,8 @@ class Listener:
         for listening in sockets:
             self._loop.remove_reader(listening.fileno())
             listening.close()
-        self._server.pre_shutdown()
+        for connection in filter(None, self._clients.values()):
+            connection.take_no_more()
 
     async def close(self) -> None:
         self.stop_accepting()
@@ -99,27 +121,27 @@ class Listener:
                 break
             except OSError:
                 return self._pause()
-            self._clients.add(client)
+            self._clients[client] = None
             task = self._loop.create_task(self._start(client, Address(*address[:2])))
             self._starting.add(task)
             task.add_done_callback(self._starting.discard)
         return None
 
     async def _start(self, client: socket.socket, peer: Address) -> None:
-        connection = Connection(self._server, peer, lambda: self._release(client))
+        connection = Connection(self._server(), peer, lambda: self._release(client))
         try:
             await self._loop.connect_accepted_socket(lambda: connection, client)
         except OSError:
             client.close()
             self._release(client)
+        if client in self._clients:
+            self._clients[client] = connection
 
-    def _begin(self, message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> web.BaseRequest:
-        request = web.BaseRequest(message, payload, protocol, writer, task, self._loop)
-        Connection.of(request).begin(request)
-        return request
+    async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
+        return await Connection.of(request).serve(request, self._handler)
 
     def _release(self, client: socket.socket) -> None:
-        self._clients.discard(client)
+        self._clients.pop(client, None)
         if self._retry:
             self._resume()
 
@@ -134,8 +156,8 @@ class Listener:
 
     def _make_room(self) -> None:
         refusal = self._descriptors.refusal()
-        for connection in self._server.connections:
-            if isinstance(connection, Connection) and connection.idle_s > _MAX_IDLE_S:
+        for connection in filter(None, self._clients.values()):
+            if connection.idle_s > _MAX_IDLE_S:
                 connection.dismiss(refusal.reply)
                 self._on_dismissal(refusal)
         self._resume()

@@ -1,98 +1,108 @@
-"""Where aiohttp's client is bent to what measuring needs: each connection is seen, and so is the start of sending."""
+"""Opens connections to one backend, and keeps a few for the next requests. None waits for one: that would be TTFT."""
 
 import asyncio
+import ipaddress
+import math
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+import ssl
+import time
+from contextlib import suppress
+from functools import cache, partial
+from urllib.parse import urlsplit
 
-import aiohttp
-from aiohttp.abc import AbstractStreamWriter
-from aiohttp.connector import Connection
+import aiohappyeyeballs
 
-from proxy.relay.tap import UnderTls
+from proxy.relay.backend_connection import BackendConnection
 
-# The loop copies the context into each socket, so the callback is in a list that can be emptied: otherwise every
-# exchange would stay in a cycle until a full collection, which stops all streams.
-_waiting: ContextVar[list[Callable[[asyncio.Transport], None]]] = ContextVar("waiting")
-# Copying more than this in one go would make other streams' timestamps late.
-_SLICE_BYTES = 256 << 10
+# Servers drop an idle connection after 2 s or more, and some give it a thread until then.
+KEEP_S, _MAX_IDLE = 1, 4
+_ADDRESSES_LAST_S = 10
+_NEXT_ADDRESS_AFTER_S = 0.25
 
 
-@contextmanager
-def on_connect(callback: Callable[[asyncio.Transport], None]) -> Iterator[None]:
-    """Tells `callback` of the connection that a request of the running task gets."""
-    _waiting.set(waiting := [callback])
-    try:
-        yield
-    finally:
-        waiting.clear()
+class Connector:
+    """Some servers close a connection that they said they would keep, and a request could cross that close.
 
+    So a connection is used again only once another has stayed open while idle, and until one is closed early.
+    """
 
-class Connector(aiohttp.TCPConnector):
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        connection = await super().connect(*arguments, **options)
-        if connection.transport is None:
-            connection.close()
-            raise aiohttp.ServerDisconnectedError
-        for callback in _waiting.get():
-            callback(connection.transport)
+    def __init__(self, root: str) -> None:
+        url = urlsplit(root)
+        self._tls = _tls_context() if url.scheme == "https" else None
+        usual_port = 443 if self._tls else 80
+        self._host, self._port = url.hostname or "", url.port or usual_port
+        self.host_header = url.netloc.removesuffix(f":{usual_port}")
+        if not self.host_header.isascii():
+            with suppress(UnicodeError):
+                self.host_header = self.host_header.encode("idna").decode()
+        self._is_address = _is_address(self._host)
+        self._addresses: list[aiohappyeyeballs.AddrInfoType] = []
+        self._addresses_until = -math.inf
+        self._idle: dict[BackendConnection, asyncio.TimerHandle] = {}
+        self._keeps_connections = False
+
+    def take_idle(self) -> BackendConnection | None:
+        if not (self._idle and self._keeps_connections):
+            return None
+        connection, timer = self._idle.popitem()
+        timer.cancel()
         return connection
 
-    async def _wrap_create_connection(self, *arguments: Any, addr_infos: Any, req: Any, **options: Any) -> Any:
-        """With one address there is nothing to race, and the loop's own connect takes fewer turns than aiohttp's."""
-        if options.get("ssl"):
-            return await self._with_tls(addr_infos, req, options["timeout"], options["server_hostname"])
-        if len(addr_infos) > 1 or addr_infos[0][0] != socket.AF_INET:
-            return await super()._wrap_create_connection(*arguments, addr_infos=addr_infos, req=req, **options)
-        try:
-            return await self._loop.create_connection(arguments[0], *addr_infos[0][4])
-        except OSError as error:
-            raise aiohttp.ClientConnectorError(req.connection_key, error) from error
+    async def connect(self) -> BackendConnection:
+        """Raises OSError, or ValueError for a malformed name."""
+        loop, connection = asyncio.get_running_loop(), BackendConnection()
+        tap = connection.tap
+        if self._is_address:
+            # There is nothing to look up or to race, and the loop's own connect takes fewer turns.
+            await loop.create_connection(lambda: tap, self._host, self._port)
+        else:
+            addresses = await self._resolve()
+            opened = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
+            await loop.create_connection(lambda: tap, sock=opened)
+        connection.transport = tap.transport
+        if self._tls:
+            start_tls = partial(loop.start_tls, tap.transport, connection, server_hostname=self._host.rstrip("."))
+            if connection.error or not (secured := await start_tls(self._tls)):
+                connection.abort()
+                raise connection.error or ConnectionError()
+            connection.transport = secured
+            tap.go_under_tls()
+        return connection
 
-    async def _with_tls(self, addresses: Any, request: aiohttp.ClientRequest, limits: Any, host: str) -> Any:
-        """In two steps, which is the only way to get at the transport under TLS."""
-        plain, _ = await self._wrap_create_connection(
-            asyncio.Protocol, addr_infos=addresses, req=request, timeout=limits
-        )
-        request.server_hostname = host
-        secured = await self._start_tls_connection(plain, request, limits)
-        if not plain.is_closing():
-            UnderTls(plain)
-        return secured
+    def give_back(self, connection: BackendConnection) -> None:
+        if connection.is_reusable and len(self._idle) < (_MAX_IDLE if self._keeps_connections else 1):
+            self._idle[connection] = asyncio.get_running_loop().call_later(KEEP_S, self._drop, connection, True)
+            connection.go_idle(partial(self._drop, connection, False))
+        else:
+            connection.abort()
 
+    def close(self) -> None:
+        for connection in list(self._idle):
+            self._drop(connection, False)
 
-class Body(aiohttp.BytesPayload):
-    """aiohttp sends it from a task of its own, which on a busy loop starts well after the connection stands."""
+    def _drop(self, connection: BackendConnection, has_lasted: bool) -> None:
+        self._keeps_connections = has_lasted
+        self._idle.pop(connection).cancel()
+        connection.abort()
 
-    def __init__(
-        self, data: bytes, on_start: Callable[[], None], size: int | None, rest: AsyncIterator[bytes] | None = None
-    ) -> None:
-        """`size` is that of `data` and `rest` together, if it is known."""
-        # Set afterwards, because aiohttp warns of a large body, which it would copy whole.
-        super().__init__(b"")
-        self._value, self._size, self._on_start, self._rest = data, size, on_start, rest
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        self._on_start()
-        view = memoryview(self._value)
-        for start in range(0, len(view), _SLICE_BYTES):
-            if start:
-                await asyncio.sleep(0)
-            await _unless_closed(writer.write(view[start : start + _SLICE_BYTES]))
-        if self._rest:
-            # Or aiohttp might try again, without what the client has sent meanwhile.
-            self._consumed = True
-            async for data in self._rest:
-                await _unless_closed(writer.write(data))
-        await _unless_closed(writer.write_eof())
+    async def _resolve(self) -> list[aiohappyeyeballs.AddrInfoType]:
+        if time.monotonic() > self._addresses_until:
+            found = await asyncio.get_running_loop().getaddrinfo(
+                self._host, self._port, type=socket.SOCK_STREAM, flags=socket.AI_ADDRCONFIG
+            )
+            self._addresses, self._addresses_until = list(found), time.monotonic() + _ADDRESSES_LAST_S
+        return self._addresses
 
 
-async def _unless_closed(write: Awaitable[None]) -> None:
-    """A backend may answer and close before it has read the request, so only the reading side says how it ended."""
+def _is_address(host: str) -> bool:
     try:
-        await write
-    except ConnectionError:
-        # aiohttp cancels this when the reply has ended or failed.
-        await asyncio.Event().wait()
+        return bool(ipaddress.ip_address(host))
+    except ValueError:
+        return False
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context

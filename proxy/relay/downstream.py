@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from http.client import responses
 from typing import TypeVar
 
 from aiohttp import web
 
-from captures.exchange import Exchange, Headers
+from captures.exchange import Exchange, header
 from proxy.http.headers import without
+from proxy.http.messages import LAST_CHUNK, ReplyHead, has_no_body, head_bytes
 from proxy.http.refusal import OwnReply, Refusal
+from proxy.listening.connection import Connection
 from proxy.relay.memory import FREE_BYTES, MemoryBudget
 from proxy.workers.recorder.capture import OTHER_BYTES, START_BYTES
 
@@ -31,8 +34,10 @@ class Sink:
 
     has_started = False
 
-    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+    def start(self, head: ReplyHead, data: bytes = b"") -> bool:
+        """Sends the head, with the body's first bytes. Returns what `write` does."""
         self.has_started = True
+        return False
 
     def write(self, data: bytes) -> bool:
         """Never waits. True when the receiver is far behind."""
@@ -45,18 +50,18 @@ class Sink:
 class BufferedReply(Sink):
     """A reply that is kept back until it is whole, so that the proxy can add to it."""
 
-    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
-        self.has_started, self.body = True, bytearray()
-        self._status, self._reason, self._headers = status, reason, headers
+    def start(self, head: ReplyHead, data: bytes = b"") -> bool:
+        self.has_started, self._head, self.body = True, head, bytearray(data)
+        return False
 
     def write(self, data: bytes) -> bool:
         self.body += data
         return False
 
-    async def pass_on(self, sink: Sink, body: bytes) -> None:
-        headers = self._headers if body == self.body else without(self._headers, "content-length", "etag")
-        await sink.start(self._status, self._reason, headers)
-        sink.write(body)
+    def pass_on(self, sink: Sink, body: bytes) -> None:
+        status, reason, headers = self._head
+        headers = headers if body == self.body else without(headers, "content-length", "etag")
+        sink.start(ReplyHead(status, reason, headers), body)
 
 
 class Upload:
@@ -80,13 +85,37 @@ class Upload:
             raise
 
 
+class _Written(web.StreamResponse):
+    """A response that `Client` writes by itself. aiohttp would add headers, and drop bytes that are not UTF-8."""
+
+    def __init__(self, transport: asyncio.Transport, end: bytes, keeps_alive: bool) -> None:
+        super().__init__()
+        self._transport, self._end, self._keeps_alive = transport, end, keeps_alive
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._keeps_alive
+
+    def force_close(self) -> None:
+        self._keeps_alive = False
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        end, self._end = self._end, b""
+        if end and not self._transport.is_closing():
+            self._transport.write(end)
+
+
 class Client(Sink):
     def __init__(self, request: web.BaseRequest, memory: MemoryBudget) -> None:
         """A large request has a share of `memory` until `release`."""
-        self._request, self._transport, self._memory = request, request.transport, memory
+        self._request, self._connection, self._memory = request, Connection.of(request), memory
+        self._transport = self._connection.transport
         self._share = self.waited_ns = 0
         self.response: web.StreamResponse | None = None
-        self._is_chunked = False
+        self._is_chunked = self._has_no_body = False
 
     async def read_body(self, limit: int) -> bytes:
         too_large = Refusal(413, "request_too_large", f"the request is larger than --max-body ({limit} bytes)")
@@ -133,59 +162,69 @@ class Client(Sink):
     def _invite_body(self) -> None:
         request = self._request
         is_waiting = request.headers.get("Expect", "").lower() == "100-continue" and not request.content.is_eof()
-        if is_waiting and self._transport:
+        if is_waiting and not self._transport.is_closing():
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+    def start(self, head: ReplyHead, data: bytes = b"") -> bool:
+        request, (status, reason, headers) = self._request, head
+        major, minor = version = request.version
+        self._has_no_body = has_no_body(request.method, status)
+        has_length = self._has_no_body or bool(header(headers, "content-length"))
+        self._is_chunked = not has_length and version >= (1, 1)
+        keeps_alive = request.keep_alive and (has_length or self._is_chunked)
+        own = [("Transfer-Encoding", "chunked")] if self._is_chunked else []
+        if keeps_alive != (version >= (1, 1)):
+            own.append(("Connection", "keep-alive" if keeps_alive else "close"))
+        first_line = f"HTTP/{major}.{minor} {status} {responses.get(status, '') if reason is None else reason}"
         self.has_started = True
-        self.response = web.StreamResponse(status=status, reason=reason, headers=headers)
-        try:
-            await self.response.prepare(self._request)
-        except ConnectionError as error:
-            raise ClientGone from error
-        self._is_chunked = "Transfer-Encoding" in self.response.headers
+        self.response = _Written(self._transport, LAST_CHUNK if self._is_chunked else b"", keeps_alive)
+        if self._transport.is_closing():
+            raise ClientGone
+        self._connection.start_reply(head_bytes(first_line, headers + own) + self._framed(data), self._is_chunked)
+        return self._transport.get_write_buffer_size() > MAX_UNREAD_BYTES
 
     def write(self, data: bytes) -> bool:
-        """Writes straight to the socket, since a callback cannot await aiohttp. True if the client is far behind."""
         transport = self._transport
-        if transport is None or transport.is_closing():
+        if transport.is_closing():
             raise ClientGone
-        if data:
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
+        transport.write(self._framed(data))
         return transport.get_write_buffer_size() > MAX_UNREAD_BYTES
+
+    def _framed(self, data: bytes) -> bytes:
+        if self._is_chunked and data:
+            return b"%x\r\n%b\r\n" % (len(data), data)
+        return b"" if self._has_no_body else data
 
     async def catch_up(self) -> None:
         while unread := self._unread():
             try:
-                return await _with_timeout(self._request.writer.drain)
+                return await _with_timeout(self._connection.drain)
             except TimeoutError:
-                if self._transport and self._unread() >= unread:
+                if self._unread() >= unread:
                     self._transport.abort()
                     raise ClientGone(f"the client read nothing for {TIMEOUT_S} s") from None
-            except ConnectionError as error:
-                raise ClientGone from error
         return None
 
     async def break_off(self) -> None:
         """Delivers what was written, then closes with no end of body: a clean end would pass for a whole reply."""
         with suppress(ClientGone):
             await self.catch_up()
-        if self._transport:
-            self._transport.close()
+        self._transport.close()
 
     async def _read(self) -> bytes:
         """The next bytes of the request's body, or none at its end."""
         content = self._request.content
-        if (data := content.read_nowait()) or content.at_eof():
-            return data
         try:
+            if (data := content.read_nowait()) or content.at_eof():
+                return data
             return await _with_timeout(content.readany)
         except TimeoutError:
             raise Refusal(408, "request_stalled", f"no more of the request came for {TIMEOUT_S} s") from None
+        except web.RequestPayloadError:
+            raise Refusal(400, "malformed_request", "the request's body is not valid HTTP") from None
 
     def _unread(self) -> int:
-        transport = self._transport
-        return transport.get_write_buffer_size() if transport and not transport.is_closing() else 0
+        return 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
 
 
 async def _with_timeout(wait: Callable[[], Awaitable[Result]]) -> Result:

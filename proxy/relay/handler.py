@@ -13,6 +13,7 @@ from captures.exchange import Ending, Exchange, Headers
 from captures.servers.observation import MODELS_PATH
 from proxy.backend import key_variable
 from proxy.http.headers import for_backend, key_in, storable, storable_target, without, without_credentials
+from proxy.http.messages import text_headers
 from proxy.http.refusal import OwnReply, Refusal
 from proxy.listening.access import without_token
 from proxy.relay.downstream import BufferedReply, Client, ClientGone, respond
@@ -84,7 +85,8 @@ class Relay:
                 body, upload = await client.read_body(self._settings.capacity.max_body), None
             else:
                 body, upload = await client.read_start()
-            headers = without_token(self._settings.access, for_backend(request.headers.items(), self._others_keys))
+            headers = for_backend(text_headers(request.raw_headers), self._others_keys)
+            headers = without_token(self._settings.access, headers)
             router = self._router if backend is None else None
             name = await router.choose(target, headers, body) if router else backend or self._default
             if name not in self._takes_client_keys:
@@ -162,7 +164,7 @@ class Relay:
             is_whole = exchange.status == 200 and exchange.ending is Ending.COMPLETE
             body = await router.with_other_models(bytes(buffered.body)) if is_whole else bytes(buffered.body)
             with suppress(ClientGone):
-                await buffered.pass_on(client, body)
+                buffered.pass_on(client, body)
         return addition
 
     async def _conclude(self, exchange: Exchange, client: Client, addition: Addition) -> web.StreamResponse:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from captures.exchange import Ending, Exchange, Headers, header
+from captures.exchange import Ending, Exchange, header
 from captures.wire.encoding import Decoder
+from proxy.http.messages import ReplyHead
 from proxy.relay.downstream import Sink
 
 _REFUSALS = (400, 422)
@@ -49,14 +50,14 @@ class HeldRefusal(Sink):
 
     def __init__(self, sink: Sink) -> None:
         self._sink, self.body = sink, bytearray()
-        self.head: tuple[int, str | None, Headers] | None = None
+        self.head: ReplyHead | None = None
 
-    async def start(self, status: int, reason: str | None, headers: Headers) -> None:
+    def start(self, head: ReplyHead, data: bytes = b"") -> bool:
         self.has_started = True
-        if status in _REFUSALS:
-            self.head = (status, reason, headers)
-        else:
-            await self._sink.start(status, reason, headers)
+        if head.status not in _REFUSALS:
+            return self._sink.start(head, data)
+        self.head = head
+        return self.write(data)
 
     def write(self, data: bytes) -> bool:
         if not self.head:
@@ -65,11 +66,10 @@ class HeldRefusal(Sink):
         return len(self.body) > _MAX_HELD_BYTES
 
     async def catch_up(self) -> None:
-        await self.release()
+        self.release()
         await self._sink.catch_up()
 
-    async def release(self) -> None:
+    def release(self) -> None:
         head, self.head = self.head, None
         if head:
-            await self._sink.start(*head)
-            self._sink.write(bytes(self.body))
+            self._sink.start(head, bytes(self.body))

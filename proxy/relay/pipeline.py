@@ -109,7 +109,7 @@ class Pipeline:
         addition = await self._send_once(exchange, target, headers, held, choice=choice)
         if choice.tried_on is None or not (held.head and refuses_max_tokens(exchange, bytes(held.body))):
             with suppress(ClientGone):
-                await held.release()
+                held.release()
             return addition
         again.id, again.started_at, again.held_ns, choice.was_refused = new_id(), time.time(), 0, True
         addition = await self._send_once(again, target, headers, sink, choice=choice)
@@ -182,7 +182,7 @@ class Pipeline:
                 self._on_end(exchange)
 
     async def close(self) -> None:
-        await self._upstream.close()
+        self._upstream.connector.close()
 
     def _override(self, capture: Capture, choice: LimitChoice | None) -> None:
         api, overrides = capture.api, self._settings.overrides

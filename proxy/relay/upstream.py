@@ -4,14 +4,11 @@ import asyncio
 import logging
 import os
 import socket
+import ssl
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from errno import EMFILE, ENFILE
-from functools import partial
-
-import aiohttp
-from yarl import URL
 
 from captures.address import as_prefix
 from captures.exchange import Ending, Headers, Stop, header
@@ -19,10 +16,11 @@ from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.guards.watch import Alarm, Watch
 from proxy.http.headers import KEY_HEADERS, end_to_end, storable, without
+from proxy.http.messages import NotHttp, ReplyHead, head_bytes
 from proxy.http.refusal import Refusal
-from proxy.relay.connector import Body, Connector, on_connect
+from proxy.relay.backend_connection import BackendConnection, Outgoing
+from proxy.relay.connector import Connector
 from proxy.relay.downstream import ClientGone, Sink, Upload
-from proxy.relay.tap import Tap, stamp_first_reads
 from proxy.routing.mount import mounted_under
 from proxy.settings import Cuts
 from proxy.workers.recorder.capture import Capture
@@ -31,7 +29,7 @@ log = logging.getLogger("tachograph")
 
 SLOW_CLIENT = "the client read slowly, so later reads were stamped late"
 SLOW_DISK = "the reply came faster than the journal took it, so later reads were stamped late"
-_HEADER_BYTES = 1 << 16
+_USUALLY_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 Listeners = set[Callable[[Stop], None]]
 # Holds a place for a connection to a backend, or raises Refusal.
@@ -48,19 +46,7 @@ class Upstream:
         self.backend, self.cuts, self.clock, self.room = backend, cuts, clock, room
         # Until a request succeeds, a base such as /v2 may turn out to be a prefix.
         self.is_base_unsure = as_prefix(backend.root) != backend.root
-        self.client = aiohttp.ClientSession(
-            # No queue, which would read as TTFT, and no reuse, since a POST on a stale connection fails.
-            connector=Connector(limit=0, force_close=True),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=None),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            auto_decompress=False,
-            max_line_size=_HEADER_BYTES,
-            max_field_size=_HEADER_BYTES,
-        )
-
-    async def close(self) -> None:
-        await self.client.close()
+        self.connector = Connector(backend.root)
 
 
 class Transfer:
@@ -73,46 +59,24 @@ class Transfer:
         # Set when the request failed for a cause that is not the backend.
         self.refusal: Refusal | None = None
         self._alarm: Alarm | None = None
-        self._transport: asyncio.Transport | None = None
-        self._tap: Tap
-        self._unsent_head: tuple[int, str | None, Headers] | None = None
-        # Bytes that wait for the head to go first.
-        self._unsent = b""
-        self._client_is_behind = False
-
-    def _connected(self, transport: asyncio.Transport) -> None:
-        self._transport, self._tap = transport, Tap(transport)
-        if self._capture.api:
-            stamp_first_reads(transport, self._tap, self._capture)
-        if self.watch:
-            self.watch.is_connected = True
-        self._capture.connected()
-
-    def _sending(self) -> None:
-        # A backend may answer before it has been asked.
-        if not self._tap.arrived_ns:
-            self._capture.connected()
+        self._connection: BackendConnection
+        self._may_be_mounted = self._has_head = self._client_is_behind = False
+        self._unsent_head: ReplyHead | None = None
 
     async def run(self, target: str, headers: Headers) -> None:
         """Sends the request to `target`, a path with its query, and relays the reply. Cancelling sets no ending."""
         capture = self._capture
         capture.began_ns = capture.zero_ns = time.monotonic_ns()
         try:
-            with self._upstream.room(), on_connect(self._connected):
+            with self._upstream.room():
                 await self._guarded(target, headers)
             if capture.exchange.ending in (Ending.COMPLETE, Ending.BROKEN) and self.watch:
-                await self._send_head()
-                if held := self.watch.release():
-                    self._sink.write(held)
+                self._write(self.watch.release())
         except Refusal as refusal:
-            self.refusal = refusal
-            capture.end(Ending.INTERRUPTED, refusal.message)
+            self.refusal, is_the_clients = refusal, self._upload and self._upload.failure
+            capture.end(Ending.CLIENT_LEFT if is_the_clients else Ending.INTERRUPTED, refusal.message)
         except ClientGone as error:
             capture.end(Ending.CLIENT_LEFT, str(error) or None)
-        finally:
-            # Closing would first try to send the rest of a request that the backend is not reading.
-            if self._transport:
-                self._transport.abort()
 
     async def _guarded(self, target: str, headers: Headers) -> None:
         capture, exchange = self._capture, self._capture.exchange
@@ -127,12 +91,9 @@ class Transfer:
                 finally:
                     self._alarm.cancel()
                     self._upstream.cut_by.discard(self._alarm.fire)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
+        except (OSError, ValueError) as error:
             if self._alarm and self._alarm.stop:
                 self._cut(self._alarm.stop)
-            elif self._upload and self._upload.failure:
-                self.refusal = self._upload.failure
-                capture.end(Ending.CLIENT_LEFT, self.refusal.message)
             elif isinstance(error, OSError) and error.errno in (EMFILE, ENFILE):
                 cause = "the proxy has run out of file descriptors; raise its limit (ulimit -n)"
                 raise Refusal(503, "overloaded", cause) from error
@@ -143,38 +104,63 @@ class Transfer:
                 capture.end(Ending.BROKEN, f"the backend at {exchange.backend} broke off in the middle of its reply")
 
     async def _exchange(self, target: str, headers: Headers) -> None:
-        upstream, exchange, watch = self._upstream, self._capture.exchange, self.watch
-        body = None
-        if self._upload:
-            body = Body(exchange.request_body, self._sending, self._upload.length, self._upload.rest(exchange))
-        elif whole := exchange.sent_body or exchange.request_body:
-            body = Body(whole, self._sending, len(whole))
-        backend, may_go_again = upstream.backend, upstream.is_base_unsure and not self._upload
-        exchange.backend = backend.root
-        async with upstream.client.request(
-            exchange.method,
-            URL(backend.url(target), encoded=True),
-            headers=self._outgoing(headers),
-            data=body,
-            allow_redirects=False,
-        ) as response:
-            if may_go_again and (self._capture.api or target == MODELS_PATH):
-                if response.ok:
-                    upstream.is_base_unsure = False
-                elif response.status == 404 and (mounted := await mounted_under(backend, self._outgoing(headers))):
-                    upstream.backend, upstream.is_base_unsure = mounted, False
-                    response.close()
-                    await self._exchange(target, headers)
-                    return
-            reply_headers = end_to_end(response.headers.items())
-            exchange.status, exchange.response_headers = response.status, storable(reply_headers)
-            self._capture.expect(response.status, response.content_length)
-            if watch:
-                watch.start(response.status, reply_headers)
-                if not watch.keeps_length:
-                    reply_headers = without(reply_headers, "content-length")
-            self._unsent_head = (response.status, response.reason, reply_headers)
-            await self._relay(response.content)
+        upstream, capture, exchange = self._upstream, self._capture, self._capture.exchange
+        exchange.backend = upstream.backend.root
+        self._may_be_mounted = (
+            upstream.is_base_unsure and not self._upload and bool(capture.api or target == MODELS_PATH)
+        )
+        request = self._request(target, headers)
+        # Only inference is worth the risk that a request has to go twice.
+        idle = upstream.connector.take_idle() if capture.api else None
+        connection = self._connection = idle or await upstream.connector.connect()
+        try:
+            try:
+                await self._ask(request)
+            except OSError:
+                if not (idle and idle.lost_the_request):
+                    raise
+                idle.abort()
+                exchange.connect_ns = None
+                if self.watch:
+                    self.watch.is_connected = False
+                connection = self._connection = await upstream.connector.connect()
+                await self._ask(request)
+            mounted = None if self._has_head else await mounted_under(upstream.backend, self._outgoing(headers))
+            if not mounted:
+                self._may_be_mounted = False
+                return await self._relay()
+        finally:
+            if capture.api:
+                upstream.connector.give_back(connection)
+            else:
+                connection.abort()
+        upstream.backend, upstream.is_base_unsure = mounted, False
+        return await self._exchange(target, headers)
+
+    async def _ask(self, request: Outgoing) -> None:
+        """Sends the request, and relays until the reply ends or something has to be awaited."""
+        capture, connection = self._capture, self._connection
+        if capture.api:
+            connection.tap.stamp_first_reads()
+        capture.connected()
+        connection.send(request, capture.zero_ns)
+        if self.watch:
+            self.watch.is_connected = True
+        await connection.follow(self._pass_on)
+
+    def _request(self, target: str, headers: Headers) -> Outgoing:
+        exchange, upload, backend = self._capture.exchange, self._upload, self._upstream.backend
+        body = exchange.sent_body or exchange.request_body
+        length = upload.length if upload else len(body)
+        headers = [("Host", self._upstream.connector.host_header), *self._outgoing(headers)]
+        if length is None:
+            headers.append(("Transfer-Encoding", "chunked"))
+        elif length or exchange.method not in _USUALLY_WITHOUT_BODY:
+            headers.append(("Content-Length", str(length)))
+        headers.append(("Connection", "keep-alive" if self._capture.api else "close"))
+        path = backend.url(target).partition("://")[2].partition("/")[2]
+        head = head_bytes(f"{exchange.method} /{path} HTTP/1.1", headers)
+        return Outgoing(exchange.method, head, body, upload.rest(exchange) if upload else None, length is None)
 
     def _outgoing(self, headers: Headers) -> Headers:
         if authorization := self._upstream.backend.authorization:
@@ -189,41 +175,62 @@ class Transfer:
             headers = [*without(headers, "accept-encoding"), ("Accept-Encoding", "identity")]
         return headers
 
-    async def _relay(self, content: aiohttp.StreamReader) -> None:
-        """Does what has to be awaited. Between those moments the tap passes the reads on."""
-        watch = self.watch
+    async def _relay(self) -> None:
+        """Does what has to be awaited. Between those moments the connection passes the reads on."""
+        watch, connection = self.watch, self._connection
         while True:
-            if not (watch and watch.holds_headers):
-                await self._send_head()
             if watch and watch.loop and not watch.reply_is_over:
                 return self._cut(watch.loop)
-            if content.at_eof():
+            if self._has_head and connection.reply.is_over and not connection.reply.has_unread:
                 return self._capture.end(Ending.COMPLETE)
             if self._client_is_behind:
                 await self._pause(SLOW_CLIENT, self._sink.catch_up)
                 self._client_is_behind = False
             if self._capture.is_ahead:
                 await self._pause(SLOW_DISK, self._capture.wait_until_taken)
-            await self._tap.repeat(partial(self._pass_on, content))
+            await connection.follow(self._pass_on)
 
-    def _pass_on(self, content: aiohttp.StreamReader) -> bool:
+    def _pass_on(self) -> bool:
         """Keeps and forwards what has come. False when `_relay` has something to do."""
-        capture, watch = self._capture, self.watch
-        # Once the connection has failed, aiohttp's public reads raise even if bytes came before the failure.
-        while content._size:
-            data = content._read_nowait(-1)
-            capture.add(data, self._tap.arrived_ns)
+        capture, watch, connection = self._capture, self.watch, self._connection
+        reply = connection.reply
+        if not self._has_head and reply.head:
+            if self._may_be_mounted and reply.head.status == 404:
+                return False
+            self._take_head(reply.head)
+        if data := reply.take():
+            capture.add(data, connection.tap.arrived_ns)
             if watch:
                 data = self._watched(watch, data, watch.clock())
-                if self._unsent_head and not watch.holds_headers:
-                    self._unsent = data
-                    return False
-            self._client_is_behind = bool(data) and self._sink.write(data)
-            if self._client_is_behind or capture.is_ahead or (watch and watch.loop and not watch.reply_is_over):
-                return False
-        if error := content.exception():
-            raise error
-        return not content.at_eof()
+        if not (self._unsent_head and watch and watch.holds_headers):
+            self._write(data)
+        if reply.is_over or self._client_is_behind or capture.is_ahead:
+            return False
+        if watch and watch.loop and not watch.reply_is_over:
+            return False
+        if connection.error:
+            raise connection.error
+        return True
+
+    def _take_head(self, head: ReplyHead) -> None:
+        exchange, watch, headers = self._capture.exchange, self.watch, end_to_end(head.headers)
+        if self._may_be_mounted and head.status < 400:
+            self._upstream.is_base_unsure = False
+        exchange.status, exchange.response_headers = head.status, storable(headers)
+        length = header(headers, "content-length")
+        self._capture.expect(head.status, int(length) if length else None)
+        if watch:
+            watch.start(head.status, headers)
+            if not watch.keeps_length:
+                headers = without(headers, "content-length")
+        self._has_head, self._unsent_head = True, ReplyHead(head.status, head.reason, headers)
+
+    def _write(self, data: bytes) -> None:
+        if head := self._unsent_head:
+            self._unsent_head = None
+            self._client_is_behind = self._sink.start(head, data)
+        elif data:
+            self._client_is_behind = self._sink.write(data)
 
     def _watched(self, watch: Watch, data: bytes, now_ns: int) -> bytes:
         had_token = watch.last_token_ns is not None
@@ -256,25 +263,17 @@ class Transfer:
             self._capture.exchange.stop = stop
             self._capture.end(Ending.STOPPED)
 
-    async def _send_head(self) -> None:
-        head, self._unsent_head = self._unsent_head, None
-        if head:
-            await self._sink.start(*head)
-        if unsent := self._unsent:
-            self._unsent, self._client_is_behind = b"", self._sink.write(unsent)
-
 
 def _cause(error: BaseException) -> str:
     """Names a connection's failure, without the error's own text, which can hold the URL with its query."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        reason = getattr(error.certificate_error, "verify_message", "")
-        return f"its certificate is not trusted ({reason}); SSL_CERT_FILE can name your own authority"
-    if isinstance(error, aiohttp.ClientSSLError):
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); SSL_CERT_FILE can name your own authority"
+    if isinstance(error, ssl.SSLError):
         return "the TLS handshake failed; does it speak plain http?"
-    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, socket.gaierror):
+    if isinstance(error, socket.gaierror | UnicodeError):
         return "its host name does not resolve"
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno).lower()
-    if isinstance(error, aiohttp.ServerDisconnectedError):
+    if isinstance(error, ConnectionError):
         return "it closed the connection"
-    return "its answer is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
+    return "its answer is not HTTP" if isinstance(error, NotHttp) else type(error).__name__

@@ -12,6 +12,7 @@ from captures.apis.base import Api
 from captures.exchange import Ending, Exchange, header
 from captures.output.sharing import REDACTED
 from proxy.http.headers import split_names, storable_target, without
+from proxy.http.messages import ReplyHead
 from proxy.http.refusal import STOP_STATUS, Refusal, stop_event, stop_reply
 from proxy.listening.access import check_browser, check_not_websocket, check_token, check_user
 from proxy.relay.downstream import Client, ClientGone, respond
@@ -64,7 +65,7 @@ class Player:
         left = len(exchange.response_body) - (_unfinished(exchange, api) if was_cut else 0)
         await self._wait(began, exchange.reads[0][1] if exchange.reads else 0)
         stale = ("date", "content-length") if was_cut else ("date",)
-        await client.start(exchange.status or 200, None, without(headers, *stale))
+        client.start(ReplyHead(exchange.status or 200, None, without(headers, *stale)))
         for data, at_ns in exchange.chunks():
             await self._wait(began, at_ns)
             if left > 0 and client.write(data[:left]):

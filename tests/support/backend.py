@@ -56,6 +56,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle_any(self):
+        if self.server.owner.is_closed:
+            # A connection that was kept open outlives the listening socket.
+            return self.reset()
         received = Received(self.command, self.path, self.headers, self.read_body(), self.arrived_at)
         self.server.owner.received.append(received)
         self.head = None
@@ -65,6 +68,13 @@ class _Handler(BaseHTTPRequestHandler):
             received.freed_at = time.monotonic()
             received.freed.set()
             self.close_connection = True
+        return None
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
+        self.close_connection = True
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -90,9 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send(step)
             elif step in (DIE, RESET):
                 if step == RESET:
-                    self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                    self.rfile.close()
-                    self.connection.close()
+                    self.reset()
                 self.close_connection = True
                 return
             elif select.select([self.connection], [], [], 120 if step == HANG else step)[0]:
@@ -125,6 +133,7 @@ class Backend:
         # A list of steps, or a function from the request to steps.
         self.reply = text_reply()
         self.received = []
+        self.is_closed = False
         self._server = _Server(("127.0.0.1", reserved_port()), _Handler)
         self._server.owner = self
         if tls:
@@ -136,5 +145,6 @@ class Backend:
         return self.reply(received) if callable(self.reply) else self.reply
 
     def close(self):
+        self.is_closed = True
         self._server.shutdown()
         self._server.server_close()

@@ -76,6 +76,19 @@ def test_a_half_close_may_come_late_or_after_several_requests(serve, backend):
     assert read_to_end(client).count(b"HTTP/1.1 200 OK\r\n") == 3
 
 
+@on_linux
+def test_a_client_on_another_machine_may_half_close_after_a_head_that_is_not_chunked(serve, backend, tmp_path):
+    # A system that does not say whose a socket is treats every client as one from elsewhere.
+    machines = Path(__file__).parents[2] / "support" / "machines"
+    proxy = serve(env={"PYTHONPATH": f"{machines}:{machines.parents[2]}", "STAND_IN_MACOS": str(tmp_path / "syncs")})
+    for version, head in (("1.0", Head()), ("1.1", Head(length=len(WHOLE)))):
+        backend.reply = [head, 0.2, WHOLE]
+        client = connect(proxy, post(version=version))
+        begun = client.recv(4096)
+        client.shutdown(socket.SHUT_WR)
+        assert parsed(begun + read_to_end(client)) == (200, WHOLE)
+
+
 def test_half_a_request_is_not_waited_for(serve, backend):
     client = connect(serve(), post()[:-5])
     client.shutdown(socket.SHUT_WR)

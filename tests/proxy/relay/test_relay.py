@@ -1,18 +1,14 @@
-import asyncio
 import gzip
 import json
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import openai
 import pytest
 import trustme
 
-from proxy.backend import Backend
-from proxy.relay.upstream import Upstream
-from proxy.settings import Cuts
 from tests.support.backend import DIE, HANG, Head, document
 from tests.support.bench import kinds
 from tests.support.cases import CASES, chunks_of
@@ -111,16 +107,6 @@ def test_leaving_after_the_last_event_is_no_fault(serve, backend):
     with closing(proxy.open()) as connection, connection.getresponse() as response:
         response.read1()
     assert proxy.exchanges()[0].outcome == "ok"
-
-
-def test_the_client_library_has_no_timeout_of_its_own():
-    async def timeouts():
-        upstream = Upstream(Backend.parse("http://127.0.0.1:9"), Cuts(), 1, None, nullcontext)
-        await upstream.close()
-        timeout = upstream.client.timeout
-        return timeout.total, timeout.connect, timeout.sock_connect, timeout.sock_read
-
-    assert asyncio.run(timeouts()) == (None,) * 4
 
 
 def test_a_backend_that_is_down_is_a_recorded_502(serve):

@@ -1,0 +1,165 @@
+"""The connections to a backend, on real sockets."""
+
+import asyncio
+import socket
+import ssl
+import struct
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+import trustme
+import uvloop
+
+from captures.exchange import Ending, Exchange
+from proxy.backend import Backend
+from proxy.relay import backend_connection, connector
+from proxy.relay.downstream import BufferedReply
+from proxy.relay.upstream import Transfer, Upstream
+from proxy.settings import Cuts
+from proxy.workers.recorder.capture import Capture
+from tests.support.wire import CHAT
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+
+
+class Pair:
+    """A relay and its backend. The test plays the backend's side of each connection, on blocking sockets."""
+
+    def __init__(self, listening, host, tls):
+        self.listening, self.tls, self.accepted = listening, tls, []
+        url = f"{'https' if tls else 'http'}://{host}:{listening.getsockname()[1]}"
+        self.upstream = Upstream(Backend.parse(url), Cuts(), int, None, nullcontext)
+
+    async def send(self, method="POST", path=CHAT):
+        exchange, reply = Exchange(method, path, "", request_body=b"{}"), BufferedReply()
+        await Transfer(self.upstream, Capture(exchange, 1 << 20), reply, None).run(path, [])
+        return SimpleNamespace(ending=exchange.ending, error=exchange.error, body=getattr(reply, "body", None))
+
+    def accept(self):
+        connection = self.listening.accept()[0]
+        connection.settimeout(60)
+        self.accepted.append(self.tls.wrap_socket(connection, server_side=True) if self.tls else connection)
+        return self.accepted[-1]
+
+    async def turn(self, connection=None, answer=OK, closes=False, **request):
+        """Answers one request, on a new connection unless one is given."""
+
+        def play():
+            own, got = connection or self.accept(), b""
+            while not got.endswith(b"{}"):
+                got += (data := own.recv(4096))
+                assert data
+            own.sendall(answer)
+            if closes:
+                own.close()
+
+        return (await asyncio.gather(self.send(**request), asyncio.to_thread(play)))[0]
+
+    async def kept_connection(self, monkeypatch):
+        """Lets one connection last its time, and returns the next, which is kept for as long as the test needs."""
+        monkeypatch.setattr(connector, "KEEP_S", 0)
+        await self.turn()
+        assert await asyncio.to_thread(self.accepted[0].recv, 1) == b""
+        monkeypatch.setattr(connector, "KEEP_S", 600)
+        await self.turn()
+        return self.accepted[-1]
+
+
+@pytest.fixture
+def with_pair(monkeypatch):
+    def run(main, is_tls=False, host="127.0.0.1"):
+        server = None
+        if is_tls:
+            authority, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert(host).configure_cert(server)
+            authority.configure_trust(client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+            monkeypatch.setattr(connector, "_tls_context", lambda: client)
+
+        async def with_it():
+            pair = Pair(listening, host, server)
+            try:
+                await main(pair)
+            finally:
+                pair.upstream.connector.close()
+                for connection in pair.accepted:
+                    connection.close()
+
+        with socket.create_server(("127.0.0.1", 0)) as listening:
+            listening.settimeout(60)
+            uvloop.run(with_it())
+
+    return run
+
+
+@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+@pytest.mark.parametrize("ending", ["closed", "reset", "read and closed"])
+def test_a_kept_connection_is_used_again_and_only_an_unread_request_goes_twice(with_pair, monkeypatch, is_tls, ending):
+    monkeypatch.setattr(backend_connection, "_UNREAD_NS", 600 * 10**9)
+
+    async def main(pair):
+        kept = await pair.kept_connection(monkeypatch)
+        assert [(await pair.turn(kept)).body for _ in range(2)] == [b"ok"] * 2
+        if ending == "read and closed":
+            assert (await pair.turn(kept, b"", closes=True)).error.endswith("it closed the connection")
+            return
+        if ending == "reset":
+            kept.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        # The request goes out before the loop has looked at the socket again.
+        kept.close()
+        answering = asyncio.get_running_loop().run_in_executor(None, lambda: pair.accept().sendall(OK))
+        assert (await pair.send()).body == b"ok"
+        await answering
+
+    with_pair(main, is_tls)
+
+
+def test_no_connection_is_used_again_until_one_has_lasted(with_pair, monkeypatch):
+    monkeypatch.setattr(connector, "KEEP_S", 600)
+
+    async def main(pair):
+        assert [(await pair.turn()).body for _ in range(3)] == [b"ok"] * 3
+
+    with_pair(main, host="localhost")
+
+
+@pytest.mark.parametrize(
+    "answer", [OK + b"HTTP/1.1 200 OK\r\n", OK + b"junk", OK.replace(b"\r\n", b"\r\nConnection: close\r\n", 1)]
+)
+def test_a_connection_with_more_than_its_reply_is_not_used_again(with_pair, monkeypatch, answer):
+    async def main(pair):
+        assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
+        assert (await pair.turn()).body == b"ok"
+
+    with_pair(main)
+
+
+def test_every_way_to_frame_a_reply(with_pair):
+    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    whole = [
+        ("POST", b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + OK, False, b"ok"),
+        ("POST", chunked + b"1;x=y\r\no\r\n1 \r\nk\r\n0\r\nTrailer: 1\r\n\r\n", False, b"ok"),
+        ("POST", b"HTTP/1.1 200\nContent-Length: 2\n\nok", False, b"ok"),
+        ("POST", b"HTTP/1.0 200 OK\r\n\r\nok", True, b"ok"),
+        ("POST", b"HTTP/1.1 204 No Content\r\n\r\n", False, b""),
+        ("GET", b"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n", False, b""),
+        ("HEAD", OK, False, b""),
+        ("HEAD", chunked, False, b""),
+    ]
+    failed = [
+        (OK[:-1], Ending.BROKEN, b"o"),
+        (chunked + b"1\r\no\r\n", Ending.BROKEN, b"o"),
+        (chunked + b"1\r\no\r\nno size\r\n", Ending.BROKEN, b"o"),
+        (b"SSH-2.0\r\n", Ending.UNREACHABLE, None),
+        (b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n", Ending.UNREACHABLE, None),
+    ]
+
+    async def main(pair):
+        for method, answer, closes, body in whole:
+            got = await pair.turn(None, answer, closes, method=method)
+            assert (got.ending, got.body) == (Ending.COMPLETE, body), answer
+        for answer, ending, body in failed:
+            got = await pair.turn(None, answer, closes=True)
+            assert (got.ending, got.body) == (ending, body), answer
+
+    with_pair(main)
