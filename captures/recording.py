@@ -97,7 +97,7 @@ def analyse_again(
     earlier = {seq: turn for seq in seqs if (turn := store.derived.turn(seq))}
     store.derived.forget(session, from_turn=min(seqs))
     for call in store.derived.calls_settled_since(session, min(seqs)):
-        store.derived.save_call(unsettled(call, store.derived.findings_of(call.turn)))
+        store.derived.settle_call(unsettled(call, store.derived.findings_of(call.turn)))
     for seq in seqs:
         before = earlier.get(seq)
         is_poison = spare_poison and before is not None and before.report.not_analysed == POISON
@@ -115,11 +115,7 @@ def derive_stored(
     if before and before.may_be_cached:
         job.exchange.cache = "warm"
 
-    def work() -> Turn:
-        turn = _open(target, job, _place(target, job, session), seq, session)
-        return _close(target, job, turn, source) if job.exchange.ending else turn
-
-    _with_fallback(target, job, work)
+    _with_fallback(target, job, lambda: _derive(target, job, _place(target, job, session), seq, session, source))
 
 
 def _with_fallback(store: Store, job: _Job, work: Callable[[], Turn | None]) -> Turn | None:
@@ -142,14 +138,13 @@ def _record(store: Store, job: _Job, writer: str | None) -> Turn | None:
         store.db.claim(session_part(entry.session))
         entry = store.raw.find(exchange.id)
     if entry is None:
-        seq, turn = _begin(store, job, writer)
-    else:
-        seq, turn = entry.seq, store.derived.turn(entry.seq)
-    if exchange.ending and (entry is None or entry.ending is None or _was_ended_too_soon(store, entry, exchange)):
-        store.raw.finish(seq, exchange, turn.parent if turn else None)
+        return _begin(store, job, writer)
+    seq, turn = entry.seq, store.derived.turn(entry.seq)
+    if exchange.ending and (entry.ending is None or _was_ended_too_soon(store, entry, exchange)):
+        store.raw.finish(seq, exchange)
         if turn:
             _close(store, job, turn, store)
-        if turn and entry and entry.ending:
+        if turn and entry.ending:
             # What was derived from the shorter copy has to go. A damaged turn must not keep this one out.
             with suppress(StoreDamaged), store.db.attempt():
                 later = sorted(other.seq for other in store.raw.turn_entries(turn.session) if other.seq >= seq)
@@ -166,7 +161,7 @@ def _was_ended_too_soon(store: Store, entry: Entry, exchange: Exchange) -> bool:
     )
 
 
-def _begin(store: Store, job: _Job, writer: str | None) -> tuple[int, Turn | None]:
+def _begin(store: Store, job: _Job, writer: str | None) -> Turn | None:
     exchange = job.exchange
     is_inference = api_of(exchange.method, exchange.path) is not None
     placement = _place(store, job, exchange.named_session)
@@ -176,23 +171,35 @@ def _begin(store: Store, job: _Job, writer: str | None) -> tuple[int, Turn | Non
         session = sha256(ascii(exchange.id).encode()).hexdigest()[:16]
     if session:
         store.db.claim(session_part(session))
-        is_named = exchange.named_session is not None
-        store.catalog.ensure(session, exchange.started_at, is_named=is_named, run=exchange.run)
+        if (latest := store.catalog.steady_at(session)) is None:
+            is_named, latest = exchange.named_session is not None, exchange.started_at
+            store.catalog.ensure(session, exchange.started_at, is_named=is_named, run=exchange.run)
         if exchange.label and not (store.catalog.label_of(session) or "").startswith(exchange.label):
             store.catalog.set_label(session, exchange.label)
         # The clock was set back since another proxy served the session, or that proxy's runs ahead.
-        if exchange.clock and (latest := store.catalog.steady_at(session)) > max(exchange.order, time.time()):
+        if exchange.clock and latest > max(exchange.order, time.time()):
             exchange = job.exchange = replace(exchange, steady_at=latest + 1e-6)
     like = placement.link.parent.seq if placement and placement.link else None
     seq = store.raw.begin(exchange, session, writer, like)
     if not (session and is_inference):
-        return seq, None
+        return None
     store.catalog.touch(session, exchange.started_at, exchange.order)
-    return seq, _open(store, job, placement, seq, session)
+    return _derive(store, job, placement, seq, session, store)
 
 
 def _place(store: Store, job: _Job, session: str | None) -> Placement | None:
     return place(store.derived, job.request, session, job.exchange.started_at) if job.request else None
+
+
+def _derive(store: Store, job: _Job, placement: Placement | None, seq: int, session: str, source: Store) -> Turn:
+    """Adds the turn after all others of its session. `source` holds the runs and the lookups."""
+    turn = _open(store, job, placement, seq, session)
+    if job.exchange.ending:
+        parent = placement.link.parent if placement and placement.link else None
+        _close(store, job, turn, source, parent, is_new=True)
+    else:
+        store.derived.add(turn)
+    return turn
 
 
 def _open(store: Store, job: _Job, placement: Placement | None, seq: int, session: str) -> Turn:
@@ -204,12 +211,13 @@ def _open(store: Store, job: _Job, placement: Placement | None, seq: int, sessio
         turn.report.not_analysed = reason
         turn.report.is_unread = not job.is_malformed and _may_hold_history(exchange)
     if placement is None:
-        store.derived.save(turn, [], [])
         return turn
     if turn.role is Role.AUXILIARY:
         placement.role = turn.role
     settlement = open_turn(store.derived, placement, turn, is_borrowed=job.exchange.history_is_borrowed)
-    store.derived.save(turn, settlement.calls, settlement.findings)
+    for call in settlement.calls:
+        store.derived.settle_call(call)
+    store.derived.add_findings(seq, settlement.findings)
     if turn.parent and any(call.position is None for call in settlement.calls):
         store.derived.withdraw(turn.parent, lambda finding: was_run(finding, settlement.calls))
     if not job.exchange.run and (opening := placement.opening):
@@ -231,16 +239,20 @@ def _may_hold_history(exchange: Exchange) -> bool:
     return True
 
 
-def _close(store: Store, job: _Job, turn: Turn, source: Store) -> Turn:
-    """`source` holds the runs and the lookups."""
+def _close(
+    store: Store, job: _Job, turn: Turn, source: Store, parent: Turn | None = None, *, is_new: bool = False
+) -> None:
+    """Fills in `turn` and stores it. With `is_new` it has no row yet, and `parent` has just been read."""
     exchange = job.exchange
     reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
     limit_is_meant = exchange.run is not None and source.runs.sets_lengths(exchange.run, turn.session)
     server = TurnServer(source, turn, exchange)
     findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant, server=server)
-    findings += repeated_reply(store.derived, turn)
+    past = StoredPast(source, store.derived.turn_in_brief)
+    if parent:
+        past.know(parent)
+    findings += repeated_reply(past.turn, turn)
     if job.request and was_read(turn):
-        past = StoredPast(source, store.derived.turn_in_brief)
         with past.holding(turn, exchange, job.request):
             findings += cache_lost(past, turn)
     turn.report.analysis_failed |= bool(job.failure)
@@ -249,8 +261,13 @@ def _close(store: Store, job: _Job, turn: Turn, source: Store) -> Turn:
         bringer = store.derived.turn(last.turn)
         brought = store.derived.calls_shown_at(last.turn) if bringer and bringer.parent == turn.seq else []
         findings = [finding for finding in findings if not was_run(finding, brought)]
-    calls = open_calls(store.derived, turn, reply.calls, findings) if turn.outcome is Outcome.OK else []
-    store.derived.save(turn, calls, findings)
+    if turn.outcome is Outcome.OK:
+        for call in open_calls(store.derived, turn, reply.calls, findings, is_last=is_new):
+            store.derived.save_call(call)
+    store.derived.add_findings(turn.seq, findings)
+    if is_new:
+        store.derived.add(turn)
+    else:
+        store.derived.end(turn)
     if job.on_ended and job.request:
         job.on_ended(Ended(turn, exchange, job.request, reply))
-    return turn

@@ -142,9 +142,8 @@ class Hermes(Agent):
     def unwrap(self, result: str) -> str:
         for _ in range(2):  # The note may be inside the wrapper or after it.
             for start in _LOOP_NOTES:
-                head, note, tail = result.rpartition(start)
-                if note and tail.endswith("]"):
-                    result = head.rstrip()
+                if result.endswith("]") and start in result:
+                    result = result.rpartition(start)[0].rstrip()
             if opening := _WRAPPER.match(result):
                 inner = result[opening.end() :].rsplit("</untrusted_tool_result>", 1)[0].strip()
                 result = inner if inner.startswith(("{", "[")) else (inner.partition("\n\n")[2] or inner).strip()

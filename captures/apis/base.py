@@ -219,7 +219,10 @@ class ListApi(Api):
 
     @abstractmethod
     def read_rest(self, body: Json, messages: list[Message]) -> Request:
-        """Reads all but the list, whose messages are given. It may put others before them."""
+        """Reads all but the list, whose messages are given. It may put others before them.
+
+        The body's lists of tools must bear on nothing but `Request.tools`, since they are read only once.
+        """
 
     @abstractmethod
     def items_of(self, reply: Reply) -> list[Json]:

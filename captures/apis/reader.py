@@ -1,8 +1,5 @@
 """From the raw bodies of an exchange to its Request and Reply."""
 
-from bisect import bisect_left
-from itertools import accumulate
-
 from captures import jsonio
 from captures.apis import api_of
 from captures.apis.base import Api, ListApi
@@ -10,7 +7,7 @@ from captures.apis.chat.reply import ChatAssembler
 from captures.apis.request_cache import RequestCache, read_object
 from captures.exchange import Exchange, header
 from captures.wire.encoding import Decoder, Undecodable
-from captures.wire.framing import FRAME_BYTES, Framing, whole_events
+from captures.wire.framing import Framing, whole_events
 from captures.wire.reply import Channel, Reply, check_call_count
 from captures.wire.request import Request
 
@@ -24,7 +21,7 @@ class ReplyReader:
     """Takes decoded bytes as they come. Servers mislabel bodies, so the first byte decides between JSON and events."""
 
     def __init__(self, api: Api, request: Request, content_type: str = "") -> None:
-        self._api, self._assembler = api, api.assembler(request)
+        self._api, self._request, self._assembler = api, request, api.assembler(request)
         self._events = api.framing.parser()
         self._has_lines = api.framing is Framing.LINES
         self._document = bytearray()
@@ -59,15 +56,15 @@ class ReplyReader:
 
     def feed_whole(self, body: bytes, reads: list[tuple[int, int]]) -> bool:
         """A quicker way through a stored chat stream of plain events. False, with nothing fed, for any other body."""
-        if not isinstance(self._assembler, ChatAssembler) or not reads or reads[-1][0] != len(body):
+        if not isinstance(self._assembler, ChatAssembler) or not reads or not 0 < len(body) == reads[-1][0]:
             return False
-        if len(body) > jsonio.SAFE_LENGTH or not (events := whole_events(body)):
+        if len(body) > jsonio.SAFE_LENGTH or b"\r" in body:
             return False
+        assembler = type(self._assembler)(self._request)
+        if not assembler.add_stream(body, reads):
+            return False
+        self._assembler, self.reply = assembler, assembler.reply
         self.is_document, self.reply.streamed = False, True
-        read_ends, read_times = zip(*reads, strict=True)
-        # An event arrives with its last byte.
-        event_ends = accumulate([len(data) + FRAME_BYTES for data in events])
-        self._assembler.add_events(events, [read_times[bisect_left(read_ends, end)] for end in event_ends])
         return True
 
     def finish(self) -> Reply:

@@ -4,6 +4,7 @@ Only bytes decide what is taken over, so the result is that of a fresh parse:
 
 - A block is taken over when the same bytes stand at the same place in the list, after a message that is finished.
 - The rest of the body is parsed with a random mark in place of the list, which proves that it was the right list.
+- Where that rest is the same bytes as before, its settings and tools are taken over too.
 - Whatever does not fit is parsed afresh, and that gives the error, if there is one.
 """
 
@@ -13,16 +14,18 @@ import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import NamedTuple
 
 from captures import jsonio
 from captures.apis.base import MAX_ITEMS, ListApi
+from captures.apis.tool_lists import TOOL_LISTS
 from captures.edits import common_start
 from captures.jsonio import Json, Structure
 from captures.recent import Recent
 from captures.wire.request import Block, MessageList, Request
 
-_CACHE_BYTES, _CACHE_REQUESTS = 48 << 20, 24
+_CACHE_BYTES, _CACHE_REQUESTS = 16 << 20, 24
 # About what a message takes in memory beside its text.
 _MESSAGE_BYTES = 400
 # Below both, a fresh parse is as quick. The last few such requests are kept only in case they are read twice.
@@ -50,6 +53,24 @@ class _Span(NamedTuple):
     block: Block
 
 
+class _Rest(NamedTuple):
+    """All of a body but its list."""
+
+    # Where the list's bracket and its first item stand, and where it ends.
+    start: int
+    first_item: int
+    end: int
+    # As parsed, without the tools.
+    settings: Json
+    # Those of the list that bear on it.
+    items: list[Json]
+
+    def fits(self, old: memoryview, body: bytes, end: int, items: list[Json]) -> bool:
+        """Whether it is also the rest of `body`, which starts as `old` does, and whose list ends at `end`."""
+        has_same_end = len(body) - end == len(old) - self.end and body.endswith(old[self.end :])
+        return has_same_end and len(items) == len(self.items) and all(map(is_, items, self.items))
+
+
 @dataclass(slots=True, eq=False)
 class _Parsed:
     api: ListApi
@@ -59,6 +80,11 @@ class _Parsed:
     spans: list[_Span]
     # No less than its list has, or None if the body is too short to need counting.
     structure: Structure | None = None
+    rest: _Rest | None = None
+
+    def goes_on_in(self, body: bytes) -> bool:
+        """Whether `body` starts with the same bytes, up to the end of the last finished message."""
+        return bool(self.spans) and body.startswith(memoryview(self.body)[: self.spans[-1].end])
 
     @property
     def settled_bytes(self) -> int:
@@ -97,19 +123,29 @@ class RequestCache:
 
     def _continued(self, api: ListApi, body: bytes) -> _Parsed | None:
         """Read with the help of the request that it is most like, if there is one."""
-        samples = {known: known.samples_in(body) for known in self._long.newest_first() if known.api is api}
-        if not (most := max(samples.values(), default=0)):
+        alike = [known for known in self._long.newest_first() if known.api is api]
+        starts = (known for known in alike if known.goes_on_in(body))
+        extended = max(starts, key=lambda known: known.spans[-1].end, default=None)
+        earlier, is_replaced = (extended, True) if extended else _most_alike(alike, body)
+        if earlier is None:
             return None
-        starts = {known: common_start(known.body, body) for known in samples if samples[known] == most}
-        earlier = max(starts, key=starts.__getitem__)
         try:
-            known = _ListPass(earlier, body).result()
+            known = _ListPass(earlier, body, is_extension=bool(extended)).result()
         except (ValueError, RecursionError):
             return None
-        # Otherwise it may be another conversation's, which only looks alike.
-        if starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4):
+        if is_replaced:
             self._long.drop(earlier)
         return known
+
+
+def _most_alike(alike: list[_Parsed], body: bytes) -> tuple[_Parsed | None, bool]:
+    """Also whether `body` takes its place. Otherwise it may be another conversation's, which only looks alike."""
+    samples = {known: known.samples_in(body) for known in alike}
+    if not (most := max(samples.values(), default=0)):
+        return None, False
+    starts = {known: common_start(known.body, body) for known in samples if samples[known] == most}
+    earlier = max(starts, key=starts.__getitem__)
+    return earlier, starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4)
 
 
 def _afresh(api: ListApi, body: bytes) -> _Parsed:
@@ -128,8 +164,9 @@ def read_object(body: bytes) -> Json:
 class _ListPass:
     """One pass over a body's list."""
 
-    def __init__(self, earlier: _Parsed, body: bytes) -> None:
+    def __init__(self, earlier: _Parsed, body: bytes, *, is_extension: bool) -> None:
         self._earlier, self._api, self._body = earlier, earlier.api, body
+        self._is_extension = is_extension
         self._window, self._window_start = "", 0
         # What the earlier list had, and the items that were parsed since.
         self._structure: Structure | None = None
@@ -137,28 +174,46 @@ class _ListPass:
             self._structure = (earlier.structure or jsonio.structure_of(earlier.body)) if earlier.spans else Structure()
 
     def result(self) -> _Parsed:
-        body, api = self._body, self._api
-        opening = re.search(rb'"%s"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*' % api.prompt_field.encode(), body)
-        if opening is None:
-            raise _NeedsFreshParse
-        spans, end = self._spans(opening.end())
-        rest = b'%s"%s"%s' % (body[: opening.start(1)], _MARK.encode(), body[end:])
-        self._count(rest, is_in_list=False)
-        document = jsonio.loads(rest)
-        if not isinstance(document, dict) or document.get(api.prompt_field) != _MARK:
-            raise _NeedsFreshParse
+        body, api, earlier = self._body, self._api, self._earlier
+        old, known = memoryview(earlier.body), earlier.rest
+        known = known if known and body.startswith(old[: known.first_item + 1]) else None
+        start, first_item = (known.start, known.first_item) if known else self._opening()
+        spans, end = self._spans(first_item)
         spans = _joined(spans)
         blocks = [span.block for span in spans]
-        document[api.prompt_field] = [item for block in blocks for item in block.kept_items]
-        request = api.read_rest(document, MessageList(blocks))
-        return _Parsed(api, body, request, spans if _is_finished(blocks[-1]) else spans[:-1], self._structure)
+        items = [item for block in blocks for item in block.kept_items]
+        if self._structure is not None:
+            self._count(self._without_list(start, end), is_in_list=False)
+        if known and known.fits(old, body, end, items):
+            settings = known.settings
+            request = api.read_rest(settings | {api.prompt_field: items}, MessageList(blocks))
+            request.tools = earlier.request.tools
+        else:
+            document = jsonio.loads(self._without_list(start, end))
+            if not isinstance(document, dict) or document.get(api.prompt_field) != _MARK:
+                raise _NeedsFreshParse
+            settings = {name: value for name, value in document.items() if name not in TOOL_LISTS}
+            request = api.read_rest(document | {api.prompt_field: items}, MessageList(blocks))
+        spans = spans if _is_finished(blocks[-1]) else spans[:-1]
+        return _Parsed(api, body, request, spans, self._structure, _Rest(start, first_item, end, settings, items))
+
+    def _without_list(self, start: int, end: int) -> bytes:
+        return b'%s"%s"%s' % (self._body[:start], _MARK.encode(), self._body[end:])
+
+    def _opening(self) -> tuple[int, int]:
+        """Where the list seems to start, and its first item."""
+        opening = re.search(rb'"%s"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*' % self._api.prompt_field.encode(), self._body)
+        if opening is None:
+            raise _NeedsFreshParse
+        return opening.start(1), opening.end()
 
     def _spans(self, place: int) -> tuple[list[_Span], int]:
         """Those of the list whose first item is at `place`, and where the list ends."""
-        body, old = self._body, memoryview(self._earlier.body)
-        known = {span.first_item: span for span in self._earlier.spans}
-        spans: list[_Span] = []
-        index = 0
+        body, old, earlier = self._body, memoryview(self._earlier.body), self._earlier.spans
+        # In an extension, only what follows the last one is in question.
+        spans = earlier[:-1] if self._is_extension else []
+        known = {span.first_item: span for span in earlier[len(spans) :]}
+        place, index = (earlier[-1].start, earlier[-1].first_item) if spans else (place, 0)
         while True:
             span = known.get(index)
             if spans and not _is_finished(spans[-1].block):

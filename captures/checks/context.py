@@ -1,16 +1,16 @@
 """A backend that answers 200 after dropping much of the prompt, or all of the tools."""
 
-import re
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
 from captures.checks.finding import Finding, found
+from captures.checks.token_floor import fewest_tokens
 from captures.jsonio import as_dict, as_text
 from captures.servers import UNKNOWN
 from captures.servers.base import Answerer
 from captures.wire.reply import Reply, whole_prompt
-from captures.wire.request import Message, Request, sum_over
+from captures.wire.request import Message, Request, Tool, sum_over, sum_over_tools
 
 MIN_PROMPT_TOKENS = 400
 # Templates trim some text, so usage must fall well short of the floor.
@@ -21,11 +21,6 @@ _MIN_TOOL_TOKENS = 100
 _ABOVE_FLOOR, _PER_MESSAGE, _PREAMBLE = 1.7, 8, 50
 # A prompt that was cut to fit is within a few tokens of a context size, which is a multiple of this.
 _CONTEXT_STEP, _NEAR = 512, 5
-
-# Tokenisers split text into such pieces first, and never merge two of them.
-_PIECE = re.compile(r"(?:[^\w\n]|_)?[^\W\d_]{1,24}|\d{1,3}|[^\w\s]+")
-_REMEMBERED = 20_000
-_floors: dict[int, int] = {}
 
 
 def check_context(request: Request, reply: Reply, answerer: Answerer | None = None) -> Iterator[Finding]:
@@ -42,7 +37,8 @@ def check_context(request: Request, reply: Reply, answerer: Answerer | None = No
     if reply.was_compacted or request.allows_truncation:
         return
     messages = _since_compaction(request.messages)
-    in_messages, in_tools = sum_over(messages, _message_floor), sum(map(_fewest_tokens, _tool_texts(request)))
+    in_messages = sum_over(messages, _message_floor)
+    in_tools = sum_over_tools(request.tools, _tool_floor) if request.tool_choice != "none" else 0
     if _fits_the_messages_alone(counted, messages, in_messages, in_tools):
         why = f"it read {counted:,} tokens, which fits the messages alone, and the tools hold at least {in_tools:,}"
         yield _tools_ignored(why, answerer, evidence="usage", prompt_tokens=counted)
@@ -84,26 +80,11 @@ def _is_compaction(message: Message) -> int:
 
 def _message_floor(message: Message) -> int:
     # Templates drop the reasoning of earlier turns on purpose.
-    return sum(map(_fewest_tokens, [message.text_without_thinking, *(call.arguments for call in message.calls)]))
+    return sum(map(fewest_tokens, [message.text_without_thinking, *(call.arguments for call in message.calls)]))
 
 
-def _tool_texts(request: Request) -> Iterator[str]:
-    for tool in request.tools.values() if request.tool_choice != "none" else ():
-        # Templates keep this much of a schema. Ollama's drop the rest.
-        yield tool.name
-        yield tool.description
-        for name, schema in as_dict(as_dict(tool.schema).get("properties")).items():
-            yield f"{name} {as_text(as_dict(schema).get('description'))}"
-
-
-def _fewest_tokens(text: str) -> int:
-    """A floor for any common tokeniser. History comes again in every request, so each text is counted once."""
-    key = hash(text)
-    if key not in _floors:
-        if len(_floors) > _REMEMBERED:
-            _floors.clear()
-        pieces = _PIECE.subn("", text)[1]
-        # Scripts without spaces take at least a token for four characters.
-        wide_chars = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
-        _floors[key] = max(pieces, wide_chars // 4)
-    return _floors[key]
+def _tool_floor(tool: Tool) -> int:
+    # Templates keep this much of a schema. Ollama's drop the rest.
+    properties = as_dict(as_dict(tool.schema).get("properties")).items()
+    described = (f"{name} {as_text(as_dict(schema).get('description'))}" for name, schema in properties)
+    return sum(map(fewest_tokens, [tool.name, tool.description, *described]))

@@ -108,7 +108,7 @@ def check_loops(reply: Reply, *, was_cut: bool = False) -> Iterator[Finding]:
     places = [(place, text) for place, text in places + [("arguments", call.arguments) for call in reply.calls] if text]
     has_loop = False
     for number, (place, text) in enumerate(places, 1):
-        loop = LoopDetector().feed(text) if len(text) >= PROSE_CHARS else None
+        loop = LoopDetector().feed(text) if _may_cycle(text) else None
         if not loop and number == len(places):
             loop = (_to_the_limit(text) if was_cut else None) or _one_character(text.strip(), reply)
         if loop:
@@ -117,6 +117,13 @@ def check_loops(reply: Reply, *, was_cut: bool = False) -> Iterator[Finding]:
     if reply.finish_reason == "repetition" and not has_loop:
         message = "the backend ended the reply because the output was repeating"
         yield found("loop", message, place=places[-1][0] if places else "content")
+
+
+def _may_cycle(text: str) -> bool:
+    """A quick look. Past its first period a cycle is longer than this step, so some needle falls in that part."""
+    step = PROSE_CHARS - PROSE_CHARS // MIN_PARAGRAPH_REPEATS - _NEEDLE
+    starts = range(step, len(text) - _NEEDLE + 1, step) if len(text) >= PROSE_CHARS else ()
+    return any(text.find(text[at : at + _NEEDLE], max(0, at - MAX_PERIOD), at + _NEEDLE - 1) >= 0 for at in starts)
 
 
 def _to_the_limit(text: str) -> Loop | None:

@@ -23,7 +23,9 @@ class JournalSessions:
     def resolve(self, reference: str) -> str:
         """As the store's catalog would, once it had the journal."""
         stored, ahead = self._store.catalog, self._ahead.catalog
-        found = {session: each.steady_at(session) for each in (stored, ahead) if (session := each.exact(reference))}
+        found = {
+            session: each.steady_at(session) or 0 for each in (stored, ahead) if (session := each.exact(reference))
+        }
         if reference in found:
             return reference
         if found:

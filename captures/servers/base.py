@@ -60,15 +60,25 @@ class ModelFacts:
     supports_tools: bool | None = None
 
 
+class Mark:
+    """Patterns of which one must be found. The key that each starts with is looked for first, as that is quicker."""
+
+    def __init__(self, *patterns: bytes) -> None:
+        self._patterns = [(b"".join(re.findall(rb'\A"\w+":', pattern)), re.compile(pattern)) for pattern in patterns]
+
+    def is_in(self, data: bytes) -> bool:
+        return any((start := data.find(key)) >= 0 and pattern.search(data, start) for key, pattern in self._patterns)
+
+
 class Server:
     # As a receipt gives it, and as a sentence does.
     name, title = "unknown", "the server"
     # The `owned_by` of the models in its list.
     owner: str | None = None
     # What only its replies hold, near their start or their end.
-    reply_mark: re.Pattern[bytes] | None = None
+    reply_mark = Mark()
     # Words of its errors, which a server that is built on it may pass on.
-    error_mark: re.Pattern[bytes] | None = None
+    error_mark = Mark()
     # What to ask a backend to see whether it is this server.
     known_at: tuple[str, ...] = ()
     version_path: str | None = None
@@ -91,13 +101,13 @@ class Server:
 
     def is_shown_by(self, answer: Observation) -> bool:
         """Whether no other server would have answered so."""
-        if self.reply_mark and self.reply_mark.search(answer.reply_ends):
+        if self.reply_mark.is_in(answer.reply_ends):
             return True
         return self.owner is not None and any(entry.get("owned_by") == self.owner for entry in answer.models)
 
     def is_suggested_by(self, answer: Observation) -> bool:
         """Whether it answers so, as servers that imitate it do too."""
-        return bool(self.version_in(answer) or (self.error_mark and self.error_mark.search(answer.reply_ends)))
+        return bool(self.version_in(answer)) or self.error_mark.is_in(answer.reply_ends)
 
     def version_in(self, answer: Observation) -> str:
         return as_text(answer.document.get(self.version_field)) if answer.route == self.version_path else ""

@@ -7,7 +7,7 @@ from typing import ClassVar
 from urllib.parse import urlencode
 
 from captures.jsonio import Json, as_count, as_dict, as_list
-from captures.servers.base import FEWER_THOUGHTS, CannotCount, ModelFacts, Remedies, Server, posted
+from captures.servers.base import FEWER_THOUGHTS, CannotCount, Mark, ModelFacts, Remedies, Server, posted
 from captures.servers.observation import Observation, Question, Send
 
 _PROPS = "/props"
@@ -17,11 +17,11 @@ _IN_PROPS = frozenset({"default_generation_settings", "chat_template_caps"})
 class LlamaServer(Server):
     name, title = "llama.cpp", "llama-server"
     owner = "llamacpp"
-    reply_mark = re.compile(rb'"system_fingerprint": ?"b\d+-\w+"|"timings": ?\{[^{}]{0,400}"predicted_per_second"')
+    reply_mark = Mark(rb'"system_fingerprint": ?"b\d+-\w+"', rb'"timings": ?\{[^{}]{0,400}"predicted_per_second"')
     known_at = (_PROPS,)
     version_path, version_field = _PROPS, "build_info"
     uncached: ClassVar[Json] = {"cache_prompt": False}
-    error_mark = re.compile(rb'"type": ?"exceed_context_size_error"')
+    error_mark = Mark(rb'"type": ?"exceed_context_size_error"')
     remedies = Remedies(
         thinking=f"Limit the thinking with --reasoning-budget, {FEWER_THOUGHTS}",
         tools="Start llama-server with --jinja, and a chat template that has tools.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text
-from captures.servers.base import FEWER_THOUGHTS, CannotCount, ModelFacts, Remedies, Server
+from captures.servers.base import FEWER_THOUGHTS, CannotCount, Mark, ModelFacts, Remedies, Server
 from captures.servers.llama_server import count_at, facts_in_props, is_loaded
 from captures.servers.observation import Observation, Question, Send
 
@@ -16,7 +16,7 @@ _UPSTREAM_PROPS = re.compile(r"/upstream/(.+)/props")
 class LlamaSwap(Server):
     name = title = owner = "llama-swap"
     # The first event of its loading notice.
-    reply_mark = re.compile(r'\Adata: \{"choices": ?\[\{"delta": ?\{"reasoning_content": ?"(?:━|\\u2501)'.encode())
+    reply_mark = Mark(r'\Adata: \{"choices": ?\[\{"delta": ?\{"reasoning_content": ?"(?:━|\\u2501)'.encode())
     version_path = "/api/version"
     is_gateway = True
     remedies = Remedies(

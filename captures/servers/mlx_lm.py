@@ -1,16 +1,15 @@
 """mlx_lm.server. It has no setting for the context size, and no route that tells of itself."""
 
-import re
-
-from captures.servers.base import FEWER_THOUGHTS, Remedies, Server
+from captures.servers.base import FEWER_THOUGHTS, Mark, Remedies, Server
 from captures.servers.observation import MODELS_PATH, Observation
 
 
 class MlxLm(Server):
     name = title = "mlx-lm"
     # Its version, that of MLX and the platform; or the comment that it sends during a prefill.
-    reply_mark = re.compile(
-        rb'"system_fingerprint": ?"\d+\.\d+[\w.+]{0,40}-\d+\.\d+[\w.+]{0,40}-(?:macOS|Linux)-|\A: keepalive \d+/\d+\n'
+    reply_mark = Mark(
+        rb'"system_fingerprint": ?"\d+\.\d+[\w.+]{0,40}-\d+\.\d+[\w.+]{0,40}-(?:macOS|Linux)-',
+        rb"\A: keepalive \d+/\d+\n",
     )
     own_model = "default_model"
     remedies = Remedies(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from captures import jsonio
 from captures.jsonio import Json, as_count, as_dict, as_text, objects_in
-from captures.servers.base import FEWER_THOUGHTS, ModelFacts, Remedies, Server
+from captures.servers.base import FEWER_THOUGHTS, Mark, ModelFacts, Remedies, Server
 from captures.servers.observation import Observation, Question
 
 _LOADED, _SHOW = "/api/ps", "/api/show"
@@ -15,11 +15,11 @@ _NUM_CTX = re.compile(r"^num_ctx[ \t]+([0-9]{1,10})$", re.MULTILINE)
 class Ollama(Server):
     name, title = "ollama", "Ollama"
     owner = "library"
-    reply_mark = re.compile(rb'"system_fingerprint": ?"fp_ollama"|"load_duration": ?\d')
+    reply_mark = Mark(rb'"system_fingerprint": ?"fp_ollama"', rb'"load_duration": ?\d')
     known_at = ("/api/version", _LOADED)
     version_path = "/api/version"
     default_tag = ":latest"
-    error_mark = re.compile(
+    error_mark = Mark(
         rb'\A\{"error":.{0,300}(?:registry\.ollama\.ai|(?:llama|model) runner|more system memory|try pulling it)'
     )
     usual_slots = 1

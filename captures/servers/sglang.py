@@ -1,16 +1,14 @@
 """SGLang. Its /server_info is read where a client asked for it, and never asked for: it can hold the server's key."""
 
-import re
-
 from captures.jsonio import Json, as_count, as_text
-from captures.servers.base import NO_THINKING_IN_TEMPLATE, ModelFacts, Remedies, Server
+from captures.servers.base import NO_THINKING_IN_TEMPLATE, Mark, ModelFacts, Remedies, Server
 from captures.servers.observation import Observation
 
 
 class Sglang(Server):
     name, title = "sglang", "SGLang"
     owner = "sglang"
-    reply_mark = re.compile(rb'"matched_stop":')
+    reply_mark = Mark(rb'"matched_stop":')
     usual_slots, loads_on_demand = 256, False
     omits_zero_cached = True
     remedies = Remedies(

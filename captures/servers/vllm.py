@@ -1,19 +1,17 @@
 """vLLM. It lists a model once for each --served-model-name."""
 
-import re
-
 from captures.jsonio import Json
-from captures.servers.base import NO_THINKING_IN_TEMPLATE, ModelFacts, Remedies, Server, posted
+from captures.servers.base import NO_THINKING_IN_TEMPLATE, Mark, ModelFacts, Remedies, Server, posted
 from captures.servers.observation import Send
 
 
 class Vllm(Server):
     name, title = "vllm", "vLLM"
     owner = "vllm"
-    reply_mark = re.compile(rb'"system_fingerprint": ?"vllm-|"prompt_logprobs":|"stop_reason": ?\w+, ?"token_ids":')
+    reply_mark = Mark(rb'"system_fingerprint": ?"vllm-', rb'"prompt_logprobs":', rb'"stop_reason": ?\w+, ?"token_ids":')
     known_at = ("/version",)
     version_path = "/version"
-    error_mark = re.compile(rb'\A\{"(?:error|object)":.{0,300}(?:--enable-auto-tool-choice|max_model_len)')
+    error_mark = Mark(rb'\A\{"(?:error|object)":.{0,300}(?:--enable-auto-tool-choice|max_model_len)')
     usual_slots, loads_on_demand = 256, False
     omits_zero_cached = True
     remedies = Remedies(

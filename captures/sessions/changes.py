@@ -8,7 +8,7 @@ from typing import Literal
 
 from captures import jsonio
 from captures.edits import common_chars
-from captures.wire.request import Message, Request, Tool, sum_over
+from captures.wire.request import Message, Request, Tool, sum_over, sum_over_tools
 from captures.wire.thinking import split_thinking
 
 Part = Literal["model", "tools", "history", "reasoning"]
@@ -38,7 +38,7 @@ def first_change(earlier: Request, later: Request) -> Change | None:
 
 
 def prompt_chars(request: Request) -> int:
-    return sum(len(_tool_text(tool)) for tool in request.tools.values()) + sum_over(request.messages, message_chars)
+    return sum_over_tools(request.tools, _tool_chars) + sum_over(request.messages, message_chars)
 
 
 def message_chars(message: Message) -> int:
@@ -50,6 +50,8 @@ def reasoning_of(message: Message) -> str:
 
 
 def _in_tools(old: dict[str, Tool], new: dict[str, Tool]) -> Change | None:
+    if old is new:
+        return None
     if list(old) != list(new):
         added, removed = ([name for name in one if name not in other] for one, other in ((new, old), (old, new)))
         how: How = "added" if added else "removed" if removed else "reordered"
@@ -63,6 +65,10 @@ def _in_tools(old: dict[str, Tool], new: dict[str, Tool]) -> Change | None:
 
 def _tool_text(tool: Tool) -> str:
     return f"{tool.description} {jsonio.dumps(tool.schema).decode()}"
+
+
+def _tool_chars(tool: Tool) -> int:
+    return len(_tool_text(tool))
 
 
 def _in_messages(earlier: Request, later: Request) -> Change | None:

@@ -22,8 +22,13 @@ class Settlement(NamedTuple):
     findings: list[Finding]
 
 
-def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: list[Finding]) -> list[Call]:
-    """The calls of a finished reply. An invalid one stands as failed until a good result says otherwise."""
+def open_calls(
+    history: History, turn: Turn, made: list[ToolCall], findings: list[Finding], *, is_last: bool
+) -> list[Call]:
+    """The calls of a finished reply. An invalid one stands as failed until a good result says otherwise.
+
+    `is_last` if it is known that no later turn is stored.
+    """
     against: dict[int | None, list[Finding]] = {}
     for finding in findings:
         against.setdefault(finding.details.get("call"), []).append(finding)
@@ -37,7 +42,7 @@ def open_calls(history: History, turn: Turn, made: list[ToolCall], findings: lis
         if invalid := [finding for finding in faults if finding.kind in INVALID_CALL]:
             call.status, call.detail = CallStatus.FAILED, invalid[0].message
         # A client that goes on at the last event may bring the result before this reply's connection has ended.
-        early = history.call_with_id(turn.session, call.id) if call.id else None
+        early = history.call_with_id(turn.session, call.id) if call.id and not is_last else None
         if early and early.position is None and early.turn > turn.seq:
             call.seq, call.streak, call.settled_by, call.has_result = early.seq, early.streak, early.settled_by, True
             if not invalid or early.status is CallStatus.FAILED:

@@ -13,7 +13,7 @@ from captures.sessions.lineage import Link, find_link
 from captures.sessions.records import Call, History, Turn
 from captures.sessions.side_calls import find_early_title, find_owner, find_summarised, shape_of, subject_of
 from captures.sessions.subagents import find_starter, find_unfinished_starter
-from captures.wire.request import Message, Request, sum_over
+from captures.wire.request import Message, Request, Tool, sum_over, sum_over_tools
 
 # A shared preamble shorter than this, or than the rest of the prompt, saves too little to matter.
 _LONG_PREAMBLE_CHARS = 500
@@ -120,7 +120,7 @@ def _preamble_key(request: Request, conversation: Conversation) -> bytes | None:
     """Stands for the tools and the first message when they are most of the prompt, and otherwise for all of it."""
     if not request.messages:
         return None
-    shared = len(request.messages[0].text) + sum(len(tool.description) for tool in request.tools.values())
+    shared = len(request.messages[0].text) + sum_over_tools(request.tools, _description_chars)
     rest = sum_over(request.messages, _chars) - len(request.messages[0].text)
     if shared < max(_LONG_PREAMBLE_CHARS, rest):
         return conversation.key() if rest >= _LONG_PREAMBLE_CHARS else None
@@ -130,6 +130,10 @@ def _preamble_key(request: Request, conversation: Conversation) -> bytes | None:
 
 def _chars(message: Message) -> int:
     return len(message.text)
+
+
+def _description_chars(tool: Tool) -> int:
+    return len(tool.description)
 
 
 def _changed_prefix(parent: Turn, conversation: Conversation) -> Iterator[Finding]:

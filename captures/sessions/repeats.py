@@ -1,6 +1,6 @@
 """A model that makes the same call again and again with the same result, or keeps giving the same reply."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,10 +44,10 @@ def repeated_calls(
         yield found("repeated_call", message, tool=name)
 
 
-def repeated_reply(history: History, turn: Turn) -> Iterator[Finding]:
+def repeated_reply(turn_at: Callable[[int], Turn | None], turn: Turn) -> Iterator[Finding]:
     """`turn` has just ended."""
     turns, answer = [turn], turn.report.answer_digest
-    while answer and len(turns) < REPEATS and (earlier := _turn_before(history, turns[-1])):
+    while answer and len(turns) < REPEATS and (earlier := _turn_before(turn_at, turns[-1])):
         if earlier.report.answer_digest != answer:
             return
         turns.append(earlier)
@@ -55,10 +55,10 @@ def repeated_reply(history: History, turn: Turn) -> Iterator[Finding]:
         yield found("repeated_reply", f"the reply has had the same text in {REPEATS} turns running")
 
 
-def _turn_before(history: History, turn: Turn) -> Turn | None:
+def _turn_before(turn_at: Callable[[int], Turn | None], turn: Turn) -> Turn | None:
     """A retry takes the place of its first attempt."""
     for _ in range(_MOST_RETRIES):
-        parent = history.turn(turn.parent) if turn.parent else None
+        parent = turn_at(turn.parent) if turn.parent else None
         if parent is None or not turn.is_retry:
             return parent
         turn = parent

@@ -2,6 +2,7 @@
 
 A row's data is a zstd frame with its parent as prefix, or, where that would take time for each byte of a long
 history, edits to its parent. Each edit is then a frame, with the bytes before it and those it replaces as prefix.
+A frame that has no prefix may use the dictionary of usual replies.
 """
 
 from contextlib import suppress
@@ -13,20 +14,28 @@ from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.store.chains import MAX_DEPTH, Position, position_after
 from captures.store.database import Database, Row
+from captures.store.packed import USUAL_REPLY
 from captures.zstd import zstd
 
-_CACHE_BYTES, _CACHE_BODIES = 16 << 20, 256
+_CACHE_BYTES, _CACHE_BODIES = 8 << 20, 256
 _MAX_WINDOW_LOG = 30
+# Past this, a body is stored as edits.
+_SHORT_BYTES = 32 << 10
 # Within this, zstd finds the prefix without its search for distant matches, which takes as long again.
 _NEAR_BYTES = 256 << 10
 # Shorter prefixes are refused by zstd, and would save nothing.
 _MIN_PREFIX = 64
 # How much of what stands before an edit is in its prefix. This is part of the store's format.
 _CONTEXT_BYTES = 64 << 10
-_SHORT_GAP_BYTES = 32 << 10
+# zstd takes time for each byte of a prefix, so an edit is compressed with only the end of it: so many times its length.
+_CONTEXT_FACTOR, _LEAST_CONTEXT_BYTES = 4, 8 << 10
+_SHORT_GAP_BYTES = 16 << 10
 # A long body has little in common with one that is this many times shorter.
 _UNLIKE = 16
-_HASH_STRIDE = 64 << 10
+_HASH_STRIDE = 16 << 10
+QUICK_LEVEL = 1
+# Kept, since making a compressor takes as long as compressing a reply.
+_QUICK = zstd.ZstdCompressor(QUICK_LEVEL, zstd_dict=USUAL_REPLY)
 # Rows of format 1 have no step, and no checkpoint but the whole copy.
 _POSITION = "SELECT parent, depth, coalesce(step, depth), next_parent FROM bodies WHERE id = ?"
 
@@ -50,7 +59,7 @@ class Bodies:
             return None
         position = position_after(like, self._position, is_last=not keep) if like else Position()
         parent, edits = self._parent(position, len(body), keep), None
-        if parent and (len(parent.data) > _NEAR_BYTES or not position.step):
+        if parent and (len(parent.data) > _SHORT_BYTES or not position.step):
             edits = find_edits(parent.data, body, enough=_SHORT_GAP_BYTES)
             # A checkpoint that is mostly new costs little more as a whole copy, which no other row's damage reaches.
             if not position.step and 2 * sum(len(edit.data) for edit in edits) > len(body):
@@ -61,8 +70,7 @@ class Bodies:
             hashed, data = _hashed(body), _compress(body, parent.data, level)
         else:
             hashed = _hashed(body, parent, edits[-1].start if edits else len(body))
-            packed = [edit._replace(data=_compress(edit.data, _prefix(parent.data, edit), level)) for edit in edits]
-            data = pack_edits(packed)
+            data = pack_edits([_compressed(edit, parent.data, level) for edit in edits])
         insert = "INSERT INTO bodies (parent, depth, step, next_parent, size, hash, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
         body_id = self._db.insert(insert, (*position, len(body), hashed.hash, data), "id")
         if keep:
@@ -130,7 +138,7 @@ class Bodies:
                 return _decompress(data, parent, size)
             body = parent if isinstance(parent, bytearray) else bytearray(parent)
             for edit in unpack_edits(data):
-                body[edit.start : edit.end] = _decompress(edit.data, _prefix(body, edit), size)
+                body[edit.start : edit.end] = _decompress(edit.data, _prefix(body, edit, _CONTEXT_BYTES), size)
         except (zstd.ZstdError, TypeError, ValueError) as error:
             raise StoreDamaged(f"body {body_id} in {self._db.name} does not decompress") from error
         return body
@@ -146,24 +154,33 @@ def _hashed(data: bytes, earlier: _Body | None = None, same_bytes: int = 0) -> _
     return _Body(data, state.digest()[:16], states)
 
 
-def _prefix(parent: bytes | bytearray, edit: Edit) -> bytes | bytearray:
-    prefix = parent[max(0, edit.start - _CONTEXT_BYTES) : edit.end]
+def _compressed(edit: Edit, parent: bytes, level: int) -> Edit:
+    """A frame counts back from the end of its prefix, so it reads the same with a longer one."""
+    context = min(_CONTEXT_BYTES, max(_LEAST_CONTEXT_BYTES, _CONTEXT_FACTOR * len(edit.data)))
+    return Edit(edit.start, edit.end, _compress(edit.data, _prefix(parent, edit, context), level))
+
+
+def _prefix(parent: bytes | bytearray, edit: Edit, context_bytes: int) -> bytes | bytearray:
+    prefix = parent[max(0, edit.start - context_bytes) : edit.end]
     return prefix if len(prefix) >= _MIN_PREFIX else b""
 
 
 def _compress(data: bytes, prefix: bytes | bytearray, level: int) -> bytes:
     if not prefix:
-        return zstd.compress(data, level)
+        return _QUICK.compress(data, _QUICK.FLUSH_FRAME) if level == QUICK_LEVEL else zstd.compress(data, level)
+    dictionary = zstd.ZstdDict(prefix, is_raw=True).as_prefix
+    if len(prefix) + len(data) <= _NEAR_BYTES:
+        return zstd.compress(data, level, zstd_dict=dictionary)
     options: dict[int, int] = {
         zstd.CompressionParameter.compression_level: level,
         zstd.CompressionParameter.enable_long_distance_matching: int(len(prefix) > _NEAR_BYTES),
         zstd.CompressionParameter.window_log: min(_MAX_WINDOW_LOG, max(10, (len(prefix) + len(data)).bit_length())),
     }
-    return zstd.compress(data, options=options, zstd_dict=zstd.ZstdDict(prefix, is_raw=True).as_prefix)
+    return zstd.compress(data, options=options, zstd_dict=dictionary)
 
 
 def _decompress(data: bytes, prefix: bytes | bytearray, most: int) -> bytes:
     return zstd.ZstdDecompressor(
-        zstd.ZstdDict(prefix, is_raw=True).as_prefix if prefix else None,
+        zstd.ZstdDict(prefix, is_raw=True).as_prefix if prefix else USUAL_REPLY,
         {zstd.DecompressionParameter.window_log_max: _MAX_WINDOW_LOG},
     ).decompress(data, most + 1)

@@ -116,9 +116,10 @@ class Catalog:
         names = self.agent_names(session)
         return replace(SessionHead(*row), is_named=bool(row["is_named"]), agent_ids=names.ids, title=names.title)
 
-    def steady_at(self, session: str) -> float:
-        """Where its latest turn stands in the order of exchanges."""
-        return self._db.value("SELECT steady_at FROM sessions WHERE id = ?", (session,)) or 0
+    def steady_at(self, session: str) -> float | None:
+        """Where its latest turn stands in the order of exchanges. None if there is no such session."""
+        at: float | None = self._db.value("SELECT steady_at FROM sessions WHERE id = ?", (session,))
+        return at
 
     def backdate(self, session: str, at: float) -> None:
         self._db.run("UPDATE sessions SET started_at = ?2 WHERE id = ?1 AND started_at > ?2", (session, at))

@@ -36,6 +36,16 @@ def insert_into(table: str, columns: Collection[str]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(':' + name for name in columns)})"
 
 
+def insert_in_order(table: str, columns: Collection[str]) -> str:
+    """As `insert_into`, with the values in the order of the columns, which SQLite binds much faster."""
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' for _ in columns)})"
+
+
+def update_in_order(table: str, columns: Collection[str], key: str) -> str:
+    """Returns a statement that takes the values of the columns, and then that of the key."""
+    return f"UPDATE {table} SET {', '.join(f'{column} = ?' for column in columns)} WHERE {key} = ?"
+
+
 def upsert(table: str, columns: Collection[str], key: Collection[str]) -> str:
     """As `insert_into`, but it updates a row that has the same `key`."""
     changes = ", ".join(f"{column} = excluded.{column}" for column in columns if column not in key)

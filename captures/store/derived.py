@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import asdict, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from captures import jsonio
@@ -10,29 +11,43 @@ from captures.agents.base import Role
 from captures.checks.finding import Finding
 from captures.exchange import Stop
 from captures.sessions.records import UNREAD, Call, CallStatus, Opening, Outcome, Report, Task, Turn
-from captures.store.database import NO_LIMIT, Database, Row, insert_into, upsert
+from captures.store.database import NO_LIMIT, Database, Row, insert_in_order, update_in_order
 from captures.store.digests import Digests, StoredDigests
 
 # Raise it whenever the same bytes would be read differently.
 ANALYSER_VERSION = 2
 
-_TURN_COLUMNS = [field.name for field in fields(Turn) if field.name not in ("stop", "is_continued", "digests")]
+# The fields that are columns as they stand. Those of the end are apart, so that it leaves most indexes untouched.
+_OF_END = (
+    *("outcome", "ended_at", "reply_key", "invites_retry", "reached_backend"),
+    *("prompt_tokens", "completion_tokens", "may_be_cached", "model"),
+)
+_NOT_AS_THEY_STAND = ("stop", "is_continued", "digests", "report")
+_OF_START = [field.name for field in fields(Turn) if field.name not in (*_OF_END, *_NOT_AS_THEY_STAND)]
+_start_of, _end_of = attrgetter(*_OF_START), attrgetter(*_OF_END)
 _TURN_FLAGS = [field.name for field in fields(Turn) if field.type is bool]
 _UNSET = asdict(Report())
+_values_of = attrgetter(*_UNSET)
+_READ = (*_OF_START, *_OF_END, "report", "stop_code", "stop_reason")
+_IS_CONTINUED = "EXISTS (SELECT 1 FROM turns WHERE parent = t.seq)"
+_TURNS = f"SELECT {', '.join(_READ)}, {_IS_CONTINUED}, digests, digests_hash, digests_parent FROM turns t"
+_IN_BRIEF = f"SELECT {', '.join(_READ)}, FALSE FROM turns WHERE seq = ?"
 _CALL_COLUMNS = [field.name for field in fields(Call)]
-_TURNS = "SELECT t.*, EXISTS (SELECT 1 FROM turns WHERE parent = t.seq) AS is_continued FROM turns t"
-_IN_BRIEF = f"SELECT {', '.join(_TURN_COLUMNS)}, stop_code, stop_reason, FALSE AS is_continued FROM turns WHERE seq = ?"
+_CALLS = f"SELECT {', '.join(_CALL_COLUMNS)} FROM calls"
 # Far more than the agents that run at once with one opening.
 _CANDIDATES = 300
 _CALLS_WITH_TASKS = 1000
 _RECENT = "run IS NULL AND steady_at > ? AND NOT is_named"
 _ESCAPES = re.compile(r"(\\\\)|\\u0000")
-_SAVED = [*_TURN_COLUMNS, "analyser", "used_tokens", "stop_code", "stop_reason"]
-_SAVE_TURN = upsert("turns", [*_SAVED, *StoredDigests._fields], key=["seq"])
-# Its digests stay as they are, since later turns may lean on them.
-_END_TURN = f"UPDATE turns SET {', '.join(f'{name} = :{name}' for name in _SAVED if name != 'seq')} WHERE seq = :seq"
-_SAVE_CALL = upsert("calls", _CALL_COLUMNS, key=["seq"])
-_ADD_CALL = insert_into("calls", [column for column in _CALL_COLUMNS if column != "seq"])
+_ENDED = (*_OF_END, "analyser", "used_tokens", "report", "stop_code", "stop_reason")
+_ADD_TURN = insert_in_order("turns", (*_OF_START, *_ENDED, *StoredDigests._fields))
+_END_TURN = update_in_order("turns", _ENDED, "seq")
+_SETTLED = ("kinds", "status", "detail", "settled_by", "has_result")
+_OF_CALL = [name for name in _CALL_COLUMNS if name not in (*_SETTLED, "tasks", "seq")]
+_own_of = attrgetter(*_OF_CALL)
+_ADD_CALL = insert_in_order("calls", (*_OF_CALL, "tasks", *_SETTLED))
+_SAVE_CALL = update_in_order("calls", (*_OF_CALL, "tasks", *_SETTLED), "seq")
+_SETTLE_CALL = update_in_order("calls", _SETTLED, "seq")
 _REPLAYABLE = """
 SELECT e.id, t.seq, t.started_at, t.ended_at, e.api FROM turns t JOIN exchanges e USING (seq)
 WHERE t.session = :session AND t.outcome IS NOT NULL AND length(t.digests) > 0
@@ -102,20 +117,17 @@ class Derived:
         self._db = db
         self._digests = Digests(db)
 
-    def save(self, turn: Turn, calls: list[Call], findings: list[Finding]) -> None:
-        values = {name: getattr(turn, name) for name in _TURN_COLUMNS} | {
-            "analyser": ANALYSER_VERSION,
-            "used_tokens": turn.used_tokens,
-            "report": _queryable(_stored(turn.report)),
-            "stop_code": turn.stop and turn.stop.code,
-            "stop_reason": turn.stop and turn.stop.reason,
-        }
-        if turn.outcome is None or not self._db.run(_END_TURN, values):
-            self._db.run(_SAVE_TURN, values | self._digests.stored(turn)._asdict())
-        for call in calls:
-            self.save_call(call)
+    def add(self, turn: Turn) -> None:
+        """Stores a new turn, which may have ended."""
+        self._db.run(_ADD_TURN, (*_start_of(turn), *_ended(turn), *self._digests.stored(turn)))
+
+    def end(self, turn: Turn) -> None:
+        """Stores what a turn has gained since it was added."""
+        self._db.run(_END_TURN, (*_ended(turn), turn.seq))
+
+    def add_findings(self, turn: int, findings: list[Finding]) -> None:
         for finding in findings:
-            row = (turn.seq, finding.kind, finding.fault, finding.message, _queryable(finding.details))
+            row = (turn, finding.kind, finding.fault, finding.message, _queryable(finding.details))
             self._db.run("INSERT INTO findings VALUES (?, ?, ?, ?, ?)", row)
 
     def forget(self, session: str, from_turn: int = 0) -> None:
@@ -131,12 +143,18 @@ class Derived:
                 self._db.run("DELETE FROM findings WHERE rowid = ?", (row["rowid"],))
 
     def save_call(self, call: Call) -> None:
-        values = {name: getattr(call, name) for name in _CALL_COLUMNS} | {"kinds": " ".join(call.kinds)}
-        values["tasks"] = " ".join(map(":".join, call.tasks))
+        values = (*_own_of(call), " ".join(map(":".join, call.tasks)), *_settled(call))
         if call.seq is None:
             call.seq = self._db.insert(_ADD_CALL, values, "seq")
         else:
-            self._db.run(_SAVE_CALL, values)
+            self._db.run(_SAVE_CALL, (*values, call.seq))
+
+    def settle_call(self, call: Call) -> None:
+        """As `save_call`, where only what comes of a result may have changed."""
+        if call.seq is None:
+            self.save_call(call)
+        else:
+            self._db.run(_SETTLE_CALL, (*_settled(call), call.seq))
 
     def turn(self, seq: int) -> Turn | None:
         return next(iter(self._turns("WHERE seq = ?", seq)), None)
@@ -277,7 +295,16 @@ class Derived:
         return [_turn(row, self._digests.of(row)) for row in self._db.all(f"{_TURNS} {clause}", parameters)]
 
     def _calls(self, clause: str, *parameters: object) -> list[Call]:
-        return [_call(row) for row in self._db.all(f"SELECT * FROM calls {clause}", parameters)]
+        return [_call(row) for row in self._db.all(f"{_CALLS} {clause}", parameters)]
+
+
+def _ended(turn: Turn) -> tuple[object, ...]:
+    stop = (turn.stop.code, turn.stop.reason) if turn.stop else (None, None)
+    return (*_end_of(turn), ANALYSER_VERSION, turn.used_tokens, _queryable(_stored(turn.report)), *stop)
+
+
+def _settled(call: Call) -> tuple[object, ...]:
+    return " ".join(call.kinds), call.status.value, call.detail, call.settled_by, call.has_result
 
 
 def _queryable(value: dict[str, Any]) -> str:
@@ -290,7 +317,8 @@ def _queryable(value: dict[str, Any]) -> str:
 
 def _stored(report: Report) -> dict[str, Any]:
     """Leaves out what is not set. One reason often explains many unknown figures, so it is stored once."""
-    values = {name: value for name, unset in _UNSET.items() if (value := getattr(report, name)) != unset}
+    pairs = zip(_UNSET.items(), _values_of(report), strict=True)
+    values = {name: value for (name, unset), value in pairs if value != unset}
     names: dict[str, list[str]] = {}
     for name, reason in report.unknown.items():
         names.setdefault(reason, []).append(name)
@@ -304,19 +332,19 @@ def _report(stored: str) -> Report:
 
 
 def _turn(row: Row, digests: bytes) -> Turn:
-    values = {name: row[name] for name in _TURN_COLUMNS}
-    values |= {name: bool(row[name]) for name in _TURN_FLAGS}
-    values |= {
-        "role": Role(row["role"]),
-        "outcome": row["outcome"] and Outcome(row["outcome"]),
-        "report": _report(row["report"]),
-        "stop": row["stop_code"] and Stop(row["stop_code"], row["stop_reason"]),
-    }
-    return Turn(**values, digests=digests)
+    # By place, since SQLite's rows search for a name.
+    values = dict(zip((*_READ, "is_continued"), row, strict=False))
+    for name in _TURN_FLAGS:
+        values[name] = bool(values[name])
+    code, reason, outcome = values.pop("stop_code"), values.pop("stop_reason"), values["outcome"]
+    values.update(role=Role(values["role"]), outcome=outcome and Outcome(outcome), report=_report(values["report"]))
+    return Turn(**values, stop=code and Stop(code, reason), digests=digests)
 
 
 def _call(row: Row) -> Call:
-    values = dict(row)
-    values.update(kinds=row["kinds"].split(), status=CallStatus(row["status"]), has_result=bool(row["has_result"]))
-    values["tasks"] = [Task(*task.partition(":")[::2]) for task in row["tasks"].split()]
-    return Call(**values)
+    *own, kinds, status, detail, settled_by, has_result, tasks, seq = row
+    call = Call(*own)
+    call.kinds, call.status, call.detail, call.seq = kinds.split(), CallStatus(status), detail, seq
+    call.settled_by, call.has_result = settled_by, bool(has_result)
+    call.tasks = [Task(*task.partition(":")[::2]) for task in tasks.split()]
+    return call

@@ -1,4 +1,4 @@
-"""The small packed columns of an exchange. All of this is part of the store's format, the dictionary included."""
+"""The small packed columns of an exchange. All of this is part of the store's format, the dictionaries included."""
 
 import math
 import struct
@@ -24,6 +24,29 @@ _USUAL_DETAILS = zstd.ZstdDict(
     b'["Accept-Encoding","gzip, deflate, br, zstd"],["User-Agent","Python/3.11 aiohttp/3.1"]],'
     b'"response_headers":[["Content-Type","text/event-stream"],["Date","Mon, 01 Jan 2027 00:00:00 GMT"],'
     b'["Server","Python/3.11 aiohttp/3.1"]],"connect_ns":,"duration_ns":',
+    is_raw=True,
+)
+# What replies have in common, by API: Ollama's, Messages, Responses and chat completions.
+USUAL_REPLY = zstd.ZstdDict(
+    b'{"model":"","created_at":"2027-01-01T00:00:00.000000000Z","message":{"role":"assistant","content":"",'
+    b'"thinking":""},"done":false}\n"done":true,"done_reason":"stop","total_duration":,"load_duration":,'
+    b'"prompt_eval_count":,"prompt_eval_duration":,"eval_count":,"eval_duration":}\n'
+    b'event: message_start\ndata: {"type":"message_start","message":{"id":"msg_","type":"message","stop_sequence":null,'
+    b'event: content_block_start\ndata: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use",'
+    b'event: content_block_delta\ndata: {"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"'
+    b'"input_json_delta","partial_json":"content_block_stop"message_delta","delta":{"stop_reason":"end_turn"'
+    b'event: message_stop\n"usage":{"input_tokens":,"cache_read_input_tokens":,"output_tokens":'
+    b'event: response.created\ndata: {"type":"response.completed","response":{"id":"resp_","status":"in_progress",'
+    b'event: response.output_item.added\n"response.content_part.done","response.function_call_arguments.delta",'
+    b'event: response.output_text.delta\n"sequence_number":,"item_id":"","output_index":0,"content_index":0,"call_id":'
+    b'"timings":{"cache_n":,"prompt_n":,"prompt_ms":,"prompt_per_token_ms":,"prompt_per_second":,"predicted_n":,'
+    b'"predicted_ms":,"predicted_per_token_ms":,"predicted_per_second":}'
+    b'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"reasoning_content":""}}],"system_fingerprint":"'
+    b'data: {"id":"chatcmpl-","object":"chat.completion.chunk","created":,"model":"","choices":[{"index":0,"delta":'
+    b'{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}]}\n\n'
+    b'"delta":{"tool_calls":[{"index":0,"id":"call_","type":"function","function":{"name":"","arguments":"{\\"'
+    b'"delta":{},"finish_reason":"tool_calls"}],"usage":{"prompt_tokens":,"completion_tokens":,"total_tokens":,'
+    b'"prompt_tokens_details":{"cached_tokens":}}\n\ndata: [DONE]\n\n',
     is_raw=True,
 )
 _CHECKED: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1, zstd.CompressionParameter.compression_level: 1}

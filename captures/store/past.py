@@ -43,6 +43,10 @@ class StoredPast:
             _latest.drop(_key(earlier))
         _latest.put(_key(turn), request, len(exchange.request_body))
 
+    def know(self, turn: Turn) -> None:
+        """Saves reading it again."""
+        self._turns[turn.seq] = turn
+
     def turn(self, seq: int) -> Turn | None:
         if seq not in self._turns:
             self._turns[seq] = self._turn(seq)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from captures import jsonio
 from captures.apis import api_of
 from captures.errors import NotFound, StoreDamaged
 from captures.exchange import Ending, Exchange, Part, Piece, Stop
-from captures.store.bodies import Bodies
+from captures.store.bodies import QUICK_LEVEL, Bodies
 from captures.store.database import Database, Loss, Row, insert_into
 from captures.store.packed import pack, pack_details, pack_reads, unpack, unpack_details, unpack_reads
 
@@ -18,13 +19,12 @@ _COLUMNS = ("id", "started_at", "method", "path", "backend", "status")
 _STORED_APART = (*_COLUMNS, "steady_at", "ending", "request_body", "sent_body", "response_body", "reads")
 _ZERO_BY_DEFAULT = {field.name for field in fields(Exchange) if field.default == 0}
 _DETAILS = [field.name for field in fields(Exchange) if field.name not in _STORED_APART]
+_details_of = attrgetter(*_DETAILS)
 # Starts the id of what marks the place of a lost exchange.
 LOST_PREFIX = "lost-"
 _ENDINGS = {ending.value: ending for ending in Ending}
 _BODY_COLUMNS = {Part.REQUEST: "request", Part.SENT: "sent", Part.RESPONSE: "response"}
 _PAGE = 200
-# Events repeat all but their text, so more effort gains nothing.
-_STREAM_LEVEL = 1
 # A session's first request is stored whole, and is worth more effort.
 _LEVEL, _FIRST_LEVEL, _FIRST_BYTES = 3, 8, 256 << 10
 
@@ -43,6 +43,16 @@ class Entry(NamedTuple):
 
 
 _ENTRY = f"SELECT {', '.join(Entry._fields)} FROM exchanges"
+_ADD = """
+INSERT INTO exchanges (
+    id, session, started_at, method, path, backend, api, details, request, sent, machine, steady_at,
+    writer, status, ending, response, reads
+) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+"""
+_FINISH = """
+UPDATE exchanges SET writer = NULL, status = ?, ending = ?, response = ?, reads = ?, details = ?, backend = ?
+WHERE seq = ?
+"""
 _LOOKUPS = """
 SELECT e.seq FROM exchanges e, sessions s
 WHERE s.id = :session AND NOT s.is_named AND e.session IS NULL AND e.ending IS NOT NULL
@@ -124,23 +134,20 @@ class Raw:
             yield from (Entry(*tuple(row)[:-1]) for row in rows)
 
     def begin(self, exchange: Exchange, session: str | None, writer: str | None, like: int | None) -> int:
-        """Stores the request. `like` is the exchange whose request it most resembles, or else the latest does."""
+        """Stores the request, and the reply if it has ended.
+
+        `like` is the exchange whose request it most resembles, or else the latest does.
+        """
         api = api_of(exchange.method, exchange.path)
         which = "session = ? AND api IS NOT NULL ORDER BY steady_at DESC LIMIT 1" if like is None else "seq = ?"
         earlier = self._db.value(f"SELECT request FROM exchanges WHERE {which}", (like or session,)) if api else None
         level = _FIRST_LEVEL if earlier is None and len(exchange.request_body) < _FIRST_BYTES else _LEVEL
         request = self.bodies.put(exchange.request_body, earlier, keep=bool(api), level=level)
-        return self._db.insert(
-            "INSERT INTO exchanges"
-            " (id, session, started_at, method, path, backend, api, writer, details, request, sent, machine,"
-            " steady_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(exchange.id, session, exchange.started_at, exchange.method, exchange.path, exchange.backend),
-                *(api and api.name, writer, _details(exchange), request, self.bodies.put(exchange.sent_body, request)),
-                *(self._db.machine, exchange.order),
-            ),
-            "seq",
-        )
+        sent = self.bodies.put(exchange.sent_body, request)
+        head = (exchange.id, session, exchange.started_at, exchange.method, exchange.path, exchange.backend)
+        own = (api and api.name, _details(exchange), request, sent, self._db.machine, exchange.order)
+        end = (None, *self._end_of(exchange)) if exchange.ending else (writer, None, None, None, None)
+        return self._db.insert(_ADD, (*head, *own, *end), "seq")
 
     def move_to_end(self, seq: int) -> int:
         """Gives an exchange a new number, after every other. Its old one is never used again."""
@@ -162,20 +169,16 @@ class Raw:
             row = (piece.first_read, pack(piece.data), pack_reads(piece.reads), piece.exchange_id)
             self._db.run(f"INSERT INTO pieces SELECT seq, ?, ?, ? {in_flight} ON CONFLICT DO NOTHING", row)
 
-    def finish(self, seq: int, exchange: Exchange, like: int | None = None) -> None:
-        """Stores the reply and the ending. `like` is the exchange of its session whose reply it most resembles."""
+    def finish(self, seq: int, exchange: Exchange) -> None:
+        """Stores the reply and the ending."""
         self._db.run("DELETE FROM pieces WHERE exchange = ?", (seq,))
         self._db.run("DELETE FROM bodies WHERE id = (SELECT response FROM exchanges WHERE seq = ?)", (seq,))
-        # A reply that was taken for interrupted may yet be replaced, so nothing can lean on it.
-        settled = "SELECT response FROM exchanges WHERE seq = ? AND ending != 'interrupted'"
-        earlier = like and self._db.value(settled, (like,))
-        response = self.bodies.put(exchange.response_body, earlier, keep=True, level=_STREAM_LEVEL)
-        reads = pack_reads(exchange.reads)
-        self._db.run(
-            "UPDATE exchanges SET status = ?, ending = ?, writer = NULL, details = ?, response = ?, reads = ?,"
-            " backend = ? WHERE seq = ?",
-            (exchange.status, exchange.ending, _details(exchange), response, reads, exchange.backend, seq),
-        )
+        self._db.run(_FINISH, (*self._end_of(exchange), _details(exchange), exchange.backend, seq))
+
+    def _end_of(self, exchange: Exchange) -> tuple[int | None, Ending | None, int | None, bytes]:
+        # Events repeat all but their text, so neither more effort nor an earlier reply gains much.
+        response = self.bodies.put(exchange.response_body, level=QUICK_LEVEL)
+        return exchange.status, exchange.ending, response, pack_reads(exchange.reads)
 
     def load(self, seq: int, *, request: bool = True, response: bool = True) -> Exchange:
         """Returns an exchange. Raises StoreDamaged unless every part that is asked for reads back."""
@@ -257,9 +260,10 @@ class Raw:
 
 
 def _details(exchange: Exchange) -> bytes:
-    details = {name: getattr(exchange, name) for name in _DETAILS}
-    details["stop"] = exchange.stop and [exchange.stop.code, exchange.stop.reason]
-    kept = {name: v for name, v in details.items() if v or (type(v) is int and name not in _ZERO_BY_DEFAULT)}
+    pairs = zip(_DETAILS, _details_of(exchange), strict=True)
+    kept = {name: value for name, value in pairs if value or (type(value) is int and name not in _ZERO_BY_DEFAULT)}
+    if exchange.stop:
+        kept["stop"] = [exchange.stop.code, exchange.stop.reason]
     return pack_details(jsonio.dumps(kept))
 
 

@@ -19,24 +19,26 @@ _LATER_S = 5
 _OPENING = 64
 _MOST = 1000
 
-_WANTED = "e.api IS NULL AND e.path LIKE :path AND e.started_at <= :until"
+# With a bare parameter after LIKE, SQLite would compile the query again each time.
+_WANTED = "e.api IS NULL AND e.path LIKE :path || '' AND e.started_at <= :until"
 _SOME = "SELECT seq, api, path, started_at FROM exchanges WHERE session = :session"
 _OWN = f"""
 SELECT seq FROM ({_SOME} ORDER BY steady_at LIMIT :most) AS e WHERE {_WANTED}
-UNION SELECT seq FROM ({_SOME} AND steady_at <= :until ORDER BY steady_at DESC LIMIT :most) AS e WHERE {_WANTED}
+UNION ALL
+SELECT seq FROM ({_SOME} AND steady_at <= :until ORDER BY steady_at DESC LIMIT :most) AS e WHERE {_WANTED}
 """
 _ALL_OWN = "SELECT seq FROM exchanges WHERE session = :session AND api IS NULL ORDER BY steady_at DESC LIMIT :most"
 # Those of an agent that gave no session id.
+_START = "(SELECT started_at FROM sessions WHERE id = :session)"
 _LOOSE = f"""
-SELECT e.seq FROM sessions s, exchanges e
-WHERE s.id = :session AND e.session IS NULL AND e.steady_at BETWEEN s.started_at - 600 AND s.started_at + 60
+SELECT e.seq FROM exchanges e WHERE e.session IS NULL AND e.steady_at BETWEEN {_START} - 600 AND {_START} + 60
     AND {_WANTED}
 ORDER BY e.steady_at DESC LIMIT :most
 """
 # A run asks each backend what it is in a session apart.
 _OF_RUN = f"""
-SELECT e.seq FROM sessions s, sessions setup, exchanges e
-WHERE s.id = :session AND setup.run = s.run AND setup.id LIKE :setup AND e.session = setup.id AND {_WANTED}
+SELECT e.seq FROM sessions setup, exchanges e
+WHERE setup.run = :run AND setup.id LIKE :setup || '' AND e.session = setup.id AND {_WANTED}
 ORDER BY e.steady_at DESC LIMIT :most
 """
 
@@ -92,6 +94,8 @@ class TurnServer:
 
 def _lookups(store: Store, session: str, own: str, most: int, path: str = "%", until: float = inf) -> list[Exchange]:
     """Oldest first. A damaged part reads as empty, and so shows nothing."""
-    values = {"session": session, "most": most, "setup": f"%.{SETUP}%", "path": path, "until": until}
-    seqs = [seq for query in (own, _LOOSE, _OF_RUN) for seq in store.db.column(query, values)]
+    run = store.db.value("SELECT run FROM sessions WHERE id = ?", (session,))
+    values = {"session": session, "run": run, "most": most, "setup": f"%.{SETUP}%", "path": path, "until": until}
+    queries = (own, _LOOSE, _OF_RUN) if run else (own, _LOOSE)
+    seqs = dict.fromkeys(seq for query in queries for seq in sorted(store.db.column(query, values)))
     return sorted((store.raw.read(seq)[0] for seq in seqs), key=lambda exchange: exchange.order)

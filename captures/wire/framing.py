@@ -10,8 +10,8 @@ MAX_EVENT_BYTES = 16 << 20
 _LONG_READ = 4096
 _HOLDS_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])|\A\{\s*"(?:detail|message)"\s*:\s*["\[]')
 
-# What each of the events that `whole_events` finds has around its data.
-FRAME_BYTES = len(b"data: \n\n")
+# What nearly every event has around its data.
+EVENT_START, EVENT_END = b"data: ", b"\n\n"
 
 
 class Framing(StrEnum):

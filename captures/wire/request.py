@@ -63,6 +63,14 @@ class Tool:
     free_text: bool = False
 
 
+class Tools(dict[str, Tool]):
+    """By name. Requests share them, so nothing may change them once they are read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.totals: dict[Callable[[Tool], int], int] = {}
+
+
 class ServerState(NamedTuple):
     """Part of a prompt that the request only refers to."""
 
@@ -81,7 +89,7 @@ class Request:
     model: str | None = None
     stream: bool = False
     messages: list[Message] = field(default_factory=list)
-    tools: dict[str, Tool] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=Tools)
     # "auto", "none" or "required"; `only_tools` narrows which tools may be called.
     tool_choice: str = "auto"
     only_tools: list[str] = field(default_factory=list)
@@ -162,6 +170,14 @@ class MessageList(list[Message]):
 def sum_over(messages: list[Message], measure: Callable[[Message], int]) -> int:
     """A block is measured only once, so `measure` must depend on nothing but the message."""
     return _total(messages, measure, lambda parts: sum(parts))
+
+
+def sum_over_tools(tools: dict[str, Tool], measure: Callable[[Tool], int]) -> int:
+    """As `sum_over`."""
+    totals = tools.totals if isinstance(tools, Tools) else {}
+    if measure not in totals:
+        totals[measure] = sum(map(measure, tools.values()))
+    return totals[measure]
 
 
 def join_over(messages: list[Message], measure: Callable[[Message], bytes]) -> bytes:

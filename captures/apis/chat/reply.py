@@ -1,8 +1,9 @@
 """Assembles a chat completion from its events, or from one JSON body."""
 
 import re
+from bisect import bisect_left, bisect_right
 from functools import partial
-from itertools import repeat
+from itertools import accumulate, repeat
 from typing import Any
 
 import orjson
@@ -11,7 +12,9 @@ from captures.apis.base import FAILED_ENDINGS, Assembler
 from captures.apis.chat.calls import CallJoiner
 from captures.apis.chat.llama_swap import LoadingNotice
 from captures.apis.fields import reasoning_of, text_of
+from captures.edits import common_start
 from captures.jsonio import SAFE_LENGTH, Json, as_count, as_dict, as_text, objects_in
+from captures.wire.framing import EVENT_END, EVENT_START
 from captures.wire.reply import Channel, Delta, Reply
 from captures.wire.request import Request
 
@@ -20,6 +23,8 @@ _new_delta = partial(tuple.__new__, Delta)
 # Where `prompt_tokens_details` has none: DeepSeek's, Moonshot's, Mistral's, and that of gateways to Anthropic.
 _CACHE_COUNTS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _FIELDS = {"content": Channel.CONTENT, "reasoning_content": Channel.REASONING, "reasoning": Channel.REASONING}
+# A run of events is looked for in about twice the bytes of the last, so that short runs cost little.
+_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 2 << 10, 48 << 10
 _STRING = re.compile(rb' ?"(?:[^"\\]|\\.)*+"')
 
 
@@ -27,11 +32,12 @@ class EventTemplate:
     """Most events differ from the one before only in their text. Cutting that out saves parsing them."""
 
     def __init__(self) -> None:
-        self._channel: Channel | None = None
+        self.channel: Channel | None = None
         self._before = self._after = b""
+        self._run_bytes = _MOST_RUN_BYTES
 
     def text_of(self, data: bytes) -> tuple[Channel, str] | None:
-        if self._channel is None or not (data.startswith(self._before) and data.endswith(self._after)):
+        if self.channel is None or not (data.startswith(self._before) and data.endswith(self._after)):
             return None
         if len(data) > SAFE_LENGTH:
             return None
@@ -39,20 +45,32 @@ class EventTemplate:
             text = orjson.loads(data[len(self._before) : -len(self._after)])
         except orjson.JSONDecodeError:
             return None
-        return (self._channel, text) if text and isinstance(text, str) else None
+        return (self.channel, text) if text and isinstance(text, str) else None
 
-    def run_of(self, events: list[bytes], start: int) -> tuple[int, Channel, list[str]]:
-        """How many events from `start` on look alike, and their texts. No texts if one of them holds something else."""
-        before, after, end = self._before, self._after, start
-        while self._channel and end < len(events) and events[end].startswith(before) and events[end].endswith(after):
-            end += 1
-        text = slice(len(before), -len(after))
+    def run_in(self, stream: bytes, start: int) -> tuple[list[str], list[int]]:
+        """The texts of the events from `start` on that look alike, and where each of those ends.
+
+        It may leave some to the next call. It gives no texts if one of the events holds something else.
+        """
+        before, after = EVENT_START + self._before, self._after + EVENT_END
+        first_end = stream.find(EVENT_END, start) + len(EVENT_END)
+        if not (stream.startswith(before, start) and stream.endswith(after, start, first_end)):
+            return [], []
+        window, text = stream[start : start + self._run_bytes], slice(len(before), -len(self._after))
+        values = [line[text] for line in window.split(b"\n")[::2]]
+        # Each line is cut as if it fitted. Putting the events together again shows how far that is true.
+        same = common_start(b"%s%s%s" % (before, (after + before).join(values), after), window)
+        around = len(before) + len(after)
+        ends = list(accumulate([len(value) + around for value in values], initial=start))
+        count = bisect_right(ends, start + same) - 1
+        self._run_bytes = min(_MOST_RUN_BYTES, max(_LEAST_RUN_BYTES, 2 * same))
         try:
-            texts = [orjson.loads(data[text]) for data in events[start:end]]
+            # No string can hold a line end, so each text is from one event alone.
+            texts = orjson.loads(b"[%s]" % b",\n".join(values[:count]))
         except orjson.JSONDecodeError:
             texts = []
-        is_text = all(texts) and set(map(type, texts)) == {str}
-        return end - start, self._channel or Channel.CONTENT, texts if is_text else []
+        is_text = len(texts) == count and all(texts) and set(map(type, texts)) == {str}
+        return texts if is_text else [], ends[1 : count + 1]
 
     def learn(self, data: bytes, event: dict[str, Any]) -> None:
         """Only from an event that says nothing but its text."""
@@ -84,7 +102,7 @@ class EventTemplate:
         start = data.find(key) + len(key)
         # The value ends at the first quote that is not escaped.
         if data.count(key) == 1 and (value := _STRING.match(data, start)):
-            self._channel, self._before, self._after = channel, data[:start], data[value.end() :]
+            self.channel, self._before, self._after = channel, data[:start], data[value.end() :]
             return True
         return False
 
@@ -103,11 +121,10 @@ class ChatAssembler(Assembler):
         if not name and (alike := self.template.text_of(data)):
             channel, text = alike
             (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
-            reply.deltas.append(Delta(at_ns, channel, text))
+            reply.deltas.append(_new_delta((at_ns, channel, text, None)))
             return
         if not name and (alike := self._call_template.text_of(data)):
-            if text := self._calls.add_arguments(self._template_call_index, alike[1]):
-                reply.deltas.append(_new_delta((at_ns, Channel.CALL, text, None)))
+            self._add_arguments(alike[1], at_ns)
             return
         if data.strip() == b"[DONE]":
             reply.finished = reply.is_closed = True
@@ -126,18 +143,41 @@ class ChatAssembler(Assembler):
             if (index := self._call_template.learn_call(data, event)) is not None:
                 self._template_call_index = index
 
-    def add_events(self, events: list[bytes], times_ns: list[int]) -> None:
-        """The same as adding each, with a run of events that differ only in their text taken at once."""
-        start = 0
-        while start < len(events):
-            count, channel, texts = self.template.run_of(events, start)
-            run = slice(start, start := start + max(count, 1))
-            if texts:
-                (self._content if channel is Channel.CONTENT else self._reasoning).extend(texts)
-                self.reply.deltas += map(_new_delta, zip(times_ns[run], repeat(channel), texts, repeat(None)))
-            else:
-                for data, at_ns in zip(events[run], times_ns[run], strict=True):
-                    self.add_event(b"", data, at_ns)
+    def add_stream(self, stream: bytes, reads: list[tuple[int, int]]) -> bool:
+        """The same as adding each event, with a run of those that differ only in their text taken at once.
+
+        The stream must have no carriage return. False, with only its start added, unless each event is one data line.
+        """
+        read_ends, read_times = zip(*reads, strict=True)
+        start = singly_until = 0
+        while start < len(stream):
+            end = stream.find(b"\n", start)
+            if end < 0 or not (stream.startswith(EVENT_START, start) and stream.startswith(EVENT_END, end)):
+                return False
+            data, start = stream[start + len(EVENT_START) : end], end + len(EVENT_END)
+            # An event arrives with its last byte.
+            self.add_event(b"", data, read_times[bisect_left(read_ends, start)])
+            for template in (self.template, self._call_template):
+                if template.channel and start >= singly_until:
+                    texts, ends = template.run_in(stream, start)
+                    if texts:
+                        self._add_run(template.channel, texts, [read_times[bisect_left(read_ends, e)] for e in ends])
+                        start = ends[-1]
+                    elif ends:
+                        singly_until = ends[-1]
+        return True
+
+    def _add_run(self, channel: Channel, texts: list[str], times_ns: list[int]) -> None:
+        if channel is Channel.CALL:
+            for arguments, at_ns in zip(texts, times_ns, strict=True):
+                self._add_arguments(arguments, at_ns)
+        else:
+            (self._content if channel is Channel.CONTENT else self._reasoning).extend(texts)
+            self.reply.deltas += map(_new_delta, zip(times_ns, repeat(channel), texts, repeat(None)))
+
+    def _add_arguments(self, arguments: str, at_ns: int) -> None:
+        if text := self._calls.add_arguments(self._template_call_index, arguments):
+            self.reply.deltas.append(_new_delta((at_ns, Channel.CALL, text, None)))
 
     def add_document(self, document: Json) -> None:
         if self._take_error(document):

@@ -29,6 +29,7 @@ LEG = 4
 def _small_scale(monkeypatch):
     """So that a short session has many checkpoints, and its bodies count as long."""
     monkeypatch.setattr(chains, "MAX_CHAIN", LEG)
+    monkeypatch.setattr(bodies, "_SHORT_BYTES", 2_000)
     monkeypatch.setattr(bodies, "_NEAR_BYTES", 2_000)
     monkeypatch.setattr(bodies, "_SHORT_GAP_BYTES", 1_000)
     monkeypatch.setattr(bodies, "_HASH_STRIDE", 1_000)

@@ -83,7 +83,7 @@ def test_stats_leave_out_suspect_times_and_say_what_is_unknown(bench, captures):
     put("b", 2), put("replayed", 1, run="run-1", session="of-a-run")
     with bench.store.db.writing():
         loss = Finding("cache_lost", "backend", "", {"lost_s": 2.5, "is_estimate": True})
-        bench.store.derived.save(bench.store.derived.turn(bench.store.raw.find(lossy.id).seq), [], [loss])
+        bench.store.derived.add_findings(bench.store.raw.find(lossy.id).seq, [loss])
     where = ("--captures", captures)
     names = ("model", "turns", "prompt_tokens", "median_ttft_s", "suspect_turns", "cache_hit_rate", "lost_s")
     rows = cli_json("stats", *where)

@@ -184,6 +184,8 @@ ALIKE_BUT_ODD = [
     *map(content, ["a", 'b"', "", "é\n", "\ud83d", 7, None, ["x"]]),
     content("c").replace(b'"c"', b'"c", "refusal": "no"'),
     content("c").replace(b'"c"', b'"c", "d"'),
+    *(content("c").replace(b'"c"', half) for half in (b'"half', b'half"', b"", b'["x"', b'"y"]')),
+    *(event({"tool_calls": [{"index": 0, "function": {"arguments": text}}]}) for text in ('{"a":', "1", "}", "")),
     event({"reasoning": "r"}),
     event({"content": "u"}, usage={"completion_tokens": 3}),
     fragment("{}", "find_book", "c1"),
@@ -191,7 +193,17 @@ ALIKE_BUT_ODD = [
 ]
 
 
-@given(st.lists(st.sampled_from(ALIKE_BUT_ODD), max_size=25), st.lists(st.integers(1, 400), max_size=30))
+RUNS = st.builds(lambda one, count: one * count, st.sampled_from(ALIKE_BUT_ODD), st.sampled_from([1, 1, 3, 40]))
+
+
+@pytest.mark.parametrize("odd", [b": note\n\n", b"event: error\n", b"\n", b"data: 1\ndata: 2\n\n", b"data: 1\r\n\r\n"])
+def test_a_stream_with_other_lines_is_not_read_at_once(odd):
+    body, reader = content("a") * 5 + odd + content("b") * 5, ReplyReader(apis.CHAT, Request())
+    assert not reader.feed_whole(body, [(len(body), 1)])
+    assert not reader.reply.deltas
+
+
+@given(st.lists(RUNS, max_size=25), st.lists(st.integers(1, 400), max_size=30))
 def test_a_stored_stream_reads_the_same_at_once_as_read_by_read(events, sizes):
     body = b"".join([content("start"), *events, content("end")])
     ends = [*(end for end in accumulate(sizes) if end < len(body)), len(body)]

@@ -58,6 +58,13 @@ def change(chooser, path, document):
         items[place : place + 1] = new[:1]
     elif kind < 0.85:
         del items[place : place + 2]
+    elif kind < 0.88:
+        chooser.shuffle(items)
+    elif kind < 0.91:
+        document["tools"] = chooser.sample(tools := WRITERS[path]()["tools"], chooser.randint(0, len(tools)))
+    elif kind < 0.94:
+        name = chooser.choice(list(document))
+        document[name] = document.pop(name)
     else:
         name = chooser.choice(["model", "system", "instructions", "tools", "previous_response_id"])
         document.pop(name, None)
@@ -69,6 +76,9 @@ def spoil(chooser, api, body):
     return chooser.choice(
         [
             body[:place],
+            body.replace(b"[", b"[ ", chooser.randint(1, 3)),
+            body[:place] + body[place:].replace(b",", b" ,\n", 1),
+            body[:place] + body[place:].replace(b"e", b"a", 1),
             body[:place] + body[place + 1 :],
             body[:place] + chooser.choice([b"\xff", b",", b"]", b'"', b"\x0c"]) + body[place:],
             b"\xef\xbb\xbf" + body,
@@ -142,6 +152,22 @@ def test_sessions_side_by_side_each_parse_only_what_changed(monkeypatch, parsed,
             parsed.clear()
             Conversation.of(cache.read(api, bytes(bytearray(body))))
             assert parsed == []
+
+
+@every_api
+@pytest.mark.parametrize("messages_come_last", [False, True])
+def test_tools_that_stay_the_same_are_read_once(parsed, path, messages_come_last):
+    cache, api, history, read = RequestCache(), api_at(path), [system("Be exact. " * 4000), user("a")], []
+    for turn in range(4):
+        history += step(turn)
+        document = WRITERS[path](*history)
+        listed = {api.prompt_field: document.pop(api.prompt_field)}
+        parsed.clear()
+        read.append(
+            cache.read(api, json.dumps(document | listed if messages_come_last else listed | document).encode())
+        )
+    assert read[-1].tools and read[-1].tools is read[1].tools
+    assert sum(parsed) < 500
 
 
 def test_a_short_request_that_is_read_twice_is_parsed_once(parsed):
