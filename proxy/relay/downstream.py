@@ -113,23 +113,26 @@ class Client(Sink):
         """A large request has a share of `memory` until `release`."""
         self._request, self._connection, self._memory = request, Connection.of(request), memory
         self._transport = self._connection.transport
-        self._share = self.waited_ns = 0
+        self._share = self._received = self.waited_ns = 0
         self.response: web.StreamResponse | None = None
         self._is_chunked = self._has_no_body = False
 
+    @property
+    def request_size(self) -> int:
+        """As the client declared it, or else as much as has come."""
+        return self._request.content_length or self._received
+
     async def read_body(self, limit: int) -> bytes:
-        too_large = Refusal(413, "request_too_large", f"the request is larger than --max-body ({limit} bytes)")
-        length, size, parts = self._request.content_length, 0, []
-        if (length or 0) > limit:
-            raise too_large
-        self._invite_body()
-        while data := await self._read():
-            if (size := size + len(data)) > limit:
-                raise too_large
-            if size > FREE_BYTES and not self._share:
-                await self._take_share(length or limit)
-            parts.append(data)
-        self.release(keep=size)
+        length, parts = self._request.content_length, []
+        if (length or 0) <= limit:
+            self._invite_body()
+            while (data := await self._read()) and self._received <= limit:
+                if self._received > FREE_BYTES:
+                    await self._take_share((length or limit) - self._share)
+                    self.release(keep=self._received)
+                parts.append(data)
+        if self.request_size > limit:
+            raise Refusal(413, "request_too_large", f"the request is larger than --max-body ({limit} bytes)")
         return b"".join(parts)
 
     async def read_start(self) -> tuple[bytes, Upload | None]:
@@ -153,11 +156,11 @@ class Client(Sink):
 
     async def _take_share(self, size: int) -> None:
         """Meanwhile nothing is read, so the rest of the request stays with the client."""
-        if not self._memory.take_if_free(size):
+        if not self._memory.take_if_free(size, is_under_way=bool(self._share)):
             began_ns = time.monotonic_ns()
-            await self._memory.take(size)
-            self.waited_ns = (time.monotonic_ns() - began_ns) // 1000 * 1000
-        self._share = size
+            await self._memory.take(size, is_under_way=bool(self._share))
+            self.waited_ns += (time.monotonic_ns() - began_ns) // 1000 * 1000
+        self._share += size
 
     def _invite_body(self) -> None:
         request = self._request
@@ -215,13 +218,14 @@ class Client(Sink):
         """The next bytes of the request's body, or none at its end."""
         content = self._request.content
         try:
-            if (data := content.read_nowait()) or content.at_eof():
-                return data
-            return await _with_timeout(content.readany)
+            if not ((data := content.read_nowait()) or content.at_eof()):
+                data = await _with_timeout(content.readany)
         except TimeoutError:
             raise Refusal(408, "request_stalled", f"no more of the request came for {TIMEOUT_S} s") from None
         except web.RequestPayloadError:
             raise Refusal(400, "malformed_request", "the request's body is not valid HTTP") from None
+        self._received += len(data)
+        return data
 
     def _unread(self) -> int:
         return 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()

@@ -81,23 +81,26 @@ class Relay:
         assert task
         self._handlers.add(task)
         try:
-            if api_of(request.method, target):
-                body, upload = await client.read_body(self._settings.capacity.max_body), None
-            else:
-                body, upload = await client.read_start()
             headers = for_backend(text_headers(request.raw_headers), self._others_keys)
             headers = without_token(self._settings.access, headers)
+            try:
+                if api_of(request.method, target):
+                    body, upload = await client.read_body(self._settings.capacity.max_body), None
+                else:
+                    body, upload = await client.read_start()
+            except Refusal as refusal:
+                name = backend or self._default
+                exchange = self._exchange_of(request, target, headers, session, name)
+                exchange.request_size = client.request_size
+                self._pipelines[name].record_refusal(exchange, refusal)
+                raise
             router = self._router if backend is None else None
             name = await router.choose(target, headers, body) if router else backend or self._default
             if name not in self._takes_client_keys:
                 target, headers = without_credentials(target, headers)
-            exchange = Exchange(request.method, storable_target(target), self._backends[name].backend.root)
-            exchange.request_headers, exchange.request_body = storable(headers), body
+            exchange = self._exchange_of(request, target, headers, session, name)
+            exchange.request_body, exchange.held_ns = body, client.waited_ns
             exchange.request_size = (upload.length or len(body)) if upload else None
-            exchange.held_ns = client.waited_ns
-            exchange.named_session = session if session and not self._settings.run else self._settings.session
-            exchange.label = self._settings.label if exchange.named_session == self._settings.session else None
-            self._note(exchange, name, request)
             if self._on_request and api_of(request.method, target):
                 if answer := await self._on_request(exchange):
                     return respond(answer)
@@ -141,6 +144,17 @@ class Relay:
             await pipeline.close()
         if self._router:
             await self._router.close()
+
+    def _exchange_of(
+        self, request: web.BaseRequest, target: str, headers: Headers, session: str | None, name: str
+    ) -> Exchange:
+        """Without its body. `name` is its backend's."""
+        settings, root = self._settings, self._backends[name].backend.root
+        exchange = Exchange(request.method, storable_target(target), root, storable(headers))
+        exchange.named_session = session if session and not settings.run else settings.session
+        exchange.label = settings.label if exchange.named_session == settings.session else None
+        self._note(exchange, name, request)
+        return exchange
 
     def _note(self, exchange: Exchange, name: str, request: web.BaseRequest) -> None:
         # The standard lets a longer one be cut.

@@ -181,6 +181,17 @@ class Pipeline:
                 self._sampler.note_traffic()
                 self._on_end(exchange)
 
+    def record_refusal(self, exchange: Exchange, refusal: Refusal) -> None:
+        """Records a request that the proxy refused before it had the whole of it."""
+        self._recorder.clock.stamp(exchange)
+        exchange.run = self._settings.run
+        capture = Capture(exchange, self._settings.capacity.max_reply)
+        with suppress(Refusal):
+            self._recorder.open(capture)
+        capture.end(Ending.INTERRUPTED, refusal.message)
+        self._answer(capture, None, refusal)
+        self._recorder.close(capture)
+
     async def close(self) -> None:
         self._upstream.connector.close()
 

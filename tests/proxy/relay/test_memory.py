@@ -60,3 +60,41 @@ def test_requests_past_the_memory_for_all_wait_and_the_wait_is_the_proxys(serve,
     with Store(proxy.captures) as store:
         late = [store.raw.load(entry.seq, request=False) for entry in store.raw.turn_entries("late")]
     assert [each.held_ns >= waited_ns for each in late] == [True] * 2
+
+
+def test_requests_that_hold_a_part_finish_before_a_new_one_that_waits_for_it():
+    async def main():
+        memory = MemoryBudget(10)
+        await memory.take(3)
+        await memory.take(6)
+        new = asyncio.create_task(memory.take(9))
+        under_way = asyncio.create_task(memory.take(4, is_under_way=True))
+        await asyncio.sleep(0)
+        memory.give_back(6)
+        await under_way
+        assert not new.done()
+        memory.give_back(7)
+        await new
+
+    asyncio.run(main())
+
+
+def test_large_requests_that_hang_part_way_hold_up_no_other(serve):
+    proxy, body = serve("--max-body", "21MB"), json.dumps(request(user("Go"))).encode().ljust(20 << 20)
+    go_on, begun = threading.Event(), []
+
+    def hanging():
+        # More than the sockets between can hold, so the proxy has begun to read it.
+        yield body[: 10 << 20]
+        begun.append(True)
+        go_on.wait(60)
+        yield body[10 << 20 :]
+
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            answers = [pool.submit(proxy.send, hanging()) for _ in range(4)]
+            eventually(lambda: len(begun) == 4)
+            assert (proxy.send(body).status, any(answer.done() for answer in answers)) == (200, False)
+        finally:
+            go_on.set()
+        assert [answer.result().status for answer in answers] == [200] * 4
