@@ -107,8 +107,9 @@ def prune(
             remover.loose(use.last_at)
             if not fits():
                 remover.session_or_run(use)
-            # What the index will free is an estimate, until it has.
-            if fits() and remover.sweep() <= (max_bytes or 0):
+            # What the index will free is an estimate, until it has. One that is too low must not cost a session.
+            may_fit = remover.used() - 2 * remover.to_sweep_bytes <= (max_bytes or 0)
+            if may_fit and remover.sweep() <= (max_bytes or 0):
                 break
         if not fits():
             remover.loose(_FOR_EVER)
