@@ -193,6 +193,9 @@ def fault_of(expect: Expect, turns: list[TurnResult], prompt: str = "") -> Fault
     answer = Answer(last.reply.content, [turn.reply.calls for turn in turns])
     faults = [one for one in grade(expect, answer, prompt) if not one.passed]
     failed = next((one for one in faults if one.mode != GRADER_ERROR), None)
+    if failed is None and expect.calls == [] and not expect.other_calls and "leaked_call" in last.row.findings:
+        # The model did call, and only the server's parser missed it.
+        return "leaked_call", "expected plain text, got a call written as text"
     if failed is None:
         return (GRADER_ERROR, faults[0].detail) if faults else None
     causes = [kind for kind in _CAUSES if kind in last.row.findings]

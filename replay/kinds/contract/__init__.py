@@ -161,8 +161,6 @@ class ContractEngine(BenchEngine):
 def _fault(case: ContractCase, turns: list[TurnResult]) -> Fault | None:
     if fault := fault_of(case.expect, turns):
         return fault
-    if case.expect.calls == [] and "leaked_call" in turns[-1].row.findings:
-        return "leaked_call", "expected plain text, got a call written as text"
     if case.must_stream and not all(turn.reply.streamed for turn in turns):
         return "not_streamed", "a request for a stream was answered with one JSON body"
     return None

@@ -97,6 +97,13 @@ def test_each_grader_is_seen_to_pass_and_to_fail(command, model, cases, tmp_path
     assert len(command("sessions", "--run", "last")) > 12
 
 
+def test_a_call_written_as_text_is_not_an_answer_without_a_call(command, model, cases):
+    case = cases("- {id: chat, prompt: Hello, tools: [{name: stock, parameters: {type: object}}], calls: []}")
+    leaking = model(lambda _: says('<tool_call>{"name": "stock", "arguments": {}}</tool_call>'))
+    receipt = command("bench", "tasks", case, leaking=leaking, plain=model(lambda _: says("Hello")))
+    assert (modes(receipt, "leaking"), modes(receipt, "plain")) == ({"chat": "leaked_call"}, {})
+
+
 def test_a_failure_on_the_wire_fails_its_case_and_names_itself(command, model, cases):
     faults = {
         "Peru": [ROLE, HANG],
