@@ -96,7 +96,10 @@ def own_files(
         # What a script calls in turn may be a build that the agent has to fix.
         is_unmentioned = not (is_nested or _words(PurePath(path).stem) <= _words(task))
         judges = use is Use.DATA or is_test or words & _CHECKING or (is_shell and is_unmentioned)
-        names = [rf"[`'\"]?(?:\S*/)?{re.escape(name)}", *(["tests?"] if is_test and not is_shell else [])]
+        names = [
+            rf"[`'\"]?(?:\S*/)?{re.escape(name)}",
+            *(["tests?"] if _words(name) & _TESTING and not is_shell else []),
+        ]
         if judges and not re.search(rf"{_ASKS_FOR}(?:{'|'.join(names)})\b", task, re.IGNORECASE):
             own[path] = version
             if is_shell:

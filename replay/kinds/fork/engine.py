@@ -11,7 +11,7 @@ from captures.store import Store
 from captures.wire.request import Request
 from proxy.launcher.check_files import Version
 from proxy.launcher.expected_files import Earlier
-from replay.kinds.fork.files import CheckFiles, restore_into
+from replay.kinds.fork.files import CheckFiles, restore_into, rewind_repository
 from replay.kinds.fork.history import History
 from replay.kinds.fork.plan import NOT_FORKED, ForkPlan, ForkState
 from replay.kinds.fork.point import Recording
@@ -59,6 +59,9 @@ class ForkEngine(TrialEngine):
             log.warning(
                 "warning: the files of %s lack %s, which the check names; --copy adds one", name, listed(absent)
             )
+
+    async def prepare_try(self, source: int, workspace: Workspace) -> None:
+        await rewind_repository(workspace, self._points[source].snapshot.at)
 
     def earlier_runs(self, source: int) -> list[Earlier]:
         return [Earlier(self._recording.snapshots.log[0].at, self._points[source].snapshot.at)]

@@ -9,12 +9,19 @@ from pathlib import Path
 from captures.snapshots.reading import Snapshots, as_text
 from captures.snapshots.restoring import restore
 from proxy.launcher.check_files import Use, Version, is_outside, paths_in
+from proxy.launcher.child import Command
 from replay.kinds.fork.point import ForkPoint
 from replay.sandbox.base import is_within
 from replay.sandbox.workspace import Copies, Workspace
 
 _BEFORE_S = 0.001
 _RUNNABLE = 0o755
+# Git's log of HEAD says where it stood. The first line makes sure that the repository is a copy.
+_REWIND = """
+case $(git rev-parse --absolute-git-dir) in "$2"*) ;; *) exit ;; esac
+earlier=$(git rev-parse -q --verify "HEAD@{$1}") && [ "$earlier" != "$(git rev-parse HEAD)" ] && git reset -q "$earlier"
+"""
+_REWIND_TIMEOUT_S = 120
 
 
 def restore_into(start: Copies, snapshots: Snapshots, point: ForkPoint) -> list[str]:
@@ -31,6 +38,16 @@ def restore_into(start: Copies, snapshots: Snapshots, point: ForkPoint) -> list[
         with suppress(OSError):
             os.utime(private / path, (at - _BEFORE_S, at - _BEFORE_S), follow_symlinks=False)
     return list(map(as_text, lacking))
+
+
+async def rewind_repository(workspace: Workspace, at: float) -> None:
+    """A repository outside the folder is in no snapshot, and today's has the commits of the later turns."""
+    layout = workspace.layout
+    if any((path / "HEAD").is_file() for path in layout.copied if not is_within(path, layout.folder)):
+        private = "/" if workspace.sandbox.has_mounts else f"{workspace.root}/"
+        rewind = Command(["/bin/sh", "-c", _REWIND, "sh", str(int(at))], {"PATH": os.environ.get("PATH", os.defpath)})
+        words, environment = workspace.confined(rewind)
+        await workspace.run(Command([*words, private], environment), _REWIND_TIMEOUT_S)
 
 
 @dataclass(slots=True)

@@ -118,6 +118,8 @@ class ForkReceipt(TrialReceipt):
             evidence = f"{counts[0]} passed from turn {first}, and {counts[1]} from turn {last}"
             return f"For {name}, the run was lost {where}: {evidence}."
         rates = [share.rate or 0 for share in passes.values()]
+        if not any(rates) and min(passes) == 1:
+            return f"No try on {name} passed, even from the first turn."
         if not any(rates):
             return f"No try on {name} passed: the run was lost before turn {min(passes)}, or the task is beyond it."
         if any(earlier > later for earlier, later in combinations(rates, 2)):

@@ -83,6 +83,9 @@ class TrialEngine(BenchEngine):
         """Makes the files that each try of a task gets a copy of. It runs on a thread."""
         start.copy_originals()
 
+    async def prepare_try(self, source: int, workspace: Workspace) -> None:
+        """Runs on each fresh copy, once its sandbox is proved."""
+
     def earlier_runs(self, source: int) -> list[Earlier]:
         """The times in which an expected file may have been written before the try."""
         return []
@@ -166,6 +169,7 @@ class TrialEngine(BenchEngine):
         try:
             await _on_thread(lambda: workspace.fill(self._starts[source], setting.mentioned))
             await workspace.prove()
+            await self.prepare_try(source, workspace)
             yield workspace
         finally:
             await _on_thread(workspace.close)

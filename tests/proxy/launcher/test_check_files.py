@@ -7,7 +7,7 @@ from proxy.launcher.check_files import Version, own_files
 FOLDER = Path("/shop")
 FILES = {
     **dict.fromkeys(("check.py", "checkout.py", "solution.py", "test_x.py", "sub/verify.sh", "build.sh"), "pass"),
-    **dict.fromkeys(("expected.txt", "checks.md", "run_tests.sh", "bin/verify"), "pass"),
+    **dict.fromkeys(("expected.txt", "checks.md", "run_tests.sh", "bin/verify", "tests/check.py"), "pass"),
     "verify.sh": "true",
     "sub/all.sh": 'sh "$(dirname "$0")/verify.sh"',
     "all": "#!/usr/bin/env bash\n# It's the user's\n./build.sh\n[ $# = 0 ] && python check.py solution.py",
@@ -42,6 +42,7 @@ def own(check, task, expected=()):
         ("pytest test_x.py", "Update `test_x.py`", ""),
         ("pytest -q test_x.py::test_one", "Make the tests pass", "test_x.py"),
         ("pytest test_x.py", "Fix solution.py so that test_x.py passes", "test_x.py"),
+        ("python tests/check.py", "Fix the failing test", "tests/check.py"),
         ("./run_tests.sh", "Fix the failing test", "run_tests.sh"),
     ],
 )

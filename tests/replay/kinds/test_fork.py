@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.backend import document
 from tests.support.command import cli, cli_json
-from tests.support.folders import contents, write
+from tests.support.folders import contents, git, write
 from tests.support.forks import Forks, counts, requests_to
 from tests.support.trials import CHECK, RIGHT, WRONG, models
 from tests.support.wire import completion, said
@@ -63,6 +63,19 @@ def test_a_fork_is_judged_by_the_users_script_and_not_by_the_recorded_agents(for
 
     write(forks.work, {"verify.sh": "./total | grep 0"})
     assert counts(forks.receipt(*options, steps=fix)["backends"]) == [("big", 0, 1), ("control", 1, 1)]
+
+
+def test_a_worktree_lacks_the_commits_that_came_after_the_turn(forks, tmp_path, monkeypatch):
+    for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["worktree", "add", "../tree"]):
+        git(forks.work, *words)
+    repository, forks.work = forks.work, tmp_path / "tree"
+    # Git's log counts whole seconds, and a scripted model takes less.
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z")
+    forks.record(["echo 42 > total.txt; git add .; git -c user.name=A -c user.email=a@example.org commit -m Later"])
+    before = contents(repository)
+    receipt = forks.receipt("--turn", 1, "--no-control", steps=["git log --format=%s; git status --short"])
+    assert (forks.outputs(receipt), contents(repository)) == ([["First"]], before)
+    assert "Later" in str(git(forks.work, "log"))
 
 
 def test_the_advice_names_the_model_that_beat_the_control_on_its_own_backend(forks, captures):
