@@ -10,6 +10,7 @@ from functools import cache
 from captures.errors import NotFound
 from captures.masking import Masker
 from captures.output.sharing import Safe
+from captures.search.copies import Copies
 from captures.search.indexing import BATCH
 from captures.search.snippets import Snippets
 from captures.search.texts import Place, Text, TurnTexts, texts_of
@@ -89,6 +90,7 @@ def _pages(candidates: Iterator[Candidate], first: int) -> Iterator[list[Candida
 class _Reader:
     def __init__(self, store: Store, query: Query, masker: Masker | None) -> None:
         self._store, self._query, self._snippets = store, query, Snippets(masker)
+        self._copies = Copies(store)
         self._numbers = cache(lambda session: {e.seq: n for e, n in store.raw.turn_numbers(session).items()})
 
     def hits(self, page: Sequence[Candidate]) -> list[Hit]:
@@ -106,11 +108,14 @@ class _Reader:
     def _hits_in(self, source: TurnTexts, messages: list[int | None]) -> Iterator[Hit]:
         turn, indexed = source.turn, sorted(number for number in messages if number is not None)
         for number, is_history in [(number, False) for number in indexed] or source.new_messages():
-            for text in source.texts(number):
+            if indexed and self._copies.has_only_copies(source, number):
+                continue
+            for text in self._copies.without_copies(source, number):
                 if (place := self._query.place_in(readable := text.readable)) is None:
                     continue
                 if is_history and self._was_said(source, text):
                     continue
+                self._copies.note_listed(text)
                 snippet = self._snippets.around(source, readable, place)
                 if head := self._store.catalog.head(turn.session):
                     yield Hit(

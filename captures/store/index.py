@@ -126,6 +126,11 @@ class Index:
         values = {"words": self._words.query([str(Terms.of([checksum]))]), "session": session, "since": since}
         return [(turn, message) for turn, message in self._db.all(_MENTIONS_IN.format(self._words.matching), values)]
 
+    def keys_at(self, turn: int, message: int) -> list[bytes]:
+        """The `key` of each text that a message brought."""
+        query = "SELECT key FROM mentions m JOIN texts ON id = m.text WHERE m.turn = ? AND m.message = ?"
+        return self._db.column(query, (turn, message))
+
     def add(self, turns: list[IndexedTurn]) -> int:
         """Returns how many it wrote. One that has changed since it was read, or that another has indexed, is not."""
         if not turns:

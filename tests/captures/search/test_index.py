@@ -10,6 +10,7 @@ from captures.search.hits import search
 from captures.search.indexing import index_steps
 from captures.search.words import Query, terms_of
 from captures.store.filters import EVERY_SESSION
+from captures.store.runs import Run
 from captures.store.upkeep import damage, prune, remove
 from tests.captures.search.test_words import CASES
 from tests.support.apis import CALLERS, COMPLETIONS, OLLAMA_GENERATE, RESPONSES
@@ -94,6 +95,31 @@ def test_a_shared_text_is_kept_once_and_a_repeated_result_is_found_each_time(ben
     assert shared == [("b", 1, "system"), ("a", 1, "system")]
     assert full == [(session, turn, "result") for session in "ba" for turn in (4, 3, 2)]
     assert rows(bench, "texts") == 7
+
+
+def test_a_replay_adds_only_what_its_models_said_and_a_trial_keeps_each_try(bench):
+    def converse(session, answer, model="m", **fields):
+        history = [user("needle asked")]
+        bench.put(request(*history, model=model), text_reply(answer), session, **fields)
+        history += [said("needle recorded"), user("needle again")]
+        bench.put(request(*history, model=model), text_reply(answer), session, **fields)
+
+    bench.store.runs.save(Run("run-t", "trial", 0, None, None, {"has_an_agent": True}))
+    converse("own", "needle recorded")
+    for repeat in "12":
+        converse(f"try{repeat}", "needle recorded", run="run-t")
+    for model, repeat in ("a1", "a2", "b1", "b2"):
+        converse(model + repeat, "needle replayed", model, run="run-r")
+    whole = [(2, "user"), (2, "assistant"), (1, "user"), (1, "assistant")]
+    assert found(bench, "needle") == [
+        [
+            *(("own", *place) for place in whole),
+            *((session, turn, "assistant") for session in ("b2", "a2") for turn in (2, 1)),
+            *((session, *place) for session in ("try2", "try1") for place in whole),
+        ]
+    ]
+    remove(bench.store, ["own", "try1", "try2"], [])
+    assert found(bench, "asked") == [[("b2", 1, "user")]]
 
 
 def test_words_far_apart_in_a_very_long_text_and_common_words(bench, monkeypatch):
