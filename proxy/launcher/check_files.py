@@ -17,13 +17,15 @@ _SHELL_START = re.compile(rb"#!.*\b(?:ba|z|da)?sh\b")
 _THIS_FOLDER = re.compile(r"^\$(?:PWD|\{PWD\})/")
 _ITS_FOLDER = re.compile(r"\$\(dirname [^)]*\)")
 _CHECKING = {"check", "checks", "checker", "verify", "verifier", "validate", "grade", "grader", "judge", "ci"}
-_TESTING = {"test", "tests", "spec", "specs", "unittest", "unittests"}
+_TESTING = {"test", "tests", "spec", "specs", "unittest", "unittests", "conftest"}
 _ANSWERS = {"expected", "golden"}
 # To mention a check, as in "make verify.sh pass", is not to ask for another.
 _ASKS_FOR = (
     r"\b(?:fix|repair|correct|debug|(?:re)?write|create|add|update|edit|change|implement|complete|finish|refactor)\s+"
     r"(?:(?:the|an?|this|these|my|our|all|new|more|failing|broken|flaky|unit|bugs?|errors?|in|of|file|script)\s+)*"
 )
+_FINDS_TESTS = re.compile(r"\b(?:pytest|unittest)\b")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
 _MOST_BYTES = 32 << 20
 
 
@@ -106,6 +108,13 @@ def own_files(
                 text = str(PurePath(path).parent).join(_ITS_FOLDER.split(version.content.decode(errors="replace")))
                 waiting += [(*one, True) for one in paths_in(text, folder)]
     return own
+
+
+def tests_found_by(check: str, folder: Path) -> Iterator[str]:
+    """Those that a test runner in the check could collect without being told their names."""
+    for parent, folders, files in os.walk(folder) if _FINDS_TESTS.search(check) else ():
+        folders[:] = [name for name in folders if name[0] != "." and name not in ("site-packages", "node_modules")]
+        yield from (str(Path(parent, name).relative_to(folder)) for name in files if _TEST_FILE.fullmatch(name))
 
 
 def is_outside(path: str) -> bool:

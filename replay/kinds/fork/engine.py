@@ -66,9 +66,12 @@ class ForkEngine(TrialEngine):
     def earlier_runs(self, source: int) -> list[Earlier]:
         return [Earlier(self._recording.snapshots.log[0].at, self._points[source].snapshot.at)]
 
+    def version_before(self, source: int, path: str) -> Version | None:
+        files = self._check_files
+        return files.original(path) if path in files.written else super().version_before(source, path)
+
     def users_version(self, source: int, path: str) -> Version | None:
-        version = self._check_files.users_version(path)
-        return version or (None if path in self._check_files.written else super().users_version(source, path))
+        return self._check_files.todays(path) or self.version_before(source, path)
 
     def prepare_check(self, source: int, workspace: Workspace) -> None:
         super().prepare_check(source, workspace)

@@ -60,16 +60,19 @@ class CheckFiles:
     # The recorded agent changed these.
     written: set[str]
 
-    def users_version(self, path: str) -> Version | None:
-        """Today's, unless that is still the recorded agent's, which could be the answer or a rewritten check."""
+    def todays(self, path: str) -> Version | None:
+        """None if it is still the recorded agent's, which could be the answer or a rewritten check."""
         today = Version.of(self.base / path)
-        if path not in self.written:
-            return today
-        first, *_, last = (one.commit for one in self.snapshots.log if one.commit)
-        if today and today.content != self.snapshots.content(last, path):
-            return today
-        original = self.snapshots.content(first, path)
-        return None if original is None else Version(original, today.permissions if today else _RUNNABLE)
+        is_agents = today and path in self.written and today.content == self._recorded(-1, path)
+        return None if is_agents else today
+
+    def original(self, path: str) -> Version | None:
+        """From before the recorded run."""
+        content, today = self._recorded(0, path), Version.of(self.base / path)
+        return None if content is None else Version(content, today.permissions if today else _RUNNABLE)
+
+    def _recorded(self, place: int, path: str) -> bytes | None:
+        return self.snapshots.content([one.commit for one in self.snapshots.log if one.commit][place], path)
 
     def absent_from(self, folder: Path, check: str) -> list[str]:
         return [path for path, use in self._lacking(folder, check) if use is Use.DATA]

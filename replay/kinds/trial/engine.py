@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -18,7 +19,7 @@ from captures.store import Store
 from captures.store.usage import session_totals
 from proxy.http.refusal import OwnReply
 from proxy.launcher.check import check_command, result_of
-from proxy.launcher.check_files import Version
+from proxy.launcher.check_files import Version, tests_found_by
 from proxy.launcher.child import Command
 from proxy.launcher.expected_files import Earlier, ExpectedFiles
 from proxy.launcher.hermes_context import HermesContext
@@ -93,10 +94,14 @@ class TrialEngine(BenchEngine):
     def editor_for(self, attempt: Attempt, workspace: Workspace) -> Editor:
         return lambda _: None
 
-    def users_version(self, source: int, path: str) -> Version | None:
-        """Of a file that the check names, by its path from the task's folder."""
+    def version_before(self, source: int, path: str) -> Version | None:
+        """Of a file, by its path from the task's folder, before any agent worked there."""
         start = self._starts[source]
         return Version.of(start.private(start.layout.folder / path))
+
+    def users_version(self, source: int, path: str) -> Version | None:
+        """Of a file that the check names."""
+        return self.version_before(source, path)
 
     def prepare_check(self, source: int, workspace: Workspace) -> None:
         """Runs once the agent has ended, and puts back what the check judges with. Raises OSError."""
@@ -112,7 +117,7 @@ class TrialEngine(BenchEngine):
                 self._starts.append(start := Copies(setting.layout))
                 stack.callback(start.close)
                 await _on_thread(partial(self.fill_start, source, start))
-                self._own_files.append(setting.own_files(partial(self.users_version, source)))
+                self._own_files.append(await _on_thread(partial(self._find_own_files, source)))
                 await self._examine(source)
             self.run.sandboxes = list(dict.fromkeys([*self.run.sandboxes, self.given.sandbox.name]))
             await super().execute()
@@ -146,6 +151,13 @@ class TrialEngine(BenchEngine):
         ended_by = traffic.stop if ended.status is None else None
         launch = Launch(result.started_at, ended_at, status, files, program=program, check=check, stop=ended_by)
         await self.context.with_store(lambda store: self._conclude(store, attempt, result, traffic, launch))
+
+    def _find_own_files(self, source: int) -> dict[Path, Version]:
+        setting, start = self.given.settings[source], self._starts[source]
+        check = setting.task.check or ""
+        tests = shlex.join(["pytest", *tests_found_by(check, start.private(setting.layout.folder))])
+        found = setting.own_files(tests, partial(self.version_before, source))
+        return found | setting.own_files(check, partial(self.users_version, source))
 
     async def _examine(self, source: int) -> None:
         """Proves the sandbox before any backend is started, and tries the check on the untouched folder."""

@@ -64,7 +64,7 @@ class Setting:
     def mentioned(self) -> str:
         return " ".join([*self.task.command, self.task.check or "", *self.environment.values()])
 
-    def own_files(self, read: Callable[[str], Version | None]) -> dict[Path, Version]:
+    def own_files(self, check: str, read: Callable[[str], Version | None]) -> dict[Path, Version]:
         """Those that the check judges with, and that a try could change. `read` takes a path from the folder."""
         task, folder = self.task, self.layout.folder
 
@@ -73,7 +73,7 @@ class Setting:
             return read(str(real.relative_to(folder))) if is_within(real, folder) else Version.of(real)
 
         own = {}
-        for name, version in own_files(task.check or "", task.command, task.expect_files, folder, version_of).items():
+        for name, version in own_files(check, task.command, task.expect_files, folder, version_of).items():
             # If it is a link, a try could change either end.
             for path in (_real(folder / name), _real((folder / name).parent) / Path(name).name):
                 if is_within(path, folder) and not is_within(path, *self.layout.read_only):

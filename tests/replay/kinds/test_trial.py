@@ -286,6 +286,16 @@ def test_the_check_judges_the_agents_work_with_the_users_own_files(trials, tmp_p
     assert (outside / "real.sh").read_text() == "true"
 
 
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("task", "passed"), [("Make the tests pass", False), ("Fix the failing test", True)])
+def test_the_tests_that_a_runner_finds_are_the_users_unless_the_task_is_to_fix_them(trials, task, passed):
+    test = "import unittest\nclass Total(unittest.TestCase):\n    def test(self): assert 41 == 42"
+    write(trials.work, {"test_total.py": test})
+    check, command = ("--check", f"{trials.agent[0]} -SB -m unittest"), [*trials.agent, task]
+    receipt = trials.receipt(*trials.words(*check, command=command, m=["sed -i.old s/41/42/ test_total.py"]))
+    assert receipt["results"][0]["passed"] is passed
+
+
 # As setuptools and hatchling install a package that is not alone in its folder.
 FINDER = """
 import sys
