@@ -42,10 +42,11 @@ class ModelList:
         self._task: asyncio.Task[None] | None = None
         self._problem: str | None = None
         self.entries: dict[str, dict[str, Any]] = {}
-        self._names: set[str] = set()
+        # For each name of a model, all of its names.
+        self._names: dict[str, set[str]] = {}
 
-    def has(self, model: str) -> bool:
-        return model in self._names
+    def names_for(self, model: str) -> set[str]:
+        return self._names.get(model, set())
 
     def renew(self, older_than_s: float = 0, client_keys: Headers | None = None) -> None:
         """Asks in the background. `client_keys` serve a backend that has no key of its own."""
@@ -69,7 +70,9 @@ class ModelList:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError):
             problem = "no answer"
         if problem and problem != self._problem:
-            log.warning("Backend %s does not list its models (%s); --route needs no list", self._name, problem)
+            log.warning(
+                "Backend %s does not list its models (%s); a --route for each name needs no list", self._name, problem
+            )
         self._problem = problem
 
     async def _read(self, headers: Headers) -> str | None:
@@ -89,7 +92,7 @@ class ModelList:
         if (document := read_list(bytes(body))) is None:
             return "its answer is not a list of models"
         self.entries = {name: entry for entry in document["data"] if (name := model_of(entry))}
-        self._names = {name for entry in self.entries.values() for name in names_of(entry)}
+        self._names = {name: names for names in map(names_of, self.entries.values()) for name in names}
         return None
 
 
@@ -118,6 +121,7 @@ class Router:
             (re.compile(re.escape(own.overrides.model)), name) for name, own in backends.items() if own.overrides.model
         ]
         self._goes_by_lists = not routes
+        self._routed_to = {name for _, name in routes} - {self.default}
         self._listings = {name: ModelList(name, own.backend) for name, own in backends.items()}
         self._seen: set[str] = set()
 
@@ -130,7 +134,16 @@ class Router:
             return self.default
         if routed := self._route_of(model):
             return routed
-        return await self._holder_of(model, default_headers) if self._goes_by_lists else self.default
+        # Routes need no list but those of their own backends, for the other names of the models there.
+        asked = [name for name in self._listings if self._goes_by_lists or name in self._routed_to]
+        holder = await self._holder_of(model, asked, default_headers)
+        if holder and not self._goes_by_lists:
+            # A name that the default backend has too stays there.
+            holder = await self._holder_of(model, [self.default], default_headers) or holder
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(model)
+        return holder or self.default
 
     async def with_other_models(self, default_list: bytes) -> bytes:
         """The default backend's list, with each model that a request would reach elsewhere."""
@@ -149,7 +162,7 @@ class Router:
             await listing.wait(deadline)
             for model, entry in listing.entries.items():
                 routed = self._route_of(model)
-                if model not in listed and (routed == name or (routed is None and self._goes_by_lists)):
+                if model not in listed and (routed == name or (routed is None and self._holds(name, model))):
                     entries.append(entry)
                     listed |= names_of(entry) if routed is None else {model}
         return default_list if entries == document["data"] else jsonio.dumps(document | {"data": entries})
@@ -161,24 +174,24 @@ class Router:
     def _route_of(self, model: str) -> str | None:
         return next((name for pattern, name in self._routes if pattern.fullmatch(model)), None)
 
-    async def _holder_of(self, model: str, default_headers: Headers) -> str:
+    def _holds(self, backend: str, model: str) -> bool:
+        names = self._listings[backend].names_for(model)
+        return bool(names) if self._goes_by_lists or backend == self.default else backend in map(self._route_of, names)
+
+    async def _holder_of(self, model: str, backends: list[str], default_headers: Headers) -> str | None:
         is_new = model not in self._seen
-        is_listed = any(listing.has(model) for listing in self._listings.values())
-        deadline = time.monotonic() + (FIRST_WAIT_S if is_new else 0 if is_listed else LATER_WAIT_S)
+        # With routes, a model that none of these has is the usual case, and must not wait each time.
+        is_known = not self._goes_by_lists or any(self._holds(name, model) for name in backends)
+        deadline = time.monotonic() + (FIRST_WAIT_S if is_new else 0 if is_known else LATER_WAIT_S)
         keys = [(name, value) for name, value in default_headers if name.lower() in KEY_HEADERS]
-        for name, listing in self._listings.items():
-            listing.renew(0 if is_new else FRESH_S, keys if name == self.default else None)
-        holder = self.default
+        for name in backends:
+            self._listings[name].renew(0 if is_new else FRESH_S, keys if name == self.default else None)
         # In order, so that a backend that hangs delays no model of those before it.
-        for name, listing in self._listings.items():
-            await listing.wait(deadline)
-            if listing.has(model):
-                holder = name
-                break
-        if len(self._seen) >= _MAX_SEEN:
-            self._seen.clear()
-        self._seen.add(model)
-        return holder
+        for name in backends:
+            await self._listings[name].wait(deadline)
+            if self._holds(name, model):
+                return name
+        return None
 
 
 async def _model_named(target: str, headers: Headers, body: bytes) -> str | None:

@@ -94,8 +94,8 @@ def test_routes_choose_by_model_wherever_a_request_names_it(pair, backend, aux):
     assert reached(proxy, both, b"not json") == 0
     probes = ("/v1/models/org%2Fv2%5B1m%5D", "/props?model=small", "/props", "/api/tags")
     assert [reached(proxy, both, path=path, method="GET") for path in probes] == [1, 1, 0, 0]
-    # With routes, no list is asked for.
-    assert (sent_to(backend), sent_to(aux)) == (backend.received, aux.received)
+    # With routes, only their own backends are asked for a list.
+    assert sent_to(backend) == backend.received
 
 
 def test_without_routes_a_model_goes_to_the_first_backend_that_lists_it(pair, backend, aux):
@@ -198,8 +198,8 @@ def test_overrides_stay_with_their_backend(listen, backend, aux, tmp_path):
 
     counted = request(stream_options={"include_usage": True})
     assert [r.json for r in backend.received] == [counted | {"model": "big", "temperature": 0.5, "seed": 2, "top_k": 3}]
-    assert [r.json for r in aux.received] == [counted | {"model": "small", "max_tokens": 9}] * 2
-    assert aux.received[0].headers["Authorization"] == "Bearer k"
+    assert [r.json for r in sent_to(aux)] == [counted | {"model": "small", "max_tokens": 9}] * 2
+    assert {received.headers["Authorization"] for received in aux.received} == {"Bearer k"}
     assert "for tiny; overrides model, max_tokens, include_usage" in proxy.log
 
 
@@ -277,3 +277,12 @@ def test_an_alias_goes_to_the_backend_of_its_model(pair, backend, aux, names):
     aux.reply = lambda got: document({"data": [{"id": "small", **names}]}) if got.method == "GET" else text_reply()
     assert pair().send(request(model="tiny")).status == 200
     assert (sent_to(backend), [received.json["model"] for received in sent_to(aux)]) == ([], ["tiny"])
+
+
+def test_a_route_covers_the_other_names_of_its_model(pair, backend, aux):
+    listed = [{"id": "small", "aliases": ["tiny", "shared"]}, {"id": "long", "aliases": ["short"]}, {"id": "q:latest"}]
+    backend.reply = having("big", "shared")
+    aux.reply = lambda got: document({"data": [*listed, {"id": "other"}]}) if got.method == "GET" else text_reply()
+    proxy = pair("--route", "small=aux", "--route", "short=aux", "--route", "q:*=aux")
+    models = ("tiny", "long", "q", "shared", "other", "big")
+    assert [reached(proxy, (backend, aux), request(model=model)) for model in models] == [1, 1, 1, 0, 0, 0]
