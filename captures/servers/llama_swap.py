@@ -24,14 +24,15 @@ class LlamaSwap(Server):
         tools=f"{_IN_CMD} turn on tool calling (--jinja for llama-server), with a chat template that has tools.",
         context=f"{_IN_CMD} raise the context size (-c for llama-server).",
         concurrency=f"{_IN_CMD} allow more requests at once (-np for llama-server). Raise its concurrencyLimit too.",
-        cache_room=f"{_IN_CMD} allow more slots (-np for llama-server). Put models that take turns in one group.",
-        cache="Raise this model's ttl in llama-swap's config. For a sliding-window model, add --swa-full to its cmd.",
+        cache_room=f"{_IN_CMD} allow more slots (-np for llama-server). Keep models that take turns loaded.",
+        cache="Set this model's ttl to 0 in llama-swap's config. "
+        "For a sliding-window model on llama-server, add --swa-full to its cmd.",
         cache_counts=f"{_IN_CMD} have the server report cached tokens; llama-swap passes them on.",
-        loading="In llama-swap's config, raise or remove this model's ttl. "
-        "Put models that a run uses together in a group with swap: false.",
+        loading="In llama-swap's config, set this model's ttl to 0. "
+        "Put models that a run uses together in one set of its matrix, or in a group with swap: false.",
         memory=f"{_IN_CMD} lower the context size or the layers on the GPU (-c and -ngl for llama-server).",
         template=f"{_IN_CMD} give this model's own chat template (--jinja and --chat-template-file for llama-server).",
-        log="Read llama-swap's /logs for that moment.",
+        log="Read the server's output at llama-swap's /logs/stream/upstream.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

@@ -15,18 +15,18 @@ class LmStudio(Server):
     owner = "organization_owner"
     known_at = (_LIST, _OLD_LIST)
     remedies = Remedies(
-        thinking=f"Turn thinking off in the model's settings in LM Studio, {FEWER_THOUGHTS}",
+        thinking=f"Turn off the model's Enable Thinking in LM Studio, if it has that setting, {FEWER_THOUGHTS}",
         tools="Choose a model that LM Studio marks as trained for tool use.",
         context="Load the model again in LM Studio with a larger Context Length: lms load --context-length 65536.",
         concurrency="Load the model again in LM Studio with a higher Max Concurrent Predictions.",
-        cache_room="Load the model again in LM Studio with a higher Max Concurrent Predictions.",
-        cache="Update LM Studio's runtime, and raise the model's idle TTL so that it stays loaded.",
-        cache_counts="LM Studio has no setting that gives one.",
+        cache_room="If two models take turns, load both with `lms load`, so that LM Studio does not evict either.",
+        cache="Load the model with `lms load`, or raise LM Studio's idle TTL, so that it stays loaded.",
+        cache_counts="No setting of LM Studio is known to give one.",
         loading="Load the model before the run with `lms load`, which keeps it loaded, or raise LM Studio's idle TTL.",
-        memory="Load the model in LM Studio with a smaller Context Length or GPU Offload, or eject other models.",
-        template="Update LM Studio's runtime, and check the Prompt Template in the model's settings.",
+        memory="Load the model in LM Studio with a smaller Context Length or GPU Offload, or unload other models.",
+        template="Check the model's Prompt Template in LM Studio, in its settings under My Models.",
         models="Use a name from `lms ls` (--model overrides the agent's), and load it with `lms load`.",
-        log="Read LM Studio's Developer Logs for that moment.",
+        log="Repeat the request while `lms log stream --source server` shows LM Studio's log.",
     )
 
     def is_shown_by(self, answer: Observation) -> bool:

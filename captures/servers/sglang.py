@@ -15,7 +15,7 @@ class Sglang(Server):
         thinking=NO_THINKING_IN_TEMPLATE,
         tools="Start SGLang with the --tool-call-parser of this model.",
         context="Raise SGLang's --context-length.",
-        concurrency="Raise --max-running-requests.",
+        concurrency="Raise SGLang's --max-running-requests or --max-queued-requests if set, or --mem-fraction-static.",
         cache_room="Give SGLang's cache more room: raise --mem-fraction-static, or add --enable-hierarchical-cache.",
         cache="Start SGLang without --disable-radix-cache.",
         cache_counts="Start SGLang with --enable-cache-report.",
