@@ -11,6 +11,7 @@ from captures.apis import api_of
 from captures.apis.reader import read_request
 from captures.errors import StoreDamaged
 from captures.exchange import Exchange
+from captures.joining import join_strays
 from captures.recording import POISON, OnEnded, analyse_again, part_of, record
 from captures.sessions.placement import place
 from captures.sessions.records import Turn
@@ -38,6 +39,8 @@ def record_in_order(
         turn = record(store, exchange, writer, raw_because=POISON if is_poison else None, on_ended=on_ended)
         if turn is None:
             return None
+        if exchange.ending and not (before and before.ending):
+            join_strays(store, turn, exchange)
         # The next turn was read without this reply.
         is_stale = bool(before and before.ending is None and exchange.ending and turn.is_continued)
         if reorder is None:

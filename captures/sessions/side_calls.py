@@ -4,15 +4,16 @@ A request that only has a side call's shape may be a chat client's turn, so it i
 """
 
 import re
+from collections.abc import Callable
 
 from captures.agents import AGENTS
 from captures.agents.base import OPENING_CHARS, Role
 from captures.jsonio import as_dict
-from captures.sessions.conversation import Conversation, answer_key
+from captures.sessions.conversation import Conversation, answer_key, has_digest, message_digest
 from captures.sessions.lineage import DISTINCT_ID_CHARS, SIDE_CALL_WINDOW_S
 from captures.sessions.records import History, Opening, Turn
 from captures.sessions.subagents import task_key
-from captures.wire.request import Request
+from captures.wire.request import Message, Request
 
 # How long a title that came first waits for its agent's first turn.
 _TITLE_LEAD_S = 60
@@ -22,6 +23,8 @@ _LABEL = re.compile(r"\s*(?:(?i:user|human|message):|<\w{1,30}>)\s*")
 _CALL_ID = re.compile("|".join((*(one for agent in AGENTS for one in agent.quoted_ids), r"\b(?:call|toolu)_[\w-]+")))
 _FIRST_ASKED = re.compile(r"(?is)\[user\]: (.*?)(?:\n\n\[|\Z)")
 _ANSWER = "\n\nAssistant:"
+# Hermes cuts what it quotes at 500 characters.
+_CUT_CHARS = 450
 _MOST_IDS = 6
 _LOOK_BACK = 30
 # A shorter opening may occur in any text, so it counts only where the text gives it as the user's.
@@ -54,7 +57,7 @@ def find_owner(
     """`is_sure` if an agent's own words show the role. With a `session`, no other one is considered."""
     recent = history.recent_agents(now - SIDE_CALL_WINDOW_S, session)
     if role is Role.TITLE:
-        return _titled(history, conversation, recent, session, is_sure)
+        return _titled(history, conversation, recent, session, now, is_sure)
     text = " ".join(message.text[:_QUOTED_CHARS] for message in conversation.messages[conversation.preamble :][:3])
     if owner := _maker_of_calls(history, text, recent, is_sure):
         return owner
@@ -73,6 +76,18 @@ def find_early_title(history: History, conversation: Conversation, now: float) -
     return next((one.session for one in waiting if _starts_with(text, one.words)), None)
 
 
+def find_later_titles(history: History, turn: Turn, asked: Callable[[], str]) -> list[str]:
+    """The sessions that hold only a title of this turn's session. `asked` gives the user's message in this turn.
+
+    Each has waited for a second agent with the same words, and in a whole turn none has come.
+    """
+    waiting = history.titles_without_a_turn(turn.started_at - SIDE_CALL_WINDOW_S)
+    if not waiting:
+        return []
+    text, own = _in_one_line(asked()), {one.words for one in history.recent_agents(0, turn.session)}
+    return [one.session for one in waiting if (one.words and one.words in own) or _starts_with(text, one.words)]
+
+
 def find_summarised(history: History, compression: Turn, conversation: Conversation) -> Turn | None:
     """The last turn of the conversation that goes on from this summary, with none of its own messages left."""
     for turn in history.turns_before(compression, _LOOK_BACK):
@@ -84,7 +99,7 @@ def find_summarised(history: History, compression: Turn, conversation: Conversat
 
 
 def _titled(
-    history: History, conversation: Conversation, recent: list[Opening], session: str | None, is_sure: bool
+    history: History, conversation: Conversation, recent: list[Opening], session: str | None, now: float, is_sure: bool
 ) -> str | None:
     subject = subject_of(conversation)
     text = _in_one_line(subject)
@@ -96,18 +111,32 @@ def _titled(
     if (owner := _giver_of_task(history, subject, recent, session)) or not is_sure:
         return owner
     asked = conversation.messages[-1].text
-    return _quoted(asked, untitled) or _titled_again(history, asked, text, recent, session)
+    return _quoted(asked, untitled) or _titled_again(history, asked, subject, recent, session, now)
 
 
-def _titled_again(history: History, asked: str, subject: str, recent: list[Opening], session: str | None) -> str | None:
+def _titled_again(
+    history: History, asked: str, subject: str, recent: list[Opening], session: str | None, now: float
+) -> str | None:
     """A title that quotes an answer cannot be ahead of its agent, so it may be a session's second."""
     _, has_answer, answer = asked.partition(_ANSWER)
     if not has_answer:
         return None
     givers = {turn.session for turn in history.turns_with_reply(answer_key([], answer.strip()), session)}
     fitting = [one for one in recent if one.session in givers]
-    fitting = fitting or [one for one in recent if _starts_with(subject, one.words)]
-    return fitting[0].session if fitting else None
+    fitting = fitting or [one for one in recent if _starts_with(_in_one_line(subject), one.words)]
+    if fitting:
+        return fitting[0].session
+    last_turns = [turn for one in recent if (turn := history.last_main_turn(one.session))]
+    question = message_digest(Message("user", subject))
+    turns = [turn for turn in last_turns if has_digest(turn.digests, question)]
+
+    def age_s(turn: Turn) -> float:
+        return abs(now - (turn.ended_at or turn.started_at))
+
+    # With both quotations cut short only the time is left: a title follows its turn at once.
+    if not turns and min(len(subject), len(answer)) >= _CUT_CHARS:
+        turns = [turn for turn in last_turns if turn.parent and age_s(turn) < _TITLE_LEAD_S]
+    return min(turns, key=age_s).session if turns else None
 
 
 def _giver_of_task(history: History, task: str, recent: list[Opening], session: str | None) -> str | None:

@@ -109,6 +109,13 @@ class Catalog:
         update = "UPDATE sessions SET last_at = ?2, steady_at = ?3 WHERE id = ?1 AND steady_at < ?3"
         self._db.run(update, (session, at, steady_at))
 
+    def merge(self, session: str, *, into: str) -> None:
+        """Hands over its exchanges, and removes it. What was derived from them must be gone."""
+        if times := self._db.one("SELECT last_at, steady_at FROM sessions WHERE id = ?", (session,)):
+            self.touch(into, *times)
+        self._db.run("UPDATE exchanges SET session = ? WHERE session = ?", (into, session))
+        self._db.delete("sessions", "id = ?", (session,))
+
     def head(self, session: str) -> SessionHead | None:
         row = self._db.one(_HEAD, (session,))
         if row is None:

@@ -63,6 +63,10 @@ def copy_counts(source: Store, target: Store, session: str) -> None:
         forget_counts(target, *since)
         found = {"sessions": source.db.all("SELECT * FROM sessions WHERE id = ?", (session,))}
         found |= {table: source.db.all(query, since) for table, query in _COUNTED.items()}
+        for row in found["exchanges"]:
+            # It had a session of its own, which has since been joined to this one.
+            if (entry := target.raw.find(row["id"])) and entry.session not in (None, session):
+                forget_counts(target, str(entry.session))
         for table, rows in found.items():
             _insert(target.db, table, [_without_text(table, row) for row in rows])
 

@@ -258,6 +258,15 @@ class Derived:
         )
         return [Opening(*row) for row in self._db.all(query, (since,))]
 
+    def openings_since(self, turn: int, session: str | None) -> list[int]:
+        """The later turns that continue none, and may be a subagent's. Without a `session`, of those with no name."""
+        own = "s.id = ?" if session else "s.run IS NULL AND NOT s.is_named"
+        query = (
+            "SELECT seq FROM turns t WHERE seq > ? AND parent IS NULL AND role IN ('main', 'subagent', 'auxiliary')"
+            f" AND EXISTS (SELECT 1 FROM sessions s WHERE s.id = t.session AND {own}) ORDER BY seq LIMIT {_CANDIDATES}"
+        )
+        return self._db.column(query, (turn, session) if session else (turn,))
+
     def has_title(self, session: str) -> bool:
         query = "SELECT 1 FROM turns WHERE session = ? AND role = 'title' AND NOT invites_retry LIMIT 1"
         return bool(self._db.value(query, (session,)))

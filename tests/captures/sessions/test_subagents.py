@@ -3,14 +3,17 @@
 import json
 import time
 from contextlib import closing
+from dataclasses import replace
 from http.client import HTTPConnection
 
 import pytest
 
+from captures.ordering import record_in_order
 from captures.reanalysis import reanalyse
+from captures.store.copying import Scratch, copy_counts
 from tachograph.views.facts import Starter
 from tests.support.backend import HANG
-from tests.support.bench import kinds
+from tests.support.bench import exchange_of, kinds
 from tests.support.command import cli
 from tests.support.wire import (
     CHAT,
@@ -238,6 +241,59 @@ def test_a_second_title_stays_with_its_agent(bench, asked, answer):
     prompt = system("Write a short, descriptive title.")
     for subject in ("Find Dune\n\nAssistant: Here it is.", f"{asked}\n\nAssistant: {answer}"):
         assert bench.put(plain(prompt, user(f"User: {subject}"))).session == agent
+
+
+@pytest.mark.parametrize("asked", ["And Emma?", "Emma? " * 200])
+def test_a_second_title_that_cuts_its_quotations_short_stays_with_its_agent(bench, asked):
+    prompt, answer = system("Write a short, descriptive title."), "It is out. " * 100
+    agent = bench.put(request(user("Find Dune")), text_reply("Here it is.")).session
+    bench.put(request(user("Find Dune"), said("Here it is."), user(asked)), text_reply(answer))
+    bench.put(request(user("A bystander")))
+    assert bench.put(plain(prompt, user(f"User: {asked[:500]}\n\nAssistant: {answer[:500]}"))).session == agent
+
+
+@pytest.mark.parametrize("subject", ["Find Dune", "And Emma?"])
+def test_a_second_title_without_an_answer_joins_its_agent_at_the_next_turn(bench, subject):
+    agent = bench.put(request(user("Find Dune")), text_reply("Here it is.")).session
+    bench.put(LATER_HERMES)
+    other = bench.put(plain(system("You name chat sessions."), user("A stranger's words"))).session
+    bench.put(plain(system("You name chat sessions."), user(subject)))
+    record_in_order(bench.store, exchange_of(request(user("Find Dune"), said("Here it is."), user("And Emma?"))), None)
+    assert set(bench.store.catalog.every()) == {agent, other}
+    assert [turn.role for turn in bench.overview(agent).turns] == ["main", "title", "title", "main"]
+
+
+@both_ways
+@pytest.mark.parametrize("prompt", [MARKED, system("Lead.")])
+def test_subagents_that_start_early_join_their_parents_and_count_towards_the_cap(bench, session, prompt):
+    goals = {"Attic": f"{GOAL} of the attic", "Hall": f"{GOAL} of the hall"}
+    parents, histories = {}, {}
+    for opening, goal in goals.items():
+        made = call("task", {"prompt": goal}, f"call_{opening}")
+        body = request(system("Lead."), user(opening), tools=[tool("task")])
+        parents[opening] = exchange_of(body, call_reply(made), named_session=session and opening)
+        histories[opening] = request(*body["messages"], called(made), result("Done.", made["id"]))
+        record_in_order(bench.store, replace(parents[opening], ending=None), None)
+    stranger, cache = bench.put(request(user("A bystander"))).session, Scratch()
+    for opening, goal in goals.items():
+        made = call(id=f"call_in_{opening}")
+        bench.put(request(prompt, user(goal)), call_reply(made), session and opening)
+        early = bench.put(
+            request(prompt, user(goal), called(made), result(FAILURE, made["id"])), session=session and opening
+        )
+        copy_counts(bench.store, cache, early.session)
+
+    for opening, parent in parents.items():
+        own = record_in_order(bench.store, parent, None).session
+        turns = bench.overview(own).turns
+        assert [turn.role for turn in turns] == ["main", "subagent", "subagent"]
+        assert turns[1].started_by == Starter(1, "task", f"call_{opening}")
+        copy_counts(bench.store, cache, own)
+        assert len(cache.derived.failed_calls(own)) == 1
+        assert bench.guarded(histories[opening], session=session and opening, max_errors=0).code == "error_cap"
+    sessions = bench.store.catalog.every()
+    assert (len(sessions), stranger in sessions) == (3, True)
+    cache.close()
 
 
 def test_a_subagent_that_starts_before_its_parents_reply_has_ended_joins_it(serve, backend):
