@@ -85,10 +85,8 @@ class OtherBackend:
     name: str
     backend: Backend
     overrides: Overrides = field(default_factory=Overrides)
-    # From the agent's own settings: it is reached by its name only, and never asked for its models.
+    # From the agent's own settings: it is reached by its name only, with the agent's key, and never asked for models.
     is_agents_own: bool = False
-    # The agent keeps a key for it, so what a client sends under its name is meant for it.
-    takes_client_keys: bool = False
 
 
 @dataclass(frozen=True, slots=True)

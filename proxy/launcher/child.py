@@ -12,6 +12,7 @@ from proxy.backend import KEY_PREFIX
 
 # As shells report them.
 CANNOT_RUN, NOT_FOUND = 126, 127
+PLACEHOLDER_KEY = "not-needed"
 _SECRETS = ("TACHOGRAPH_BACKEND_KEY", "TACHOGRAPH_TOKEN")
 # Their URLs may hold a user's name and password.
 _ADDRESSES = ("TACHOGRAPH_BACKEND", "TACHOGRAPH_OTLP_ENDPOINT")
@@ -35,13 +36,13 @@ def routed_environment(environment: Mapping[str, str], base_url: str, *, is_herm
     # Hermes follows CUSTOM_BASE_URL, the official clients OPENAI_BASE_URL, and older libraries OPENAI_API_BASE.
     routed |= dict.fromkeys(("CUSTOM_BASE_URL", "OPENAI_BASE_URL", "OPENAI_API_BASE"), base_url)
     # The official clients refuse to start without a key.
-    routed["OPENAI_API_KEY"] = routed.get("OPENAI_API_KEY") or "not-needed"
+    routed["OPENAI_API_KEY"] = routed.get("OPENAI_API_KEY") or PLACEHOLDER_KEY
     # Hermes needs none of these, and they would reach the tools that it runs.
     if not is_hermes:
         routed |= dict.fromkeys(("ANTHROPIC_BASE_URL", "OLLAMA_HOST"), base_url.removesuffix("/v1"))
         # Not ANTHROPIC_API_KEY, which an agent would take for an account that it may fall back on.
         if not (routed.get("ANTHROPIC_API_KEY") or routed.get("ANTHROPIC_AUTH_TOKEN")):
-            routed["ANTHROPIC_AUTH_TOKEN"] = "not-needed"
+            routed["ANTHROPIC_AUTH_TOKEN"] = PLACEHOLDER_KEY
     if any(name.lower() in ("http_proxy", "all_proxy") for name in routed):
         exempt = ",".join(filter(None, (routed.get("no_proxy") or routed.get("NO_PROXY"), "127.0.0.1")))
         routed |= {"no_proxy": exempt, "NO_PROXY": exempt}

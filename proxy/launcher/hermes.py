@@ -2,13 +2,14 @@
 
 setup = HermesSetup.read(command, environment, home)
 routing = setup.routing(backends)       # `routing.others` go into the proxy's settings
-with applied(routing, proxy_url) as variables: ...
+with installed(routing, proxy_url) as variables: ...
 """
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from captures.hermes_home import active_home
 from captures.jsonio import as_text
 from proxy.backend import URL_PREFIX, Backend, variable_suffix
 from proxy.launcher.hermes_command import HermesCommand
-from proxy.launcher.hermes_config import CONFIG, DOTENV, HermesFiles, Place, merged, value_at
+from proxy.launcher.hermes_config import CONFIG, HermesFiles, Place, merged, value_at
 from proxy.launcher.hermes_endpoints import (
     CUSTOM,
     CUSTOM_URL,
@@ -30,12 +31,17 @@ from proxy.launcher.hermes_endpoints import (
     host_of,
     is_hosted,
 )
+from proxy.launcher.hermes_plugin import spelled
 from proxy.settings import OtherBackend
 
-MANAGED_VARIABLE = "HERMES_MANAGED_DIR"
 _URL_VARIABLE = re.compile(rf"\$\{{{URL_PREFIX}(\w+)\}}")
-# Values of `api_mode`. Hermes honours the first with `openai-api`, and ignores it with `custom`.
-_RESPONSES, _MESSAGES = "codex_responses", "anthropic_messages"
+# An `api_mode` that Hermes honours with `openai-api`, and ignores with `custom`.
+_RESPONSES = "codex_responses"
+# `run` sets these for any command. Hermes gets the user's own back.
+_URL_VARIABLES = (CUSTOM_URL, OPENAI_URL, "OPENAI_API_BASE")
+_KEY_VARIABLE = "OPENAI_API_KEY"
+# Its commands that go by the config's provider, whatever `--provider` says.
+_SERVICES = ("gateway", "cron", "acp", "dashboard")
 
 
 class CannotRoute(TachographError):
@@ -43,24 +49,26 @@ class CannotRoute(TachographError):
         super().__init__(f"Hermes was not started, since nothing would be recorded: {cause}")
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
-    # The name of the proxy's backend, or None for the default.
-    backend: str | None
-    # The server's own URL.
-    url: str = field(repr=False)
-
-
 @dataclass(slots=True)
 class Routing:
-    """What Hermes has to see in place of its own settings."""
+    """Where Hermes' requests go in one run."""
 
     setup: "HermesSetup" = field(repr=False)
     # Servers that only Hermes' settings name.
     others: list[OtherBackend] = field(default_factory=list)
-    config: dict[Place, Target | str] = field(default_factory=dict)
-    variables: dict[str, Target] = field(default_factory=dict)
+    # For each server's URL without /v1, the name of the proxy's backend. None is the default.
+    servers: dict[str, str | None] = field(default_factory=dict)
+    # What Hermes sees in place of the proxy's address. An empty one is unset.
+    variables: dict[str, str] = field(default_factory=dict)
+    # Takes the place of the configured one.
+    provider: str | None = None
+    # The default backend's, for the proxy's own lookups. Empty if Hermes has several for that server.
+    key: str = field(default="", repr=False)
     notes: list[str] = field(default_factory=list)
+
+    def add_server(self, url: str, backend: str | None) -> None:
+        with suppress(ValueError):
+            self.servers.setdefault(spelled(url).rstrip("/").removesuffix("/v1"), backend)
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,7 @@ class HermesSetup:
         assigned = {name: os.path.expandvars(value) for name, value in words.assignments.items()}
         environment = {**environment, **assigned, **({"HERMES_HOME": str(home)} if home else {})}
         own = HermesFiles.read(active_home(environment, words.option("--profile", "-p")))
-        managed = HermesFiles.read(Path(environment.get(MANAGED_VARIABLE) or "/etc/hermes"))
+        managed = HermesFiles.read(Path(environment.get("HERMES_MANAGED_DIR") or "/etc/hermes"))
         return cls(words, found is not None, environment, own, managed)
 
     @property
@@ -117,19 +125,19 @@ class HermesSetup:
         return f"{self.config_path} names no backend"
 
     def key_for(self, backend: Backend) -> str:
-        """The main model's key, if that is its server. Later versions of Hermes send it to no other URL."""
+        """The main model's key, if that is its server."""
         return self.main.key if self.main and _is_at(self.main.url, backend) else ""
 
     def routing(self, backends: Mapping[str, Backend]) -> Routing:
         """`backends` are the proxy's by name, the default first. Raises CannotRoute."""
-        routing, endpoints = Routing(self), self.endpoints
+        default, endpoints = next(iter(backends.values())), self.endpoints
+        routing = Routing(self, key=self.key_for(default))
         routing.notes += (f"warning: {problem}, so its settings are not routed" for problem in self.own.unreadable)
-        default = next(iter(backends.values()))
         main = self._route_main(routing, default)
         for endpoint in (*map(endpoints.at, endpoints.sections()), *endpoints.in_variables()):
-            is_main = endpoint.place == main.place if endpoint.place else endpoint.variable == main.variable
-            if endpoint.url and not is_main and not self._obstacle(endpoint):
-                self._point(routing, endpoint, Target(self._backend_of(endpoint, routing, backends), endpoint.url))
+            if endpoint.url and not self._obstacle(endpoint):
+                self._route_other(routing, endpoint, backends)
+        routing.add_server(default.url("/v1"), None)
         routing.notes += self._bypasses()
         routing.notes += self._missing_backends(set(map(variable_suffix, backends)))
         if self.is_hermes:
@@ -137,77 +145,48 @@ class HermesSetup:
         return routing
 
     def _route_main(self, routing: Routing, default: Backend) -> Endpoint:
-        main = self.main
+        main, endpoints = self.main, self.endpoints
         if main is None or self.provider in UNSET:
             # Otherwise Hermes picks a hosted provider, by its config or by the keys that it finds.
-            provider = routing.config["model", "provider"] = self._local_provider
-            main = replace(main or Endpoint(""), place=("model",))
-            main = replace(main, variable=OPENAI_URL if provider == OPENAI else CUSTOM_URL)
+            routing.provider = self._local_provider
+            variable = OPENAI_URL if routing.provider == OPENAI else CUSTOM_URL
+            main = main or Endpoint(endpoints.variables.get(variable, ""), variable=variable)
             was = "has no provider set" if self.main else f"is set to the provider {self.provider!r}"
-            routing.notes.append(f"Hermes {was}, so this run uses `{provider}`")
-        elif not (self.command.option("--provider") or self.endpoints.configured_provider):
+            routing.notes.append(f"Hermes {was}, so this run uses `{routing.provider}`")
+        elif not (self.command.option("--provider") or endpoints.configured_provider):
             # Only some of its commands follow the variable that names it.
-            routing.config["model", "provider"] = self.provider
-        target = Target(None, main.url or default.url("/v1"))
-        if self._follows_variable(routing, main):
-            routing.variables[CUSTOM_URL] = target
-            return main
-        self._point(routing, main, target)
-        if main.place == ("model",):
-            # A key that Hermes has saved for a provider brings a URL of its own, which only this setting overrides.
-            routing.config["model", "base_url"] = target
+            routing.provider = self.provider
+        url = _usable(main.url) or default.url("/v1")
+        provider = "lmstudio" if self.provider in LM_STUDIO else routing.provider or self.provider
+        for one in (url, *self.own.saved_urls(provider)):
+            routing.add_server(one, None)
+        is_configured = (
+            bool(_usable(main.url)) and self.provider == endpoints.configured_provider and not routing.provider
+        )
+        for name in _URL_VARIABLES:
+            is_needed = f"{name}}}" in str(endpoints.config) or (name == main.variable and not is_configured)
+            routing.variables[name] = _usable(self.environment.get(name, "")) or (url if is_needed else "")
+        if is_configured and main.variable != OPENAI_URL:
+            # Hermes would send the placeholder to other servers in place of a key of the user's.
+            routing.variables[_KEY_VARIABLE] = ""
         return main
 
-    def _follows_variable(self, routing: Routing, main: Endpoint) -> bool:
-        """Whether the variable is enough. Hermes drops a managed setting from the user's config when it saves that."""
-        endpoints = self.endpoints
-        is_plain = self.provider in CUSTOM and endpoints.configured_provider in CUSTOM and not routing.config
-        # Later versions apply the size only at the configured URL, and the API may be known by that URL's end.
-        has_size = value_at(endpoints.config, ("model", "context_length"))
-        return is_plain and main.place == ("model",) and not has_size and not _names_messages(main.url)
-
-    def _point(self, routing: Routing, endpoint: Endpoint, target: Target) -> None:
-        if endpoint.variable:
-            routing.variables[endpoint.variable] = target
-        if place := endpoint.place:
-            routing.config |= dict.fromkeys(self.endpoints.url_fields(place), target)
-            has_mode = self.endpoints.text(*place, "api_mode") or self.endpoints.text(*place, "transport")
-            if _names_messages(endpoint.url) and not has_mode:
-                routing.config[*place, "api_mode"] = _MESSAGES
-
-    def _backend_of(self, endpoint: Endpoint, routing: Routing, backends: Mapping[str, Backend]) -> str | None:
+    def _route_other(self, routing: Routing, endpoint: Endpoint, backends: Mapping[str, Backend]) -> None:
         """Adds a backend to `routing.others` if none has that server."""
         (_, default), *named = backends.items()
-        main = self.main or Endpoint("")
         server = Backend.parse(endpoint.url)
-        is_at_default = _is_at(endpoint.url, default)
-        # What shares the main model's server moves with it, unless it has a key of its own for that server.
-        if is_at_default or _is_at(main.url, server):
-            if not (is_at_default and endpoint.key and main.key and endpoint.key != main.key):
-                return None
-        elif name := next((name for name, backend in named if _is_at(endpoint.url, backend)), None):
-            return name
-        other = self._as_backend(endpoint)
-        for known in routing.others:
-            if replace(known, name=other.name) == other:
-                return known.name
-        taken = {*backends, *(known.name for known in routing.others)}
-        name = other.name if other.name not in taken else f"{other.name}-{len(taken)}"
-        routing.others.append(replace(other, name=name))
-        return name
-
-    def _as_backend(self, endpoint: Endpoint) -> OtherBackend:
-        """It gets the key that it would get without the proxy, though Hermes now sees all servers on one host."""
-        endpoints, place = self.endpoints, endpoint.place
-        key = "" if endpoint.key else endpoints.key_by_host(endpoint.url)
-        has_own = any(value_at(endpoints.config, (*place, name)) for name in ("api_key", "key_env", "api_key_env"))
-        borrows = place[:1] not in (("providers",), ("custom_providers",), ("delegation",), ()) and not has_own
-        borrows = borrows and endpoints.text(*place, "provider").lower() in (*UNSET, *CUSTOM, "main")
-        if borrows and not key:
-            is_same_host = self.main and host_of(self.main.url) == host_of(endpoint.url)
-            key = endpoints.variables.get("OPENAI_API_KEY") or (self.main.key if self.main and is_same_host else "")
-        name = re.sub(r"[^A-Za-z0-9]+", "-", _dotted(place) or endpoint.variable).strip("-").lower()
-        return OtherBackend(name, Backend.parse(endpoint.url, key), is_agents_own=True, takes_client_keys=not borrows)
+        # What shares the main model's server moves with it.
+        if _is_at(endpoint.url, default) or (self.main and _is_at(self.main.url, server)):
+            routing.key = routing.key if endpoint.key in ("", routing.key) else ""
+            return routing.add_server(endpoint.url, None)
+        named += ((other.name, other.backend) for other in routing.others)
+        name = next((name for name, backend in named if _is_at(endpoint.url, backend)), None)
+        if name is None:
+            taken = {*backends, *(other.name for other in routing.others)}
+            name = re.sub(r"[^A-Za-z0-9]+", "-", _dotted(endpoint.place) or endpoint.variable).strip("-").lower()
+            name = name if name not in taken else f"{name}-{len(taken)}"
+            routing.others.append(OtherBackend(name, server, is_agents_own=True))
+        return routing.add_server(endpoint.url, name)
 
     def _obstacle(self, endpoint: Endpoint) -> str | None:
         """Why the proxy cannot stand in for that server."""
@@ -254,25 +233,30 @@ class HermesSetup:
         if wrapper := self.command.isolated_by:
             fix = "run tachograph where Hermes runs, or use `tachograph serve`"
             raise CannotRoute(f"`{wrapper}` does not pass on the variables with the proxy's address; {fix}")
-        if ("model", "provider") in routing.config and self.command.option("--provider"):
+        if routing.provider and self.command.option("--provider"):
             raise CannotRoute(f"`--provider {self.provider}` is not a local server; leave it out, or name a local one")
         if _is_at(main.url, default) and (cause := self._own_certificates(main)):
             raise CannotRoute(f"{_dotted(main.place)} in {self.config_path}: {cause}")
-        if MANAGED_VARIABLE in self.command.assignments:
-            raise CannotRoute(f"the command sets {MANAGED_VARIABLE}; set it before `tachograph run` instead")
-        fixed = [(DOTENV, name) for name in routing.variables if name in self.managed.dotenv]
-        fixed += [(CONFIG, _dotted(place)) for place in routing.config if value_at(self.managed.config, place)]
-        for file, name in fixed:
-            raise CannotRoute(f"an administrator has set {name} in {self.managed.folder / file}")
+        is_overridden = routing.provider and self.endpoints.configured_provider
+        if is_overridden and (service := next((word for word in self.command.arguments if word in _SERVICES), None)):
+            fix = "choose a local one with `hermes model`"
+            raise CannotRoute(f"`hermes {service}` keeps the provider {self.provider!r} of its config; {fix}")
+        changed = {"provider": routing.provider, "base_url": not _is_at(main.url, default)}
+        for name in (name for name in changed if changed[name] and value_at(self.managed.config, ("model", name))):
+            raise CannotRoute(f"an administrator has set model.{name} in {self.managed.folder / CONFIG}")
 
 
 def _dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
 
-def _names_messages(url: str) -> bool:
-    """Hermes knows this API by the end of the URL, which the proxy's replaces."""
-    return url.rstrip("/").endswith(("/anthropic", "/anthropic/v1"))
+def _usable(url: str) -> str:
+    """Without its password. Empty if it is no URL."""
+    try:
+        Backend.parse(url)
+    except ValueError:
+        return ""
+    return re.sub(r"(?<=//)[^/]*@", "", url.strip(), count=1)
 
 
 def _is_at(url: str, backend: Backend) -> bool:

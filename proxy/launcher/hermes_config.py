@@ -1,6 +1,7 @@
 """Hermes' `config.yaml` and `.env`, read as Hermes reads them."""
 
 import io
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import yaml
 from dotenv import dotenv_values
 
 from captures.errors import BadInput
-from captures.jsonio import as_dict, as_text
+from captures.jsonio import as_dict, as_text, objects_in
 from captures.textfile import read_text
 
 # The keys and list positions that lead to a value.
@@ -29,14 +30,12 @@ class HermesFiles:
     config: dict[str, Any] = field(default_factory=dict)
     dotenv: dict[str, str] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
-    has_model_string: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> "HermesFiles":
         files = cls(folder)
         try:
-            config = as_dict(yaml.safe_load(_text(folder / CONFIG)))
-            files.config, files.has_model_string = _with_model_section(config), bool(as_text(config.get("model")))
+            files.config = _with_model_section(as_dict(yaml.safe_load(_text(folder / CONFIG))))
         except BadInput as error:
             files.unreadable.append(str(error))
         except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -49,6 +48,14 @@ class HermesFiles:
         except (BadInput, OSError):
             files.unreadable.append(f"{folder / DOTENV} cannot be read")
         return files
+
+    def saved_urls(self, provider: str) -> list[str]:
+        """A key that Hermes has saved for a provider brings a URL of its own."""
+        try:
+            entries = value_at(json.loads(_text(self.folder / "auth.json")), ("credential_pool", provider))
+        except (BadInput, ValueError, RecursionError):
+            return []
+        return [url for entry in objects_in(entries) if (url := as_text(entry.get("base_url")))]
 
 
 def _text(path: Path) -> str:

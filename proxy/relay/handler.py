@@ -61,7 +61,7 @@ class Relay:
         by_name_only = {other.name for other in settings.others if other.is_agents_own}
         by_model = {name: own for name, own in self._backends.items() if name not in by_name_only}
         self._router = Router(by_model, settings.routes) if len(by_model) > 1 else None
-        self._takes_client_keys = {self._default, *(other.name for other in settings.others if other.takes_client_keys)}
+        self._takes_client_keys = {self._default, *by_name_only}
         if settings.run:
             self._takes_client_keys.clear()
         given = (other.backend.authorization for other in settings.others if not other.is_agents_own)

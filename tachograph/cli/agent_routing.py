@@ -38,7 +38,7 @@ def routed_settings(
     is_for_hermes = setup.is_hermes or own_url
     try:
         routing = setup.routing(backends)
-        keys = Backend.parse(settings.backend.root, setup.key_for(settings.backend) if is_for_hermes else None)
+        keys = Backend.parse(settings.backend.root, routing.key if is_for_hermes else None)
     except ValueError as error:
         if not is_for_hermes:
             return settings, None

@@ -10,6 +10,7 @@ import sys
 import pytest
 import yaml
 
+from proxy.launcher.hermes_install import PLUGINS
 from tests.support.backend import document
 from tests.support.command import cli, cli_json
 from tests.support.hermes import PROGRAM, USAGE, main_requests, scripted
@@ -121,26 +122,66 @@ def test_subagents_and_fallbacks_on_other_servers_are_recorded(hermes, backend, 
     assert_keys_stay_private(hermes, done)
 
 
-def test_a_config_that_hermes_saves_during_the_run_ends_as_it_would_without_the_proxy(hermes, backend):
+# What "always allow", `hermes model` and `/model --global` do. Then it is killed, and so is its parent if told to.
+SAVE = """
+import os, sys
+from tools.approval import save_permanent_allowlist
+from hermes_cli.config import load_config, save_config
+from hermes_cli.runtime_provider import resolve_runtime_provider
+save_permanent_allowlist({"rm"})
+config = load_config()
+config["custom_providers"].append({"name": "new", "base_url": "http://127.0.0.1:9/v1"})
+config["model"]["base_url"] = resolve_runtime_provider()["base_url"]
+save_config(config)
+for process in [os.getppid()] * len(sys.argv[1:]) + [os.getpid()]:
+    os.kill(process, 9)
+"""
+
+
+def test_what_hermes_saves_is_as_without_the_proxy_though_both_are_killed(hermes, backend):
     box = {"name": "box", "base_url": f"{backend.url}/v1", "api_key": KEY}
-    model = {"provider": "custom", "base_url": box["base_url"], "max_tokens": 9}
+    model = {"provider": "custom", "base_url": box["base_url"]}
     hermes.configure(model, custom_providers=[box], delegation={"base_url": "http://127.0.0.1:9/v1"})
-    # What "always allow" calls.
-    save = "from tools.approval import save_permanent_allowlist as save; save({'rm'})"
-    command, config = (PROGRAM.with_name("python"), "-c", save), hermes.home / "config.yaml"
+    command, config = (PROGRAM.with_name("python"), "-c", SAVE), hermes.home / "config.yaml"
     before = config.read_text()
-    subprocess.run(command, env=os.environ | hermes.env, check=True)
+    subprocess.run(command, env=os.environ | hermes.env, check=False)
     alone = config.read_text()
     config.write_text(before)
 
-    done = cli("run", "--captures", hermes.captures, "--", *command, env=hermes.env)
+    done = cli("run", "--captures", hermes.captures, "--", *command, "both", env=hermes.env)
 
-    assert yaml.safe_load(alone)["command_allowlist"] == ["rm"]
-    assert yaml.safe_load(config.read_text()) == yaml.safe_load(alone), done.stderr
-    assert sorted(config.read_text().splitlines()) == sorted(alone.splitlines())
+    assert [entry["name"] for entry in yaml.safe_load(alone)["custom_providers"]] == ["box", "new"]
+    assert (done.returncode, config.read_text()) == (-9, alone), done.stderr
+    assert len(list((hermes.home / PLUGINS).iterdir())) == 1
+    cli("run", "--captures", hermes.captures, "--", "true", env=hermes.env)
+    assert not list((hermes.home / PLUGINS).iterdir())
 
 
-def test_a_plain_provider_is_recorded_by_its_variable_alone(hermes, backend):
+def test_a_hosted_provider_gives_way_to_the_backend_behind_the_installers_launcher(hermes, backend, tmp_path):
+    backend.reply = scripted(HELLO)
+    hermes.configure({"provider": "openrouter", "base_url": "https://openrouter.ai/api/v1", "api_key": KEY})
+    (launcher := tmp_path / "hermes").write_text(
+        f'#!/bin/sh\nunset PYTHONPATH\nexec {shlex.quote(str(PROGRAM))} "$@"\n'
+    )
+    launcher.chmod(0o755)
+
+    options = ("--captures", hermes.captures, "--backend", backend.url)
+    done = cli("run", *options, "--", launcher, "-z", "Hi", env=hermes.env, cwd=hermes.work)
+
+    assert (done.returncode, len(main_turns(hermes))) == (0, 1), done.stderr
+    assert not any(KEY in str(received.headers) for received in backend.received)
+
+
+def test_no_request_goes_to_the_server_that_the_backend_replaces(hermes, backend, new_backend):
+    backend.reply, replaced = scripted(HELLO), new_backend()
+    hermes.configure({"provider": "lmstudio", "base_url": f"{replaced.url}/v1", "context_length": None})
+
+    done = hermes.run("Hi", "--backend", backend.url)
+
+    assert (done.returncode, len(main_turns(hermes)), replaced.received) == (0, 1, []), done.stderr
+
+
+def test_a_plain_provider_is_recorded_with_its_subagents(hermes, backend):
     def calling(tool, **arguments):
         return call_reply(call(tool, arguments, f"call_{len(str(arguments))}"), usage=USAGE)
 

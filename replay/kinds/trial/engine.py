@@ -236,7 +236,7 @@ class TrialEngine(BenchEngine):
                 proxy.check_backend(Check(attempt.model or context.model, context.warning))
         # The URL does not name the session: Hermes acts on a server's name, such as ollama, anywhere in it.
         root = f"http://127.0.0.1:{proxy.port}"
-        with routed(workspace.confined(command), root, routing, workspace.scratch.path) as agent:
+        with routed(workspace.confined(command), root, routing) as agent:
             yield Command(agent.words, agent.environment | variables)
 
     def _conclude(self, store: Store, attempt: Attempt, result: Try, traffic: Traffic, launch: Launch) -> None:

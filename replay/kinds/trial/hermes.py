@@ -10,7 +10,7 @@ from captures.errors import BadInput
 from captures.hermes_home import every_home
 from captures.jsonio import as_dict
 from proxy.backend import Backend
-from proxy.launcher.hermes import HermesSetup, Routing, Target
+from proxy.launcher.hermes import HermesSetup, Routing
 from proxy.launcher.hermes_config import CONFIG, HermesFiles, value_at, with_value
 from replay.sandbox.layout import Layout
 from replay.sandbox.workspace import Workspace
@@ -26,6 +26,8 @@ _LEFT_OUT = (
 _CONVERSATIONS = ("sessions", "state.db", "state.db-wal", "state.db-shm")
 # Anything else that is larger is used where it is too.
 _MOST_BYTES = 100 << 20
+# A try writes its own plugin among the others.
+_ALWAYS_COPIED = (*_CONVERSATIONS, "plugins")
 # What sends a side call or a subagent to another server or model.
 _ELSEWHERE = ("provider", "model", "base_url", "api_key", "key_env", "api_key_env", "api_mode", "fallback_chain")
 
@@ -39,7 +41,7 @@ def add_home(layout: Layout, setup: HermesSetup) -> None:
         with suppress(OSError):
             for entry in (entry for entry in home.iterdir() if not layout.passes_over(entry) and entry.exists()):
                 if entry.name in _INSTALLED or not (
-                    entry.name in _CONVERSATIONS or layout.is_small(entry, _MOST_BYTES)
+                    entry.name in _ALWAYS_COPIED or layout.is_small(entry, _MOST_BYTES)
                 ):
                     layout.read_only.add(entry)
 
@@ -59,12 +61,7 @@ def private_routing(workspace: Workspace, own: HermesSetup, backend: Backend, mo
         (home / CONFIG).write_text(yaml.safe_dump(_on_one_model(own.own.config, model), sort_keys=False))
     with _naming_the_config(own):
         routing = replace(own, own=HermesFiles.read(home)).routing({_BACKEND: backend})
-    config = {
-        place: replace(value, backend=None) if isinstance(value, Target) else value
-        for place, value in routing.config.items()
-    }
-    variables = {name: replace(target, backend=None) for name, target in routing.variables.items()}
-    return replace(routing, others=[], config=config, variables=variables)
+    return replace(routing, others=[], servers=dict.fromkeys(routing.servers))
 
 
 @contextmanager

@@ -1,17 +1,13 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
-import yaml
-from dotenv import dotenv_values
 
 from proxy.backend import Backend
 from proxy.launcher.hermes import CannotRoute, HermesSetup
 from proxy.launcher.hermes_command import HermesCommand
-from proxy.launcher.hermes_config import merged
-from proxy.launcher.hermes_endpoints import CUSTOM
-from proxy.launcher.hermes_overlay import applied
+from proxy.launcher.hermes_install import PLUGINS, installed
+from proxy.launcher.hermes_plugin import SETTINGS, VARIABLE, redirected
 from tests.support.backend import document
 from tests.support.command import cli
 from tests.support.wire import CHAT, completion, said
@@ -30,13 +26,16 @@ def routing_of(setup, url=BOX):
     return setup.routing({"main": Backend.parse(url)})
 
 
-def as_hermes_sees_it(routing):
-    with applied(routing, PROXY) as variables:
-        folder = Path(variables["HERMES_MANAGED_DIR"])
-        assert not any(KEY in file.read_text() for file in folder.iterdir())
-        overlay, dotenv = yaml.safe_load((folder / "config.yaml").read_text()), dotenv_values(folder / ".env")
-    assert not folder.exists()
-    return merged(routing.setup.own.config, overlay), variables | routing.setup.own.dotenv | dotenv
+def plugin_settings(routing):
+    with installed(routing, PROXY) as variables:
+        folder = routing.setup.own.folder / PLUGINS / variables[VARIABLE]
+        text = (folder / SETTINGS).read_text()
+    assert (KEY in text, folder.exists()) == (False, False)
+    return json.loads(text)
+
+
+def goes_to(routing, url):
+    return redirected(url, plugin_settings(routing)["servers"])
 
 
 def named(entry, provider="box"):
@@ -68,61 +67,85 @@ def named(entry, provider="box"):
         ({"providers": {"box": {"base_url": BOX}}}, "HERMES_INFERENCE_PROVIDER=box", ""),
     ],
 )
-def test_the_main_server_and_its_key_are_found_and_no_url_of_it_is_left(tmp_path, config, dotenv, key):
+def test_the_main_server_and_its_key_are_found(tmp_path, config, dotenv, key):
     setup = setup_of(tmp_path, config, dotenv)
     assert (setup.main.url, setup.key_for(Backend.parse(BOX))) == (BOX, key)
     assert setup.key_for(Backend.parse(OTHER)) == ""
-    seen, variables = as_hermes_sees_it(routing_of(setup))
-    seen["model"].pop("api_base", None)
-    if seen["model"].get("provider", "").lower() in CUSTOM and "CUSTOM_BASE_URL" in variables:
-        seen["model"]["base_url"] = variables["CUSTOM_BASE_URL"]
-    assert "box:1" not in str([seen["model"], seen.get("providers"), seen.get("custom_providers"), variables])
+    assert goes_to(routing_of(setup, OTHER), f"{BOX}/chat/completions") == f"{PROXY}{CHAT}"
 
 
-@pytest.mark.parametrize("provider", ["custom", "ollama"])
-def test_a_plain_provider_needs_no_managed_setting(tmp_path, provider):
-    routing = routing_of(setup_of(tmp_path, {"model": {"provider": provider, "base_url": BOX}}))
-    assert (routing.config, as_hermes_sees_it(routing)[1]["CUSTOM_BASE_URL"]) == ({}, f"{PROXY}/v1")
+@pytest.mark.parametrize(
+    ("base", "url", "path"),
+    [
+        (BOX, "http://box:1/api/show", "/api/show"),
+        (BOX, "http://BOX:1/props?model=m", "/props?model=m"),
+        (BOX, "http://box:1/v1/models/a/b", "/v1/models/a/b"),
+        (BOX, "http://box:1/search?q=rain", None),
+        (BOX, "http://box:12/v1/models", None),
+        (BOX, "https://box:1/v1/models", None),
+        (BOX, "http://box:port/v1/models", None),
+        ("http://localhost:1", "http://127.0.0.1:1/chat/completions", CHAT),
+        (f"https://me:{KEY}@box:443/v3/", "https://box/v3/chat/completions", CHAT),
+        ("http://[::1]:1/anthropic", "http://[::1]:1/anthropic/v1/messages?beta=true", "/v1/messages?beta=true"),
+    ],
+)
+def test_only_a_model_servers_own_routes_are_redirected(tmp_path, base, url, path):
+    routing = routing_of(setup_of(tmp_path, {"model": {"provider": "custom", "base_url": base}}), OTHER)
+    assert goes_to(routing, url) == (path and PROXY + path)
+
+
+def test_the_url_of_a_saved_key_is_redirected(tmp_path):
+    (tmp_path / "auth.json").write_text(json.dumps({"credential_pool": {"lmstudio": [{"base_url": OTHER}]}}))
+    routing = routing_of(setup_of(tmp_path, {"model": {"provider": "lm-studio"}}))
+    assert goes_to(routing, f"{OTHER}/models") == f"{PROXY}/v1/models"
+
+
+@pytest.mark.parametrize(
+    ("config", "environment", "seen"),
+    [
+        ({"model": {"provider": "custom", "base_url": OTHER}}, {}, ""),
+        ({"model": {"provider": "custom"}}, {"CUSTOM_BASE_URL": OTHER}, OTHER),
+        ({"model": {"provider": "custom"}}, {"CUSTOM_BASE_URL": "{url}"}, BOX),
+        ({"model": {"provider": "openrouter"}}, {}, BOX),
+        (named({"base_url": "${CUSTOM_BASE_URL}"}), {}, BOX),
+    ],
+)
+def test_hermes_sees_a_real_url_or_none_in_its_variable(tmp_path, config, environment, seen):
+    assert routing_of(setup_of(tmp_path, config, **environment)).variables["CUSTOM_BASE_URL"] == seen
+
+
+def test_a_run_leaves_the_plugin_of_another_that_is_running(tmp_path):
+    routing = routing_of(setup_of(tmp_path, {}))
+    with installed(routing, PROXY) as first:
+        plugin_settings(routing)
+        assert [path.name for path in (tmp_path / PLUGINS).iterdir()] == [first[VARIABLE]]
+
+
+def test_a_home_that_cannot_take_the_plugin_is_refused(tmp_path):
+    (tmp_path / "plugins").touch()
+    with pytest.raises(CannotRoute, match="cannot be written"):
+        plugin_settings(routing_of(setup_of(tmp_path, {})))
 
 
 def test_lmstudio_has_a_default_address(tmp_path):
     assert setup_of(tmp_path, {"model": {"provider": "lmstudio"}}).main.url == "http://127.0.0.1:1234/v1"
 
 
-def test_a_model_given_as_a_string_keeps_its_name(tmp_path):
-    with applied(routing_of(setup_of(tmp_path, {"model": "name"})), PROXY) as variables:
-        overlay = yaml.safe_load(Path(variables["HERMES_MANAGED_DIR"], "config.yaml").read_text())
-    assert overlay == {"model": {"default": "name", "provider": "custom", "base_url": f"{PROXY}/v1"}}
-
-
-def test_each_other_server_gets_the_key_that_it_would_get_without_the_proxy(tmp_path):
+def test_each_other_server_is_one_backend_and_gets_the_key_that_hermes_sends(tmp_path):
     auxiliary = {
         "vision": {"base_url": OTHER},
-        "compression": {"base_url": "http://box:2/v1"},
-        "approval": {"base_url": BOX, "fallback_chain": [{"base_url": OTHER, "api_key": KEY}]},
+        "approval": {"base_url": BOX, "api_key": "own", "fallback_chain": [{"base_url": OTHER, "api_key": KEY}]},
     }
     model = {"provider": "custom", "base_url": BOX, "api_key": "main"}
     routing = routing_of(setup_of(tmp_path, {"model": model, "auxiliary": auxiliary}))
-    assert [(other.backend.root, other.backend.authorization, other.takes_client_keys) for other in routing.others] == [
-        ("http://other:2", None, False),
-        ("http://box:2", "Bearer main", False),
-        ("http://other:2", None, True),
-    ]
-    seen = as_hermes_sees_it(routing)[0]["auxiliary"]
-    assert (seen["vision"]["base_url"], seen["approval"]["base_url"]) == (
-        f"{PROXY}/b/auxiliary-vision/v1",
-        f"{PROXY}/v1",
-    )
+    assert ([other.backend for other in routing.others], routing.key) == ([Backend("http://other:2")], "")
+    assert goes_to(routing, f"{OTHER}/models") == f"{PROXY}/b/auxiliary-vision/v1/models"
 
 
 def test_with_another_backend_all_that_shared_the_main_server_moves(tmp_path):
     config = named({"base_url": "http://box/anthropic"}) | {"delegation": {"base_url": "http://box/anthropic"}}
     routing = routing_of(setup_of(tmp_path, config), OTHER)
-    seen, _ = as_hermes_sees_it(routing)
-    assert (
-        seen["providers"]["box"] == seen["delegation"] == {"base_url": f"{PROXY}/v1", "api_mode": "anthropic_messages"}
-    )
-    assert routing.others == []
+    assert (goes_to(routing, "http://box/anthropic/v1/messages"), routing.others) == (f"{PROXY}/v1/messages", [])
 
 
 @pytest.mark.parametrize(
@@ -144,6 +167,7 @@ def test_what_stays_outside_the_proxy_is_named(tmp_path, config, cause):
     ("config", "command", "cause"),
     [
         ({}, "hermes chat --provider openrouter", "`--provider openrouter` is not a local server"),
+        ({"model": {"provider": "openrouter"}}, "hermes gateway run", "`hermes gateway` keeps the provider"),
         ({}, "sudo -u me hermes", "`sudo` does not pass on"),
         ({}, "env -i hermes", "`env -i` does not pass on"),
         (named({"base_url": "https://box/v1", "ssl_verify": False}), "hermes", "SSL_CERT_FILE"),
@@ -156,29 +180,10 @@ def test_what_cannot_be_routed_is_refused(tmp_path, config, command, cause):
 
 def test_an_administrators_settings_stay_in_force(tmp_path):
     (managed := tmp_path / "managed").mkdir()
-    (managed / "config.yaml").write_text("approvals: {mode: manual}")
-    (managed / ".env").write_text("RULE=kept")
-    seen, variables = as_hermes_sees_it(routing_of(setup_of(tmp_path, {"approvals": {"mode": "off"}}, "RULE=own")))
-    assert (seen["approvals"], variables["RULE"]) == ({"mode": "manual"}, "kept")
-    (managed / "config.yaml").write_text(f"model: {{base_url: '{BOX}'}}")
+    (managed / "config.yaml").write_text(f"model: {{provider: custom, base_url: '{BOX}'}}")
+    assert goes_to(routing_of(setup_of(tmp_path, {})), f"{BOX}/models") == f"{PROXY}/v1/models"
     with pytest.raises(CannotRoute, match=r"an administrator has set model\.base_url"):
-        routing_of(setup_of(tmp_path, {}))
-
-
-@pytest.mark.parametrize(
-    ("saved", "kept"),
-    [
-        ({"provider": "custom"}, {"provider": "custom", "base_url": BOX}),
-        ({"provider": "custom", "base_url": f"{PROXY}/v1"}, {"provider": "custom", "base_url": BOX}),
-        ({"provider": "custom", "base_url": OTHER}, {"provider": "custom", "base_url": OTHER}),
-        ({"provider": "openrouter"}, {"provider": "openrouter"}),
-    ],
-)
-def test_a_config_that_is_saved_during_a_run_has_the_users_own_url(tmp_path, saved, kept):
-    model = {"provider": "custom", "base_url": BOX, "context_length": 65536}
-    with applied(routing_of(setup_of(tmp_path, {"model": model})), PROXY):
-        (tmp_path / "config.yaml").write_text(json.dumps({"model": saved, "_config_version": 1}))
-    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["model"] == kept
+        routing_of(setup_of(tmp_path, {}), OTHER)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +213,7 @@ def test_the_backend_comes_from_the_active_profile(tmp_path):
     assert HermesSetup.read(["env", f"HERMES_HOME={tmp_path}", "hermes"], {}).main.url == "http://work/v1"
 
 
-# As later versions do for any URL but the configured one.
+# It loads no plugin, and sends no key to any URL but the configured one.
 LATER_VERSION = f"""#!{sys.executable}
 import os, urllib.request as u
 open(os.environ["HERMES_HOME"] + "/started", "w")
