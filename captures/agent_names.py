@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,10 +20,16 @@ _RECENT = 20
 # Hermes writes a message down some time before or after the request that carries it.
 _SLACK_S = 60
 _NAMED_SESSION = re.compile(r"/s/([^/]+)")
+# By session, the ids that Hermes itself has given for it.
+Told = Mapping[str, Sequence[str]]
 
 
 def learn_names(
-    location: Location, references: Sequence[str] = (), homes: Iterable[Path] | None = None, wait_s: float = 0.05
+    location: Location,
+    references: Sequence[str] = (),
+    homes: Iterable[Path] | None = None,
+    wait_s: float = 0.05,
+    told: Told | None = None,
 ) -> None:
     """For the recent sessions, and those that `references` may mean.
 
@@ -34,7 +40,7 @@ def learn_names(
     news = {}
     try:
         with Store(location) as store:
-            news = new_names(store, references, homes)
+            news = new_names(store, references, homes, told)
         if news:
             with Store(location, write=True, wait_s=wait_s) as store:
                 keep_names(store, news)
@@ -44,7 +50,7 @@ def learn_names(
 
 
 def new_names(
-    store: Store, references: Sequence[str] = (), homes: Iterable[Path] | None = None
+    store: Store, references: Sequence[str] = (), homes: Iterable[Path] | None = None, told: Told | None = None
 ) -> dict[str, AgentNames]:
     """Those that the store does not have yet, by session. `homes` are by default all of this user's."""
     news = {}
@@ -52,7 +58,8 @@ def new_names(
         with suppress(StateUnreadable), open_state(home) as state:
             matcher = _Matcher(store, state)
             for session in dict.fromkeys((*store.catalog.newest(_RECENT), *matcher.meant_by(references))):
-                known, found = store.catalog.agent_names(session), matcher.hermes_sessions(session)
+                known = store.catalog.agent_names(session)
+                found = matcher.hermes_sessions(session, {*known.ids, *(told or {}).get(session, ())})
                 ids = tuple(dict.fromkeys((*known.ids, *(each.id for each in found))))
                 title = next(filter(None, (label_from_title(each.title) for each in found)), known.title)
                 if (names := AgentNames(ids, title)) != known:
@@ -85,7 +92,7 @@ class _Matcher:
             elif len(sessions := self._catalog.with_prefix(reference)) == 1:
                 yield sessions[0]
 
-    def hermes_sessions(self, session: str) -> list[HermesSession]:
+    def hermes_sessions(self, session: str, known: set[str]) -> list[HermesSession]:
         """Conversations first, and then their subagents. Where the evidence fits several equally, none is taken."""
         start, end = self._catalog.span(session)
         early, late = start - _SLACK_S, end + _SLACK_S
@@ -94,7 +101,7 @@ class _Matcher:
             for id, (first, last) in self._state.spans.items()
             if first <= late and early <= last and (calls := self._state.call_ids(id, early, late)) is not None
         }
-        found = [each for each in near if session in _sessions_named_by(each)]
+        found = [each for each in near if each.id in known or session in _sessions_named_by(each)]
         during = {each: calls for each, calls in near.items() if each.started_at <= end and start <= each.ended_at}
         if any(each not in found for each in near):
             own_calls = self._catalog.call_ids(session)

@@ -65,6 +65,10 @@ class Routing:
     # The default backend's, for the proxy's own lookups. Empty if Hermes has several for that server.
     key: str = field(default="", repr=False)
     notes: list[str] = field(default_factory=list)
+    # After an error, Hermes would go on at a server that the proxy does not stand in for.
+    falls_back_outside: bool = False
+    # Hermes' own ids for the sessions that came through, once it has ended.
+    agent_ids: list[str] = field(default_factory=list)
 
     def add_server(self, url: str, backend: str | None) -> None:
         with suppress(ValueError):
@@ -138,7 +142,7 @@ class HermesSetup:
             if endpoint.url and not self._obstacle(endpoint):
                 self._route_other(routing, endpoint, backends)
         routing.add_server(default.url("/v1"), None)
-        routing.notes += self._bypasses()
+        self._note_bypasses(routing)
         routing.notes += self._missing_backends(set(map(variable_suffix, backends)))
         if self.is_hermes:
             self._check(routing, main, default)
@@ -205,7 +209,7 @@ class HermesSetup:
             return "the proxy does not follow its TLS settings; set SSL_CERT_FILE to the server's certificate"
         return None
 
-    def _bypasses(self) -> Iterator[str]:
+    def _note_bypasses(self, routing: Routing) -> None:
         endpoints = self.endpoints
         for place in endpoints.side_sections():
             provider, own = endpoints.text(*place, "provider").lower(), endpoints.at(place)
@@ -215,13 +219,9 @@ class HermesSetup:
             else:
                 is_local = provider in (*UNSET, *CUSTOM, *LM_STUDIO, "main") or endpoints.url_fields(endpoint.place)
                 cause = None if is_local else f"{provider} is a hosted provider"
-            if cause and "fallback" in _dotted(place[:1]):
-                yield (
-                    f"warning: after any error, a guard's too, {_dotted(place)} moves the run outside the proxy "
-                    f"({cause}); --stop-as-text keeps a guard from doing so"
-                )
-            elif cause:
-                yield f"warning: the calls of {_dotted(place)} are not recorded: {cause}"
+            if cause:
+                routing.notes.append(f"warning: the calls of {_dotted(place)} are not recorded: {cause}")
+                routing.falls_back_outside |= "fallback" in _dotted(place[:1])
 
     def _missing_backends(self, suffixes: set[str]) -> Iterator[str]:
         urls = (value_at(self.endpoints.config, (*place, "base_url")) for place in self.endpoints.sections())

@@ -42,6 +42,11 @@ def installed(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
             if routing.setup.is_hermes:
                 raise CannotRoute(f"{home / PLUGINS} cannot be written ({error.strerror})") from None
         yield variables
+        for name in variables.values():
+            with suppress(OSError):
+                routing.agent_ids += (
+                    (home / PLUGINS / name / hermes_plugin.SESSIONS).read_text(errors="replace").split()
+                )
 
 
 def _install(plugins: Path, settings: str, stack: ExitStack) -> str:

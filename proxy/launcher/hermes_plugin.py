@@ -11,6 +11,7 @@ import os
 import re
 import sys
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +19,8 @@ from urllib.parse import urlsplit
 # Holds the name of this run's copy. In any other Hermes the plugin does nothing.
 VARIABLE = "TACHOGRAPH_HERMES_PLUGIN"
 SETTINGS = "settings.json"
+# Gets a line for each of Hermes' own sessions that has sent a request.
+SESSIONS = "sessions.txt"
 # Whatever else shares a model server's host, such as a search engine, is left alone.
 _ROUTE = re.compile(
     r"(?:(?:/v1)?(?P<api>/(?:chat/completions|completions|responses|messages|models))"
@@ -46,6 +49,12 @@ def redirected(url: str, servers: dict[str, str]) -> str | None:
     return None
 
 
+@functools.cache
+def _note_session(name: str) -> None:
+    with suppress(OSError, ValueError), Path(__file__).with_name(SESSIONS).open("a", encoding="utf-8") as file:
+        file.write(f"{name}\n")
+
+
 def _redirect_httpx(servers: dict[str, str]) -> None:
     httpx = importlib.import_module("httpx")
 
@@ -54,6 +63,7 @@ def _redirect_httpx(servers: dict[str, str]) -> None:
 
         def handle(transport: Any, request: Any) -> Any:
             if url := redirected(str(request.url), servers):
+                _note_session(os.environ.get("HERMES_SESSION_ID", ""))
                 parts = {name: getattr(request, name) for name in ("headers", "stream", "extensions")}
                 request = httpx.Request(request.method, url, **parts)
                 request.headers["Host"] = urlsplit(url).netloc

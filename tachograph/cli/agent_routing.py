@@ -45,6 +45,9 @@ def routed_settings(
         raise click.UsageError(f"{setup.config_path}: {error}") from None
     if not settings.backend.authorization:
         settings = replace(settings, backend=replace(settings.backend, authorization=keys.authorization))
+    if routing.falls_back_outside and is_for_hermes:
+        # Hermes takes a refusal for an error, and would go on where no guard reaches.
+        settings = replace(settings, stop_as_text=True)
     if routing.others:
         counting = replace(routing.others[0].overrides, include_usage=settings.overrides.include_usage)
         others = (*settings.others, *(replace(other, overrides=counting) for other in routing.others))

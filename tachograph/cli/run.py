@@ -98,7 +98,8 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     # The program's name alone, since arguments may hold keys.
     launch = Launch(started_at, ended_at, status, files, program=Path(words[0]).name, check=check)
     if proxy.inference_requests:
-        learn_names(settings.captures, [session], [routing.setup.own.folder] if routing else None, wait_s=2)
+        homes, told = ([routing.setup.own.folder], {session: routing.agent_ids}) if routing else (None, None)
+        learn_names(settings.captures, [session], homes, wait_s=2, told=told)
         _sum_up(settings, session, launch, proxy)
     else:
         remark(f"NOTHING WAS RECORDED: {why_nothing_came(routing, own_status, has_reached_proxy=proxy.has_relayed)}")

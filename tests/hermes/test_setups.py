@@ -10,7 +10,10 @@ import sys
 import pytest
 import yaml
 
-from proxy.launcher.hermes_install import PLUGINS
+from proxy.backend import Backend
+from proxy.launcher.hermes import HermesSetup
+from proxy.launcher.hermes_install import PLUGINS, installed
+from proxy.launcher.hermes_plugin import VARIABLE
 from tests.support.backend import document
 from tests.support.command import cli, cli_json
 from tests.support.hermes import PROGRAM, USAGE, main_requests, scripted
@@ -170,6 +173,43 @@ def test_a_hosted_provider_gives_way_to_the_backend_behind_the_installers_launch
 
     assert (done.returncode, len(main_turns(hermes))) == (0, 1), done.stderr
     assert not any(KEY in str(received.headers) for received in backend.received)
+
+
+def test_a_guards_stop_does_not_move_hermes_to_a_fallback_outside_the_proxy(hermes, backend):
+    backend.reply = scripted(call_reply(call("terminal", {"command": "exit 2"}, "call_1"), usage=USAGE))
+    fallback = {"provider": "openrouter", "model": "other"}
+    hermes.configure({"provider": "custom", "base_url": f"{backend.url}/v1"}, fallback_providers=[fallback])
+
+    done = hermes.run("Hi", "--max-errors", "0")
+
+    assert (done.returncode, "Stopped by tachograph" in done.stdout) == (3, True), done.stderr
+    assert [(bool(turn.stop), turn.status) for turn in main_turns(hermes)] == [(False, 200), (True, 200)]
+
+
+EACH_LIBRARY = """
+import asyncio, httpx, importlib.util, requests, sys, urllib.request
+spec = importlib.util.spec_from_file_location("plugin", sys.argv[1])
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
+url = sys.argv[2] + "/chat/completions"
+assert httpx.post(url, content=b"sent").url == url
+asyncio.run(httpx.AsyncClient().post(url, content=b"sent"))
+requests.post(url, data=b"sent")
+urllib.request.urlopen(urllib.request.Request(url, b"sent"))
+"""
+
+
+def test_the_plugin_redirects_each_library_past_an_http_proxy_and_names_hermes_session(hermes, backend):
+    backend.reply = document({})
+    own = "http://127.0.0.1:9/v1"
+    hermes.configure({"provider": "custom", "base_url": own})
+    setup = HermesSetup.read(["hermes"], hermes.env)
+    routing = setup.routing({"main": Backend.parse(own)})
+    with installed(routing, backend.url) as variables:
+        plugin = hermes.home / PLUGINS / variables[VARIABLE] / "__init__.py"
+        given = hermes.env | variables | {"NO_PROXY": "", "no_proxy": "", "HERMES_SESSION_ID": "own_id"}
+        subprocess.run([PROGRAM.with_name("python"), "-c", EACH_LIBRARY, plugin, own], env=given, check=True)
+    assert [(got.path, got.body) for got in backend.received] == [(CHAT, b"sent")] * 4
+    assert routing.agent_ids == ["own_id"]
 
 
 def test_no_request_goes_to_the_server_that_the_backend_replaces(hermes, backend, new_backend):

@@ -153,7 +153,7 @@ def test_with_another_backend_all_that_shared_the_main_server_moves(tmp_path):
     [
         ("delegation: {provider: openrouter}", "delegation are not recorded"),
         ("auxiliary: {vision: {base_url: 'https://api.openai.com/v1'}}", "api.openai.com is a hosted service"),
-        ("fallback_providers: [{provider: openrouter}]", "--stop-as-text"),
+        ("fallback_providers: [{provider: openrouter}]", "fallback_providers.0 are not recorded"),
         ("model: [", "invalid YAML at line 1"),
         ("auxiliary: {vision: {provider: auto, base_url: ''}}\nfallback_model: {provider: lmstudio}", None),
     ],
