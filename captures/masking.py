@@ -9,6 +9,7 @@ from captures import credentials, jsonio
 from captures.credentials.known import Known
 from captures.credentials.names import Meaning, meaning_of
 from captures.credentials.values import Span, is_credential
+from captures.long_lists import Cut, LongLists
 from captures.output.sharing import CHOICE_FIELDS, field_values, is_record, with_each_field
 
 Value = TypeVar("Value")
@@ -35,6 +36,7 @@ class Masker:
     def __init__(self) -> None:
         self._known = Known()
         self._labels: dict[str, str] = {}
+        self._lists = LongLists()
 
     def learn(self, value: object, name: str = "") -> None:
         """Notes the credentials in a text, in JSON or in a typed record."""
@@ -54,7 +56,11 @@ class Masker:
 
     def learn_body(self, body: bytes) -> None:
         try:
-            self.learn(jsonio.loads(body))
+            cut = self._lists.cut(body)
+            self.learn(jsonio.loads(cut.rest if cut else body))
+            if cut:
+                for stretch in cut.stretches:
+                    stretch.once("learn", lambda items: self.learn(jsonio.loads(items), cut.name))
         except (ValueError, RecursionError):
             self.learn(body.decode(errors="replace"))
 
@@ -85,11 +91,27 @@ class Masker:
     def body(self, body: bytes) -> bytes:
         """JSON stays JSON, and a body with no credential in it stays as it is."""
         try:
+            if cut := self._lists.cut(body):
+                return self._long_body(cut) or body
             document = jsonio.loads_exact(body)
             masked = self.json(document)
             return body if masked == document else jsonio.dumps(masked)
         except (ValueError, RecursionError):
             return self.text(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def _long_body(self, cut: Cut) -> bytes | None:
+        """None if it holds no credential."""
+
+        def mask(text: bytes) -> tuple[bool, bytes]:
+            masked = self.json(items := jsonio.loads_exact(text), cut.name)
+            return masked != items, jsonio.dumps(masked)
+
+        masked_rest = self.json(rest := jsonio.loads_exact(cut.rest))
+        # A credential that has been met since may stand in a stretch that was masked before.
+        lists = [stretch.once("mask", mask, (len(self._known), len(self._labels))) for stretch in cut.stretches]
+        if masked_rest == rest and not any(has_changed for has_changed, _ in lists):
+            return None
+        return cut.joined(masked_rest, [items for _, items in lists])
 
     def _copy(self, value: Any, name: str, *, is_ours: bool) -> Any:
         if isinstance(value, str):

@@ -38,6 +38,9 @@ class Known:
         self._runs: set[str] = set()
         self._without_runs: list[str] = []
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def add(self, value: str) -> None:
         value = value.rstrip(CUT)
         is_a_word = (value.isalpha() or value.isdigit()) and len(value) < 6

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, BinaryIO
 
@@ -12,6 +13,7 @@ from captures.apis import APIS, api_of
 from captures.apis.base import Api
 from captures.exchange import Ending, Exchange
 from captures.jsonio import as_list
+from captures.long_lists import Cut, LongLists
 from tachograph.formats.transfer.export import Export
 from tachograph.formats.transfer.foreign import exchange_at, id_from
 from tachograph.formats.transfer.redaction import hollow_request
@@ -24,7 +26,7 @@ _PROMPTS = list(dict.fromkeys(api.prompt_field for api in APIS))
 
 def write(export: Export, out: BinaryIO) -> None:
     """A line does not name its API, so a file keeps to one."""
-    api = export.api
+    api, lists = export.api, LongLists()
     for item in export.exchanges():
         own = api_of(item.raw.method, item.raw.path)
         api = api or (own.name if own and own.can_be_a_turn else None)
@@ -35,22 +37,42 @@ def write(export: Export, out: BinaryIO) -> None:
         if body is None or item.raw.request_size is not None:
             export.leave_out("whose request was lost, or not kept whole")
             continue
+        cut = _strictly_cut(lists, body)
         try:
-            document, body = _parsed(body)
+            document, body = (_parsed(cut.rest)[0], body) if cut else _parsed(body)
         except ValueError:
             export.leave_out("whose request is not a JSON object")
             continue
         try:
-            body = (
-                jsonio.dumps(hollow_request(document, set(item.request.tools), export.named))
-                if export.privacy.redact
-                else body
-            )
+            body = _hollow(export, document, cut, frozenset(item.request.tools)) if export.privacy.redact else body
         except (ValueError, RecursionError):
             export.leave_out("whose request is nested too deeply")
             continue
         # In JSON a line break can only be white space.
         out.write(export.masked_body(body).replace(b"\r", b"").replace(b"\n", b"") + b"\n")
+
+
+def _strictly_cut(lists: LongLists, body: bytes) -> Cut | None:
+    """None for one that `_parsed` would write again."""
+    with suppress(orjson.JSONDecodeError):
+        if cut := lists.cut(body):
+            orjson.loads(cut.rest)
+            for stretch in cut.stretches:
+                stretch.once("check", lambda items: bool(orjson.loads(items)))
+        return cut
+    return None
+
+
+def _hollow(export: Export, document: jsonio.Json, cut: Cut | None, offered: frozenset[str]) -> bytes:
+    """With `cut`, the document is its rest."""
+    rest = hollow_request(document, offered, export.named)
+    if cut is None:
+        return jsonio.dumps(rest)
+
+    def hollow(items: bytes) -> bytes:
+        return jsonio.dumps(hollow_request(orjson.loads(items), offered, export.named, cut.name))
+
+    return cut.joined(rest, [stretch.once("hollow", hollow, (cut.name, offered)) for stretch in cut.stretches])
 
 
 def _parsed(body: bytes) -> tuple[dict[str, Any], bytes]:

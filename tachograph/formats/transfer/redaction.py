@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from hashlib import sha256
 from typing import Any
 
@@ -27,7 +27,7 @@ _KEPT = _STRUCTURE | _TEXTS | _KINDS | _IDS | _SCHEMAS | {"name", "tool_name", "
 _ATTACHMENT = re.compile("image|audio|video|file|document")
 
 
-def hollow_request(value: Any, offered: set[str], named: Callable[[str], str], name: str = "") -> Any:
+def hollow_request(value: Any, offered: Container[str], named: Callable[[str], str], name: str = "") -> Any:
     """A request of the same shape and about the same size, which a backend still accepts. `named` shows a name."""
     if name in _SCHEMAS:
         return {"type": "object", "properties": {}}
