@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from captures import jsonio
 from captures.address import root_under
+from captures.edits import Edit
 from captures.errors import BadInput
 from captures.exchange import Exchange
 from captures.output.serialise import to_json
@@ -18,6 +19,7 @@ from captures.zstd import zstd
 from tachograph.formats.transfer.export import Export
 from tachograph.formats.transfer.items import Item, Launch, Lookup, Machine, RunRow, Span, Unanalysed, flaw_of
 from tachograph.formats.transfer.packing import items_of
+from tachograph.formats.transfer.repeats import REQUESTS, Edited, Repeats
 from tachograph.formats.transfer.runs import with_runs_checked
 from tachograph.formats.transfer.source import Source
 
@@ -63,11 +65,19 @@ def write(export: Export, out: BinaryIO) -> None:
         raise BadInput("a bundle is exact and whole; for --redact, --mask or --api, choose another format, such as har")
     with zstd.ZstdFile(out, "w", options=_COMPRESSION) as packed:
         packed.write(jsonio.dumps({_MARK: VERSION}) + b"\n")
-        count = 0
+        count, repeats = 0, Repeats()
         for item in items_of(export):
-            packed.write(jsonio.dumps({_NAMES[type(item)]: to_json(item)}) + b"\n")
+            packed.write(jsonio.dumps({_NAMES[type(item)]: _values(item, repeats)}) + b"\n")
             count += 1
         packed.write(jsonio.dumps({_END: count}) + b"\n")
+
+
+def _values(item: Item, repeats: Repeats) -> Any:
+    if not isinstance(item, Exchange):
+        return to_json(item)
+    item, edited = repeats.taken_from(item)
+    edits = {name: {"back": one.back, "edits": list(map(list, one.edits))} for name, one in edited.items()}
+    return to_json(item) | to_json(edits)
 
 
 def recognises(keys: set[str]) -> bool:
@@ -86,12 +96,13 @@ def _items(source: Source) -> Iterator[Item]:
     if version > VERSION:
         raise source.problem(f"a bundle of version {version} is from a newer Tachograph; upgrade to import it")
     before: type | None = None
+    repeats = Repeats()
     for count, line in enumerate(lines):
         if _END in line:
             if line[_END] != count or next(lines, None) is not None:
                 raise source.problem("the bundle's count of its lines is wrong, so some were added or removed")
             return
-        item = _item(source, line)
+        item = _item(source, line, repeats)
         if version == 1 and isinstance(item, Exchange):
             # That version took every base for a prefix.
             item.backend = root_under(item.backend)
@@ -102,7 +113,7 @@ def _items(source: Source) -> Iterator[Item]:
     raise source.problem("the bundle breaks off here; copy it again")
 
 
-def _item(source: Source, line: dict[str, Any]) -> Item:
+def _item(source: Source, line: dict[str, Any], repeats: Repeats) -> Item:
     from pydantic import ValidationError
 
     name, values = next(iter(line.items()), ("", None))
@@ -111,6 +122,7 @@ def _item(source: Source, line: dict[str, Any]) -> Item:
     kind: Any = _KINDS[name]
     if unknown := values.keys() - {field.name for field in fields(kind)}:
         raise source.problem(f"this {name} has `{min(unknown)}`, which would be lost; upgrade to import it")
+    edited = {key: values.pop(key) for key in REQUESTS if "edits" in jsonio.as_dict(values.get(key))}
     try:
         if kind in _EXCHANGES:
             values |= {key: _bytes(value) for key, value in values.items() if key.endswith("_body")}
@@ -120,6 +132,11 @@ def _item(source: Source, line: dict[str, Any]) -> Item:
         raise source.problem(f"{'.'.join(map(str, (name, *first['loc'])))}: {first['msg']}") from None
     except ValueError:
         raise source.problem("a body is neither text nor base64") from None
+    if isinstance(item, Exchange):
+        try:
+            repeats.put_back(item, {key: _edited(value) for key, value in edited.items()})
+        except (ValueError, TypeError, KeyError):
+            raise source.problem("its edits fit no earlier request") from None
     if flaw := flaw_of(item):
         raise source.problem(f"this {name} {flaw}")
     return item
@@ -127,6 +144,14 @@ def _item(source: Source, line: dict[str, Any]) -> Item:
 
 def _bytes(body: Any) -> Any:
     return base64.b64decode(str(body.get("base64", "?")), validate=True) if isinstance(body, dict) else body
+
+
+def _edited(value: dict[str, Any]) -> Edited:
+    edits = [
+        Edit(start, end, data.encode() if isinstance(data, str) else _bytes(data))
+        for start, end, data in value["edits"]
+    ]
+    return Edited(value["back"], edits)
 
 
 @cache

@@ -25,6 +25,7 @@ from tachograph import formats
 from tachograph.formats.transfer.foreign import id_from, in_sessions
 from tachograph.formats.transfer.items import Item, Launch, Lookup, Machine, RunRow, Span, Unanalysed
 from tachograph.formats.transfer.packing import scored_session
+from tachograph.formats.transfer.repeats import Repeats
 from tachograph.formats.transfer.runs import adopt, merge_scores, stored_row
 from tachograph.formats.transfer.source import Source
 
@@ -39,12 +40,13 @@ _COMPRESSION: dict[int, int] = {
 def stage(source: Source, forced: str | None, path: Path) -> None:
     """Reads a whole file into `path`, a private file, so that a bad line anywhere leaves the store untouched."""
     source.format = forced or _recognised(source)
-    module, count = formats.load(source.format), 0
+    module, count, repeats = formats.load(source.format), 0, Repeats()
     with zstd.ZstdFile(path, "w", options=_COMPRESSION) as staged:
         try:
             items = module.read(source)
             for item in items if hasattr(module, "HAS_SESSIONS") else in_sessions(source, items):
-                staged.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+                shortened = repeats.taken_from(item) if isinstance(item, Exchange) else (item, {})
+                staged.write(pickle.dumps(shortened, pickle.HIGHEST_PROTOCOL))
                 count += 1
         except RecursionError:
             raise source.problem("nested too deeply") from None
@@ -54,9 +56,13 @@ def stage(source: Source, forced: str | None, path: Path) -> None:
 
 
 def staged_items(path: Path) -> Iterator[Item]:
+    repeats = Repeats()
     with zstd.ZstdFile(path) as staged, suppress(EOFError):
         while True:
-            yield pickle.load(staged)
+            item, edited = pickle.load(staged)
+            if isinstance(item, Exchange):
+                repeats.put_back(item, edited)
+            yield item
 
 
 def _recognised(source: Source) -> str:

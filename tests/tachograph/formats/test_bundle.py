@@ -15,6 +15,7 @@ from captures.store import Store
 from captures.zstd import zstd
 from tachograph.formats.bundle import VERSION
 from tachograph.formats.transfer import intake
+from tachograph.formats.transfer.repeats import LONG_BYTES
 from tests.support.backend import HANG
 from tests.support.bench import Bench, exchange_of
 from tests.support.cases import DATA
@@ -382,3 +383,31 @@ def test_a_bundle_of_each_version_is_read(command, lines, version):
     )
     assert (report["turns"][0]["ttft_s"], report["hardware"]["gpus"][0]["name"]) == (150, "G")
     assert [line["content"] for line in lines("mine")] == ["Hello.", "Fine."]
+
+
+@pytest.fixture
+def long_requests(bench):
+    """Two conversations take turns. One is sent with an override, and an edit starts inside a character."""
+    for turn, last in enumerate("éèé"):
+        for task in "ab":
+            body = json.dumps(request(user(task * LONG_BYTES + last * turn)), ensure_ascii=False).encode()
+            bench.put(body, session="s", sent_body=body.replace(b'"m"', b'"other"') if task == "a" else None)
+
+
+def test_long_requests_are_written_as_edits_and_come_back_exact(long_requests, command, bundle, elsewhere, captures):
+    command("export", "-o", bundle)
+    assert sum(map(len, unpacked(bundle))) < 3 * LONG_BYTES
+    command("import", bundle, store=elsewhere)
+    assert everything(elsewhere) == everything(captures)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"back": 0}, {"back": 5}, {"back": "1"}, {"edits": [[9, 1, ""]]}, {"edits": [[0, 1 << 30, ""]]}, {"edits": [1]}],
+)
+def test_edits_that_do_not_fit_are_refused(long_requests, command, bundle, elsewhere, change):
+    command("export", "-o", bundle)
+    lines = list(map(json.loads, unpacked(bundle)))
+    lines[-2]["exchange"]["request_body"] |= change
+    bundle.write_text("\n".join(map(json.dumps, lines)))
+    assert "its edits fit no earlier request" in cli("import", bundle, "--captures", elsewhere, status=2).stderr
