@@ -139,7 +139,9 @@ def _turn(store: Store, number: int, exchange_id: str) -> SideTurn | None:
 
 def diff_section(label: str, a: str, b: str, pairs: list[TurnPair]) -> ui.Section:
     rows = [[_number(pair), _reply(pair.a), _reply(pair.b), _difference(pair)] for pair in pairs]
-    return ui.table_section("diff", label, ui.Table([*ui.figures("Turn"), a, b, "Difference"], rows))
+    sides = f"{a} (left) and {b} (right)"
+    title = sides if label == a else f"{label}: {sides}"
+    return ui.table_section("diff", title, ui.Table([*ui.figures("Turn"), a, b, "Difference"], rows))
 
 
 def _number(pair: TurnPair) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from captures.exchange import Stop
 from captures.sessions.limits import SESSION_CODES
 from tachograph.records import Cause
-from tachograph.views.causes.fixes import filled
+from tachograph.views.causes.fixes import filled, session_name
 from tachograph.views.causes.scope import Scope
 from tachograph.views.causes.wording import examples, how_far, numbers_of, sentence
 from tachograph.views.facts import TurnFacts
@@ -35,7 +35,7 @@ def find(scope: Scope) -> Iterator[Cause]:
         turns, (last, stop) = [turn for turn, _ in stopped], stopped[-1]
         fix = filled(FIXES.get(code, "See the guard's own words."), scope, last)
         if code in SESSION_CODES and last is scope.last and last.turn > (scope.facts.reset_after or 0):
-            fix += f" To go on with this session: {shlex.join(['tachograph', 'reset', scope.facts.session.id])}"
+            fix += f" To go on with this session: {shlex.join(['tachograph', 'reset', session_name(scope)])}"
         yield Cause(
             kind=code,
             turns=numbers_of(turns),

@@ -172,6 +172,7 @@ def test_following_feeds_a_backend_its_own_replies_until_it_diverges(replay, ser
     shown = cli("diff", "one", "last:straying", "--captures", captures).stdout
     assert '"book 1" → "Emma"' in shown
     assert "only in task-one" in shown
+    assert shown.startswith("task-one (left) and straying (right)\n")
 
 
 def test_timeouts_and_refusals_stay_in_the_results(replay, server):

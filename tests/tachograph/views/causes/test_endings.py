@@ -9,6 +9,7 @@ from captures.sessions import limits
 from captures.sessions.records import CheckResult, ExpectedFile, Outcome
 from tachograph.views.causes import FINDERS, causes_in, findings, outcomes, stops
 from tachograph.views.causes.scope import Scope
+from tests.support.command import cli_json
 from tests.support.talk import HERMES, Talk
 from tests.support.wire import ROLE, call, call_reply, content, result, usage
 
@@ -155,3 +156,10 @@ def test_a_deadline_is_what_ended_a_command_in_the_middle_of_a_reply(bench):
     assert [(one.kind, one.message) for one in causes if one.ended_run] == [
         ("timeout", "Stopped by tachograph: --timeout is 60.")
     ]
+
+
+def test_a_fix_names_a_session_by_its_label_or_else_by_a_short_id(bench):
+    Talk(bench, "0123456789abcdef").refused(500, "Something odd")
+    for words, name in (([], "do-the-work"), (["--redact"], "01234567")):
+        (cause,) = cli_json("explain", *words, "--captures", bench.folder)["causes"]
+        assert f"tachograph shrink {name} --turn 1" in cause["fix"]
