@@ -33,22 +33,24 @@ def despite_damage(store: Store, read: Callable[[], Result]) -> Result:
     return read()
 
 
-def read_turn(store: Store, entry: Entry) -> tuple[Turn, list[Finding]] | None:
+def read_turn(store: Store, entry: Entry, *, in_brief: bool = False) -> tuple[Turn, list[Finding]] | None:
     """None for a lookup, and for a turn that is damaged, which is noted among the database's losses.
 
     A turn whose proxy died reads as interrupted, even before a new proxy has marked it so.
+    `in_brief` leaves out the digests. Those of all of a session's turns grow with the square of its length.
     """
     try:
-        return despite_damage(store, lambda: _read_turn(store, entry)) if entry.api else None
+        return despite_damage(store, lambda: _read_turn(store, entry, in_brief)) if entry.api else None
     except StoreDamaged as error:
         store.db.note(Loss(f"exchange {entry.id} is left out: {error.cause}", entry.session))
         return None
 
 
-def _read_turn(store: Store, entry: Entry) -> tuple[Turn, list[Finding]] | None:
+def _read_turn(store: Store, entry: Entry, in_brief: bool) -> tuple[Turn, list[Finding]] | None:
     with store.db.reading():
         with decoding("its figures"):
-            turn, findings = store.derived.turn(entry.seq), store.derived.findings_of(entry.seq)
+            turn = store.derived.turn_in_brief(entry.seq) if in_brief else store.derived.turn(entry.seq)
+            findings = store.derived.findings_of(entry.seq)
         if turn is None:
             if (now := store.raw.find(entry.id)) and now.seq == entry.seq:
                 raise StoreDamaged("its figures are missing")
@@ -57,7 +59,7 @@ def _read_turn(store: Store, entry: Entry) -> tuple[Turn, list[Finding]] | None:
             from captures.sessions.ending import close_turn
 
             exchange = store.raw.load_what_is_left(entry.seq)
-            exchange.ending = Ending.INTERRUPTED
+            exchange.ending, turn = Ending.INTERRUPTED, store.derived.turn(entry.seq) or turn
             findings += close_turn(turn, exchange, *read_bodies(exchange, turn))
     return turn, findings
 

@@ -11,6 +11,7 @@ from captures.apis.reader import read_reply
 from captures.exchange import Exchange, header
 from captures.masking import Masker
 from captures.reading import read_bodies, read_turn
+from captures.sessions.conversation import DIGEST_BYTES
 from captures.sessions.records import Turn
 from captures.store import Store
 from captures.wire.encoding import Decoder, Undecodable
@@ -24,23 +25,40 @@ class Bodies(NamedTuple):
     exchange: Exchange
     request: Request
     reply: Reply
+    # How many of the request's messages are this turn's.
+    length: int
 
 
 def bodies_of(store: Store, turns: list[Turn]) -> Iterator[Bodies]:
-    """The last first: one request holds the history of all before it, so few need to be read."""
-    loaded: dict[str, tuple[bytes, Request]] = {}
+    """In the order given, in which each body is quick to read. One request holds the history of those before it."""
+    loaded: dict[str, tuple[int, Request | None]] = {}
+    for turn, (holder, length) in zip(turns, _holders(store, turns), strict=True):
+        request = None
+        if holder is not turn:
+            if turn.role not in loaded or loaded[turn.role][0] != holder.seq:
+                loaded[turn.role] = holder.seq, _whole_request(store, holder)
+            request = loaded[turn.role][1]
+        exchange = store.raw.load_what_is_left(turn.seq, request=request is None)
+        request, reply = read_bodies(exchange, turn) if request is None else (request, read_reply(exchange, request))
+        yield Bodies(turn, exchange, request or Request(), reply, length)
+
+
+def _holders(store: Store, turns: list[Turn]) -> list[tuple[Turn, int]]:
+    """For each turn, the one whose request starts with its messages, and how many those are."""
+    latest: dict[str, tuple[Turn, bytes]] = {}
+    holders = []
     for turn in reversed(turns):
-        digests, request = loaded.get(turn.role, (b"", Request()))
-        is_known = bool(turn.digests) and digests.startswith(turn.digests) and not turn.report.analysis_failed
-        exchange = store.raw.load_what_is_left(turn.seq, request=not is_known)
-        if is_known:
-            reply = read_reply(exchange, request)
-        else:
-            own, reply = read_bodies(exchange, turn)
-            request = own or Request()
-            if exchange.has_whole_request:
-                loaded[turn.role] = (turn.digests, request)
-        yield Bodies(turn, exchange, request, reply)
+        digests = store.derived.digests_of(turn)
+        holder, held = latest.get(turn.role, (turn, b""))
+        if not (digests and held.startswith(digests)) or turn.report.analysis_failed:
+            latest[turn.role] = (holder := turn), digests
+        holders.append((holder, len(digests) // DIGEST_BYTES))
+    return holders[::-1]
+
+
+def _whole_request(store: Store, turn: Turn) -> Request | None:
+    exchange, _ = store.raw.read(turn.seq, response=False)
+    return read_bodies(exchange, turn)[0] if exchange.has_whole_request else None
 
 
 def learn_exchange(masker: Masker, exchange: Exchange, reply: Reply) -> None:
@@ -78,5 +96,5 @@ def learn_sessions(masker: Masker, store: Store, sessions: Iterable[str]) -> Non
 
 def stored_bodies(store: Store, session: str) -> Iterator[Bodies]:
     with store.db.reading():
-        turns = [found[0] for entry in list(store.raw.entries(session)) if (found := read_turn(store, entry))]
-        yield from bodies_of(store, turns)
+        read = (read_turn(store, entry, in_brief=True) for entry in list(store.raw.entries(session)))
+        yield from bodies_of(store, [found[0] for found in read if found])

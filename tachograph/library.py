@@ -92,7 +92,7 @@ def load_with_raw(store: Store, entry: Entry) -> tuple[RawExchange, Exchange] | 
 def _load_with_raw(store: Store, entry: Entry) -> tuple[RawExchange, Exchange] | None:
     with store.db.reading():
         entry = as_it_is_now(store, entry)
-        read = read_turn(store, entry)
+        read = read_turn(store, entry, in_brief=True)
         if read is None or read[0].outcome is None:
             return None
         raw = store.raw.load_what_is_left(entry.seq)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from captures.agents.base import Role
 from captures.prompts.parts import Counted, Prompt, PromptPart, estimated_prompt, parts_of
@@ -66,24 +67,25 @@ def prompt_of(store: Store, stored: StoredTurn) -> Prompt | None:
 
 
 def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> SessionPrompts:
-    sizers, prefills = defaultdict[int, _Sizer](lambda: _Sizer(store)), _prefills(turns)
     main = [one for one in turns if one.turn.role is Role.MAIN]
+    heads = _changed_heads(store, main)
+    sizers, prefills = defaultdict[int, _Sizer](lambda: _Sizer(store, heads)), _prefills(turns)
     totals, by_turn, reads = Sizes(), list[TurnParts](), list[Read]()
     counts = {one.turn.seq: size_of(one.turn) for one in main}
     last: Prompt | None = None
-    with_tools: tuple[Request, Prompt] | None = None
+    with_tools: tuple[_Head, Prompt] | None = None
     # The last first: its request holds the history of those before it.
     for one in reversed(main):
         turn, sizer = one.turn, sizers[one.turn.conversation]
         if turn.seq == turn.conversation:
             del sizers[turn.seq]
-        if not (prompt := sizer.prompt(one)):
+        if not ((prompt := sizer.prompt(one)) and (head := sizer.head)):
             continue
         last = prompt if one is main[-1] else last
         # The latest tools, as the first turn that offered them had them: that is the wait that fewer would shorten.
-        is_same = with_tools and prompt.is_counted and with_tools[0].tools.keys() == sizer.request.tools.keys()
+        is_same = with_tools and prompt.is_counted and with_tools[0].tools == head.tools
         if is_same or (turn.has_tools and not with_tools):
-            with_tools = (sizer.request, prompt)
+            with_tools = (head, prompt)
         by_turn.append(TurnParts(one.number, by_part := dict[Part, int]()))
         for part in prompt.parts:
             by_part[part.part] = by_part.get(part.part, 0) + part.tokens
@@ -91,37 +93,36 @@ def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]
         reading = Reading.of(turn, lost_from=_lost_from(one, counts))
         if reading and (read := Read(prompt, reading, turn, prefills[turn.model])).has_fixed_part:
             reads.append(read)
-    return SessionPrompts(
-        last=last,
-        totals=parts_of(totals),
-        by_turn=by_turn[::-1],
-        unused_tools=with_tools and unused_tools(*with_tools, called_tools(calls, with_tools[0]), reads[::-1]),
-    )
+    unused = None
+    if with_tools and (request := stored_request(store, with_tools[0].turn)):
+        unused = unused_tools(request, with_tools[1], called_tools(calls, request), reads[::-1])
+    return SessionPrompts(last=last, totals=parts_of(totals), by_turn=by_turn[::-1], unused_tools=unused)
 
 
 def large_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> list[LargePrompt]:
     """It reads only the requests of slow first turns, so every view of a session can afford it."""
     prefills, found = _prefills(turns), []
     for one in _first_answered(turns):
-        turn, sizer = one.turn, _Sizer(store)
-        if (turn.report.ttft_s or turn.report.duration_s or 0) < _LARGE_S or not (prompt := sizer.prompt(one)):
+        turn = one.turn
+        if (turn.report.ttft_s or turn.report.duration_s or 0) < _LARGE_S or not (prompt := prompt_of(store, one)):
             continue
         if not (reading := Reading.of(turn, prompt.tokens)):
             continue
         read = Read(prompt, reading, turn, prefills[turn.model])
         seconds = read.prefill.seconds(reading, 0, read.fixed_tokens) or 0
         if read.has_fixed_part and read.fixed_tokens >= _LARGE_TOKENS and seconds >= _LARGE_S:
-            called = called_tools(calls, sizer.request)
+            request = stored_request(store, turn) or Request()
+            called = called_tools(calls, request)
             large = LargePrompt(
                 turn=one.number,
                 tokens=prompt.tokens,
                 is_counted=prompt.is_counted,
                 system_tokens=prompt.tokens_of(Part.SYSTEM),
                 tool_tokens=prompt.tokens_of(Part.TOOL),
-                tools=len(sizer.request.tools),
+                tools=len(request.tools),
                 seconds=seconds,
                 is_timed_by_server=bool(turn.report.server_timings),
-                unused_tools=unused_tools(sizer.request, prompt, called, [read] if prompt.is_counted else []),
+                unused_tools=unused_tools(request, prompt, called, [read] if prompt.is_counted else []),
             )
             found.append(large)
     return found
@@ -150,30 +151,62 @@ def _prefills(turns: Iterable[StoredTurn]) -> dict[str | None, Prefill]:
     return {model: Prefill(own) for model, own in by_model.items()}
 
 
+class _Head(NamedTuple):
+    """What stands before the history in the request of `turn`."""
+
+    turn: Turn
+    sizes: Sizes
+    digests: bytes
+    tools: frozenset[str]
+    forbids_calls: bool
+
+    @classmethod
+    def of(cls, turn: Turn, request: Request, conversation: Conversation) -> "_Head":
+        digests, sizes = conversation.digests[: conversation.preamble * DIGEST_BYTES], head_sizes(request, conversation)
+        return cls(turn, sizes, digests, frozenset(request.tools), request.tool_choice == "none")
+
+
+def _changed_heads(store: Store, turns: Sequence[StoredTurn]) -> dict[int, _Head]:
+    """Of the turns whose system prompt the next one changes, as a clock does. Bodies are quickest to read in order."""
+    heads: dict[int, _Head] = {}
+    latest: dict[int, tuple[Turn, bytes]] = {}
+    tools: dict[frozenset[str], frozenset[str]] = {}
+    for one in turns:
+        first = store.derived.digests_of(one.turn)[:DIGEST_BYTES]
+        earlier, its_first = latest.get(one.turn.conversation, (one.turn, first))
+        if its_first != first and (request := stored_request(store, earlier)):
+            head = _Head.of(earlier, request, Conversation.of(request))
+            heads[earlier.seq] = head._replace(tools=tools.setdefault(head.tools, head.tools))
+        latest[one.turn.conversation] = one.turn, first
+    return heads
+
+
 class _Sizer:
     """Sizes the turns of one conversation. It reads a request only where the one read before cannot stand for it."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._history = store, HistorySizes()
+    def __init__(self, store: Store, heads: dict[int, _Head] | None = None) -> None:
+        """`heads` are known already, by their turn's `seq`."""
+        self._store, self._heads, self._history, self._scale = store, heads or {}, HistorySizes(), 0.0
         # Of the request that was read last.
-        self.request, self._head, self._head_digests, self._scale = Request(), Sizes(), b"", 0.0
+        self.head: _Head | None = None
 
     def prompt(self, stored: StoredTurn) -> Prompt | None:
-        turn, counted = stored.turn, Counted.of(stored)
-        sizes = self._known(turn)
-        if sizes is None or abs(counted.tokens / sizes.total() - self._scale) > _DRIFT * self._scale:
-            if not (request := stored_request(self._store, turn)):
-                return None
-            conversation = Conversation.of(request)
-            self.request, self._head = request, head_sizes(request, conversation)
-            self._head_digests = conversation.digests[: conversation.preamble * DIGEST_BYTES]
-            sizes = joined(self._head, self._history.read(conversation))
-            self._scale = counted.tokens / (sizes.total() or 1)
-        return estimated_prompt(sizes, counted, forbids_calls=self.request.tool_choice == "none")
+        turn, counted, head = stored.turn, Counted.of(stored), self.head
+        digests = self._store.derived.digests_of(turn)
+        is_alike = head and turn.previous and turn.has_tools == bool(head.tools) and head.sizes.total()
+        sizes = self._known(head, digests) if is_alike else None
+        if not head or sizes is None or abs(counted.tokens / sizes.total() - self._scale) > _DRIFT * self._scale:
+            head = self._heads.get(turn.seq)
+            if not head or (sizes := self._known(head, digests)) is None:
+                if not (request := stored_request(self._store, turn)):
+                    return None
+                head = _Head.of(turn, request, conversation := Conversation.of(request))
+                sizes = joined(head.sizes, self._history.read(conversation))
+            self.head, self._scale = head, counted.tokens / (sizes.total() or 1)
+        return estimated_prompt(sizes, counted, forbids_calls=head.forbids_calls)
 
-    def _known(self, turn: Turn) -> Sizes | None:
-        is_alike = turn.has_tools == bool(self.request.tools) and turn.digests.startswith(self._head_digests)
-        if not (turn.digests and turn.previous and is_alike and self._head.total()):
+    def _known(self, head: _Head | None, digests: bytes) -> Sizes | None:
+        if not (head and digests and digests.startswith(head.digests)):
             return None
-        history = self._history.of(turn.digests[len(self._head_digests) :])
-        return None if history is None else joined(self._head, history)
+        history = self._history.of(digests[len(head.digests) :])
+        return None if history is None else joined(head.sizes, history)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from captures.edits import MAX_BYTES, Edit, are_edits, find_edits, pack_edits, unpack_edits
+from captures.edits import MAX_BYTES, Edit, are_edits, common_start, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.store.chains import MAX_DEPTH, Position, position_after
@@ -120,7 +120,8 @@ class Bodies:
         data: bytes | bytearray = known.data if known else b""
         for row in reversed(chain):
             data = self._unpack(row["id"], row["size"], data)
-        body = _hashed(bytes(data))
+        data = bytes(data)
+        body = _hashed(data, known, common_start(known.data, data) if known else 0)
         if body.hash != chain[0]["hash"]:
             which = f"body {body_id}" if len(chain) == 1 else f"body {body_id}, or one that it is stored against,"
             raise StoreDamaged(f"{which} in {self._db.name} fails its hash")

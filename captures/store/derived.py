@@ -34,6 +34,7 @@ _TURNS = f"SELECT {', '.join(_READ)}, {_IS_CONTINUED}, digests, digests_hash, di
 _IN_BRIEF = f"SELECT {', '.join(_READ)}, FALSE FROM turns WHERE seq = ?"
 _CALL_COLUMNS = [field.name for field in fields(Call)]
 _CALLS = f"SELECT {', '.join(_CALL_COLUMNS)} FROM calls"
+_DIGESTS = f"SELECT session, {', '.join(StoredDigests._fields)} FROM turns WHERE seq = ?"
 # Far more than the agents that run at once with one opening.
 _CANDIDATES = 300
 _CALLS_WITH_TASKS = 1000
@@ -163,6 +164,12 @@ class Derived:
         """Without its digests, which grow with its history."""
         row = self._db.one(_IN_BRIEF, (seq,))
         return _turn(row, b"") if row else None
+
+    def digests_of(self, turn: Turn) -> bytes:
+        """Read now, if the turn was read in brief."""
+        if turn.digests or not (row := self._db.one(_DIGESTS, (turn.seq,))):
+            return turn.digests
+        return self._digests.of(row)
 
     def analyser_of(self, seq: int) -> int | None:
         version: int | None = self._db.value("SELECT analyser FROM turns WHERE seq = ?", (seq,))

@@ -1,5 +1,6 @@
 """How a command that reads the store deals with damage."""
 
+import gc
 from collections.abc import Callable
 
 from captures.errors import REPAIR, NotFound
@@ -14,6 +15,8 @@ def with_store(captures: Location, command: Callable[[Store], int | None], *, ma
 
     With `may_repeat`, the command prints only after its reading, so it can be run again on a salvaged copy.
     """
+    # A long session is many objects and no garbage, which the collector would otherwise go through again and again.
+    gc.set_threshold(50_000)
     with open_readable(captures) as store:
         try:
             status = despite_damage(store, lambda: command(store)) if may_repeat else command(store)

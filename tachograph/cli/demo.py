@@ -51,5 +51,5 @@ def _write_report(store: Store, reference: str) -> Path:
 
     path = store.folder / "reports" / ("demo-replay.html" if store.names_a_run(reference) else "demo.html")
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    write_private(path, html(report_of(store, reference, Privacy())[1]))
+    write_private(path, html(report_of(store, reference, Privacy()).view()))
     return path

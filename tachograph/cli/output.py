@@ -5,7 +5,9 @@ import json
 import os
 import stat
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,11 @@ if TYPE_CHECKING:
 
 def print_json(value: Any) -> None:
     # ASCII, so that no captured character reaches a terminal unescaped, or splits a line for a careless reader.
-    sys.stdout.write(json.dumps(to_json(value), indent=2) + "\n")
+    sys.stdout.write(_encoded(json_pieces(to_json(value), indent=2)).decode())
+
+
+def json_pieces(document: Any, indent: int) -> Iterator[str]:
+    return chain(json.JSONEncoder(indent=indent).iterencode(document), "\n")
 
 
 def print_text(text: str) -> None:
@@ -33,15 +39,23 @@ def print_sections(sections: "list[Section]") -> None:
     terminal.print_sections(sections)
 
 
-def write_private(path: Path, text: str) -> None:
+def write_private(path: Path, text: str | Iterable[str]) -> None:
     """Only its owner can read the file, even if it was there before. A pipe or a device keeps its mode."""
+    data = _encoded([text] if isinstance(text, str) else text)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             # Some file systems have no modes.
             with suppress(PermissionError):
                 os.fchmod(file.fileno(), 0o600)
             file.truncate()
-        file.write(text.encode(errors="replace"))
+        file.write(data)
+
+
+def _encoded(pieces: Iterable[str]) -> bytes:
+    """Joining them would hold every piece at once, which takes many times the memory."""
+    whole = io.BytesIO()
+    whole.writelines(piece.encode(errors="replace") for piece in pieces)
+    return whole.getvalue()
 
 
 def remark(message: str) -> None:

@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from captures.output.text import one_line
 from captures.store import Location, Store
 from tachograph.cli.damage import with_store
 from tachograph.cli.options import json_option, option, session_argument, store_options, switch
-from tachograph.cli.output import print_json, write_private
+from tachograph.cli.output import json_pieces, print_json, write_private
 from tachograph.cli.run_output import ranking_from, ranking_options, writable
 from tachograph.views.privacy import Privacy
 
@@ -31,20 +30,20 @@ def command(output: Path | None, captures: Location, **options: Any) -> int:
 
 def _write(store: Store, output: Path | None, options: dict[str, Any]) -> None:
     from tachograph.render.csv import csv_text
-    from tachograph.render.html import html
+    from tachograph.render.html import html_pieces
     from tachograph.render.markdown import markdown
     from tachograph.views.report import report_of
 
     privacy, as_json = Privacy(options["redact"], options["mask"]), options["as_json"]
-    facts, view = report_of(store, options["reference"], privacy, ranking_from(options))
-    if output is None and not as_json:
-        output = Path("tachograph-" + re.sub(r"[^\w-]+", "-", view.title)[:60] + ".html")
-    if output:
-        ending = output.suffix.lower()
-        lay_out = {".md": markdown, ".markdown": markdown, ".csv": csv_text}.get(ending, html)
-        text = json.dumps(facts, indent=1) + "\n" if ending == ".json" else lay_out(view)
-        write_private(output, text)
+    report = report_of(store, options["reference"], privacy, ranking_from(options))
+    if output and output.suffix.lower() == ".json":
+        write_private(output, json_pieces(report.document(), indent=1))
+    elif output or not as_json:
+        view = report.view()
+        output = output or Path("tachograph-" + re.sub(r"[^\w-]+", "-", view.title)[:60] + ".html")
+        lay_out = {".md": markdown, ".markdown": markdown, ".csv": csv_text}.get(output.suffix.lower())
+        write_private(output, lay_out(view) if lay_out else html_pieces(view))
     if as_json:
-        print_json(facts)
+        print_json(report.document())
     else:
         print(one_line(str(output)))

@@ -1,5 +1,6 @@
 """A view as HTML. Every value is escaped, and nothing is loaded from the network."""
 
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,10 +15,14 @@ from tachograph.render import geometry, tables
 REPORT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'self'"
 
 
-def html(view: View, *, is_live: bool = False, template: str = "view.html", **others: Any) -> str:
+def html(view: View, **options: Any) -> str:
+    return "".join(html_pieces(view, **options))
+
+
+def html_pieces(view: View, *, is_live: bool = False, template: str = "view.html", **others: Any) -> Iterator[str]:
     """A live page is the monitor's, and keeps itself up to date."""
     palette = geometry.Palette(view.backends)
-    return _environment().get_template(template).render(view=view, is_live=is_live, palette=palette, **others)
+    return _environment().get_template(template).generate(view=view, is_live=is_live, palette=palette, **others)
 
 
 def fragment(template: str, **values: Any) -> Markup:

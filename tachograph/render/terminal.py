@@ -2,10 +2,12 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from os.path import commonprefix
 
 from rich import box
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -28,6 +30,7 @@ from captures.output.text import one_line, safe
 _TONES = {"good": "green", "warn": "yellow", "bad": "red", "live": "cyan", "neutral": "dim"}
 _STYLES = _TONES | {"note": "dim", "bold": "bold"}
 _BAR = 24
+_MANY_ROWS = 40
 
 
 def print_sections(sections: list[Section]) -> None:
@@ -52,11 +55,12 @@ def _print(out: Console, block: Block) -> None:
             out.print(Text(one_line(f"[{block.speaker}]"), "bold") if block.speaker else "", end="\n")
             out.print(Text(safe(block.text)), *filter(None, [block.note]), sep="\n", soft_wrap=True)
         case Table():
-            out.print(_table(block.filled(), out.width))
+            out.print(_table(block.filled(), out))
 
 
-def _table(table: Table, width: int) -> RichTable:
+def _table(table: Table, out: Console) -> RichTable | Segments:
     """A narrow terminal gets fewer columns, so that what is left can still be copied."""
+    width = out.width
     columns = {place: column for place, column in enumerate(table.columns) if column.drop is not None}
     cells = {place: _cells([row[place] for row in table.rows], columns[place]) for place in columns}
     widths = {place: max([len(columns[place].name), *(c.cell_len for c in cells[place])]) + 2 for place in columns}
@@ -65,6 +69,8 @@ def _table(table: Table, width: int) -> RichTable:
             del columns[place]
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     shown.show_lines = any("\n" in cell.plain for column in cells.values() for cell in column)
+    if len(table.rows) >= _MANY_ROWS and not shown.show_lines and sum(widths[kept] for kept in columns) - 2 <= width:
+        return Segments(_rows_as_they_are(out, [(columns[place], cells[place]) for place in columns]))
     for column in columns.values():
         is_figure, is_whole = column.holds == "figure", column.holds != "text"
         shown.add_column(
@@ -73,6 +79,22 @@ def _table(table: Table, width: int) -> RichTable:
     for row in zip(*(cells[place] for place in columns), strict=True):
         shown.add_row(*row)
     return shown
+
+
+def _rows_as_they_are(out: Console, columns: list[tuple[Column, list[Text]]]) -> Iterator[Segment]:
+    """As rich lays out a table in which nothing is folded, for which it takes a millisecond a row."""
+    names = [Text(one_line(column.name), "bold") for column, _ in columns]
+    widths = [max(cell.cell_len for cell in (name, *cells)) for name, (_, cells) in zip(names, columns, strict=True)]
+    for number, row in enumerate([names, *zip(*(cells for _, cells in columns), strict=True)]):
+        for place, cell in enumerate(row):
+            room, is_figure = " " * (widths[place] - cell.cell_len), columns[place][0].holds == "figure"
+            yield Segment(("  " if place else "") + (room if is_figure else ""))
+            yield from cell.render(out) if cell.spans else [Segment(cell.plain, out.get_style(cell.style or "none"))]
+            yield Segment("" if is_figure else room)
+        yield Segment.line()
+        if not number:
+            rule = box.SIMPLE_HEAD.substitute(out.options).head_row_horizontal
+            yield Segment(rule * (sum(widths) + 2 * (len(widths) - 1)) + "\n")
 
 
 def _cells(lines: list[Line], column: Column) -> list[Text]:

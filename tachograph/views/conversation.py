@@ -36,17 +36,17 @@ def add_words(
     """Fills in what only the bodies hold, and returns the names of the tools that the requests offered."""
     offered: set[str] = set()
     facts_of, said = {turn.seq: facts for turn, facts in turns}, []
-    for turn, exchange, request, reply in bodies_of(store, [turn for turn, _ in turns]):
+    for turn, exchange, request, reply, length in bodies_of(store, [turn for turn, _ in turns]):
         facts = facts_of[turn.seq]
         if masker and not is_informed:
             learn_exchange(masker, exchange, reply)
         offered.update(request.tools)
         facts.gaps, facts.calls = gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]
-        messages = request.messages[: turn.length]
-        spoke = next((index for index in reversed(range(len(messages))) if messages[index].role == "assistant"), -1)
+        messages, length = request.messages, min(length, len(request.messages))
+        spoke = next((index for index in reversed(range(length)) if messages[index].role == "assistant"), -1)
         # By itself, a turn also has the reply that it answers, or all of a conversation that it opens.
         start, most = (max(spoke, 0) if turn.parent else 0, _MOST_IN_FULL) if in_full else (spoke + 1, _MOST_MESSAGES)
-        facts.words = _words(list(enumerate(messages[start:], start)), reply, width + _LOOK_AHEAD, most)
+        facts.words = _words(list(enumerate(messages[start:length], start)), reply, width + _LOOK_AHEAD, most)
         said += facts.words
         # Nobody saw an imported reply arrive.
         facts.arrival = [] if exchange.imported_from else _arrival(reply)

@@ -57,9 +57,11 @@ _LONGEST_TOOL_S = 3600
 
 
 def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
-    """Those that can be read, of all the entries of a session."""
-    numbers = numbered_turns(entries)
-    return [StoredTurn(numbers[entry], entry, *found) for entry in numbers if (found := read_turn(store, entry))]
+    """Those that can be read, of all the entries of a session. They have no digests."""
+    read = (
+        (number, entry, read_turn(store, entry, in_brief=True)) for entry, number in numbered_turns(entries).items()
+    )
+    return [StoredTurn(number, entry, *found) for number, entry, found in read if found]
 
 
 def session_facts(store: Store, session: str, privacy: Privacy | None = None, focus: int | None = None) -> SessionFacts:

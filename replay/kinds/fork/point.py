@@ -74,7 +74,8 @@ class Recording:
                 cause = "it was recorded elsewhere, and snapshots stay on the machine that took them"
                 raise BadInput(f"session {name} has no snapshots here: {cause}; fork it there, or {_HOW_TO_RECORD}")
             raise BadInput(f"session {name} has no snapshots of its files, so it cannot be forked; {_HOW_TO_RECORD}")
-        turns = {number: read[0] for number, entry in enumerate(self._entries, 1) if (read := read_turn(store, entry))}
+        read = (read_turn(store, entry, in_brief=True) for entry in self._entries)
+        turns = {number: found[0] for number, found in enumerate(read, 1) if found}
         self._turns, self.main = turns, [number for number, turn in turns.items() if turn.role is Role.MAIN]
 
     def number_of(self, exchange_id: str) -> int:

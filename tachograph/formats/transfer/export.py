@@ -157,9 +157,11 @@ class Export:
             if run.id in runs:
                 privacy.learn_run(run)
         for session in sessions:
-            for turn, exchange, _, reply in stored_bodies(self.store, session):
+            names: list[str | None] = []
+            for turn, exchange, _, reply, _ in stored_bodies(self.store, session):
                 learn_exchange(privacy.masker, exchange, reply)
-                privacy.aliases.learn(turn.model, exchange.backend)
+                names += [exchange.backend, turn.model]
+            privacy.aliases.learn(*dict.fromkeys(reversed(names)))
 
     def _raw_bodies(self, item: Exported) -> tuple[bytes | None, bytes | None, bytes | None]:
         request, response = self.shown_bodies(item)

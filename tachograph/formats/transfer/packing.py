@@ -99,7 +99,7 @@ def _loaded(store: Store, entry: Entry) -> Exchange | None:
     try:
         with store.db.reading():
             entry = as_it_is_now(store, entry)
-            read, exchange = read_turn(store, entry), store.raw.load_what_is_left(entry.seq)
+            read, exchange = read_turn(store, entry, in_brief=True), store.raw.load_what_is_left(entry.seq)
     except NotFound:
         return None
     if read is None:

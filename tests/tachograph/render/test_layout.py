@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from rich.text import Text
 
 from captures.output import sections as ui
 from captures.wire.request import ToolCall
@@ -88,3 +89,20 @@ def test_four_cases_give_three_tables_with_the_failed_cases_among_them(new_backe
     titles = re.findall(r"### (.*)\n\n\|", (tmp_path / "r.md").read_text())
     assert titles == ["Ranking", "Cases that did not pass", "Backends"]
     assert all(f"case-{n}" in shown for n in range(4))
+
+
+@pytest.mark.parametrize("colour", ["", "1"])
+def test_a_long_table_looks_as_a_short_one_does(capsys, monkeypatch, colour):
+    monkeypatch.setenv("FORCE_COLOR", colour) if colour else monkeypatch.delenv("FORCE_COLOR", raising=False)
+    headings = [*ui.figures("Turn", "A long heading"), *ui.words("Outcome"), "Text"]
+    rows = [["1", "", ui.status("ok"), "日本"], ["12345", "2", ui.status("stopped"), ["a ", ui.Span("b", "bold")]]]
+    shown = []
+    for many in (2, 3):
+        monkeypatch.setattr("tachograph.render.terminal._MANY_ROWS", many)
+        print_sections([ui.Section("one", "", [ui.Table(headings, rows)])])
+        lines = Text.from_ansi(capsys.readouterr().out).split()
+        shown.append(
+            [(line.plain, [(line.plain[s.start : s.end].strip(), s.style) for s in line.spans]) for line in lines]
+        )
+    quick, usual = ([(text, [span for span in spans if span[0]]) for text, spans in lines] for lines in shown)
+    assert quick == usual and len(quick) == 4
