@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import median
 
 from captures.exchange import Ending, Exchange
 from captures.output.sharing import Safe
@@ -109,6 +109,12 @@ def measure(exchange: Exchange, reply: Reply, *, may_be_cached: bool = False) ->
 def percentile(ordered: list[float], share: float) -> float:
     """Nearest rank, so that the result is a value that was measured."""
     return ordered[max(0, math.ceil(share * len(ordered)) - 1)]
+
+
+def median(values: Iterable[float]) -> float:
+    """The `statistics` module would add half a megabyte to the recorder."""
+    ordered = sorted(values)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
 
 
 def _seconds(ns: int | None) -> float | None:

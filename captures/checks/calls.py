@@ -1,6 +1,5 @@
 """Judges each call against the tools of its own request, and the reply against what the request asked for."""
 
-import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -71,6 +70,8 @@ def _check_call(request: Request, reply: Reply, call: ToolCall, position: int, b
 
 def _nearest(name: str, offered: Iterable[str]) -> str | None:
     """The offered name that this one misspells, or has with words added, dropped or reordered."""
+    import difflib
+
     words, near = _words(name), list[tuple[float, str]]()
     for candidate in offered:
         others = _words(candidate)

@@ -5,7 +5,6 @@ The first holds the child's arguments, because a command line or an environment 
 A child ends when the socket closes.
 """
 
-import asyncio
 import pickle
 import select
 import signal
@@ -16,7 +15,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+# Only a parent imports it, since it would add 3 MB to each child.
+if TYPE_CHECKING:
+    from asyncio import StreamReader, StreamWriter
 
 Sent = TypeVar("Sent")
 Received = TypeVar("Received")
@@ -53,11 +56,13 @@ def ask(connection: socket.socket, *messages: object) -> Any:
 class Child(Generic[Sent, Received]):
     """The parent's end, on the event loop."""
 
-    def __init__(self, process: subprocess.Popen[bytes], reader: asyncio.StreamReader, writer: asyncio.StreamWriter):
+    def __init__(self, process: subprocess.Popen[bytes], reader: "StreamReader", writer: "StreamWriter"):
         self.process, self._reader, self.writer = process, reader, writer
 
     @classmethod
     async def start(cls, module: str, *arguments: object) -> Self:
+        import asyncio
+
         process, connection = spawn(module, *arguments)
         return cls(process, *await asyncio.open_unix_connection(sock=connection))
 
@@ -71,11 +76,13 @@ class Child(Generic[Sent, Received]):
         try:
             (length,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
             return list(pickle.loads(await self._reader.readexactly(length)))
-        except (asyncio.IncompleteReadError, OSError):
+        except (EOFError, OSError):
             return []
 
     async def end(self, grace_s: float = 0) -> int:
         """Closes the socket, and kills the child unless it exits in time. Returns its exit status."""
+        import asyncio
+
         self.writer.transport.abort()
         try:
             with suppress(subprocess.TimeoutExpired):

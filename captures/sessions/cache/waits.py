@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from statistics import median
 
 from captures.sessions.cache.past import Past, cached_of, size_of, was_read
 from captures.sessions.records import Turn
-from captures.timing import HELD_TOKENS_PER_CALL
+from captures.timing import HELD_TOKENS_PER_CALL, median
 
 # A shorter loss cannot be told from noise.
 LEAST_S = 0.2
