@@ -41,6 +41,8 @@ def common_chars(old: str, new: str) -> int:
 
 def find_edits(old: bytes, new: bytes, *, enough: int) -> list[Edit]:
     """The last comes first, so that applying one moves no other. A gap of up to `enough` bytes is not looked into."""
+    if len(new) > len(old) and new.startswith(old):
+        return [Edit(len(old), len(old), new[len(old) :])]
     edits, gaps, splits = [], [_Gap(0, len(old), 0, len(new))], 0
     while gaps:
         old_start, old_end, new_start, new_end = gap = _trimmed(old, new, gaps.pop())

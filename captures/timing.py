@@ -154,13 +154,12 @@ def _measure_stream(timing: Timing, reply: Reply, tokens: int) -> None:
     first, later = deltas[:in_first], deltas[in_first:]
     span_s = (deltas[-1].at_ns - first_ns) / 1e9
     wait_s = timing.ttft_s - (timing.load_s or 0)
-    is_flush = len({delta.at_ns for delta in deltas}) <= FLUSH_READS and span_s < FLUSH_SHARE * wait_s
-    is_front_loaded = _chars(first) > BURST_FIRST_SHARE * _chars(deltas)
+    is_brief = span_s < FLUSH_SHARE * wait_s and tokens > 2 * len(deltas)
     if (
         span_s < BURST_SPAN_S
         or tokens / span_s > BURST_TOK_S
-        or is_front_loaded
-        or (is_flush and tokens > 2 * len(deltas))
+        or _chars(first) > BURST_FIRST_SHARE * _chars(deltas)
+        or (is_brief and len({delta.at_ns for delta in deltas}) <= FLUSH_READS)
     ):
         timing.mark_unknown(("decode_tok_s", "after_ttft_tok_s", *_GAPS), "the reply came in one burst")
         return

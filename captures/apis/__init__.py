@@ -1,5 +1,7 @@
 """The APIs that ask a model for output. Each has a module here, and a place in `APIS`. Nothing here does I/O."""
 
+from functools import lru_cache
+
 from captures.apis.base import Api
 from captures.apis.chat import Chat
 from captures.apis.completions import Completions
@@ -15,6 +17,7 @@ CHAT = Chat()
 APIS = (Messages(), OllamaChat(), OllamaEmbed(), OllamaGenerate(), CHAT, Completions(), Embeddings(), Responses())
 
 
+@lru_cache(maxsize=32)
 def api_of(method: str, path: str) -> Api | None:
     """None for lookups and everything else that is not inference."""
     if method != "POST":

@@ -10,7 +10,7 @@ from captures import jsonio
 from captures.apis.fields import model_of
 from captures.jsonio import Json, TooComplex, as_dict, as_list
 from captures.wire.framing import Framing
-from captures.wire.reply import Channel, Delta, Reply, cached_in_timings
+from captures.wire.reply import Channel, Delta, Reply, cached_in_timings, new_delta
 from captures.wire.request import Message, Request
 from captures.wire.thinking import split_thinking
 
@@ -55,10 +55,12 @@ class Assembler(ABC):
 
     def _add(self, channel: Channel, text: str, at_ns: int | None) -> None:
         """Keeps text and reasoning, and notes the arrival of any output. What came in one body has no time."""
-        if text and channel is not Channel.CALL:
+        if not text:
+            return
+        if channel is not Channel.CALL:
             (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
-        if text and at_ns is not None:
-            self.reply.deltas.append(Delta(at_ns, channel, text))
+        if at_ns is not None:
+            self.reply.deltas.append(new_delta((at_ns, channel, text, None)))
 
     def _read_event(self, name: bytes, data: bytes) -> Json | None:
         """None for an error, and for what is not an object. Either is noted in the reply. Raises TooComplex."""

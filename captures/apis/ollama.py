@@ -36,8 +36,9 @@ class OllamaAssembler(Assembler):
         self._take_model(event)
         self._add(Channel.REASONING, as_text(message.get("thinking") or event.get("thinking")), at_ns)
         self._add(Channel.CONTENT, as_text(message.get("content") or event.get("response")), at_ns)
-        reply.calls += (calls := _calls_of(message))
-        self._add(Channel.CALL, "".join(call.name + call.arguments for call in calls), at_ns)
+        if message.get("tool_calls"):
+            reply.calls += (calls := _calls_of(message))
+            self._add(Channel.CALL, "".join(call.name + call.arguments for call in calls), at_ns)
         reply.other_output |= bool(event.get("image") or message.get("images"))
         if event.get("done") is True:
             reason = as_text(event.get("done_reason")) or "stop"

@@ -1,5 +1,7 @@
 """From the raw bodies of an exchange to its Request and Reply."""
 
+from bisect import bisect_left
+
 from captures import jsonio
 from captures.apis import api_of
 from captures.apis.base import Api, ListApi
@@ -55,14 +57,20 @@ class ReplyReader:
         return None
 
     def feed_whole(self, body: bytes, reads: list[tuple[int, int]]) -> bool:
-        """A quicker way through a stored chat stream of plain events. False, with nothing fed, for any other body."""
-        if not isinstance(self._assembler, ChatAssembler) or not reads or not 0 < len(body) == reads[-1][0]:
+        """A quicker way through a stored stream of plain events. False, with nothing fed, for any other body."""
+        if not (reads and 0 < len(body) == reads[-1][0] <= jsonio.SAFE_LENGTH):
             return False
-        if len(body) > jsonio.SAFE_LENGTH or b"\r" in body:
+        assembler = self._api.assembler(self._request)
+        if isinstance(assembler, ChatAssembler):
+            if b"\r" in body or not assembler.add_stream(body, reads):
+                return False
+        # Only the content type tells a stream of lines from one JSON body before it is read.
+        elif (self._has_lines and self.is_document is None) or not (events := self._api.framing.plain_events(body)):
             return False
-        assembler = type(self._assembler)(self._request)
-        if not assembler.add_stream(body, reads):
-            return False
+        else:
+            read_ends, read_times = zip(*reads, strict=True)
+            for name, data, end in events:
+                assembler.add_event(name, data, read_times[bisect_left(read_ends, end)])
         self._assembler, self.reply = assembler, assembler.reply
         self.is_document, self.reply.streamed = False, True
         return True

@@ -11,7 +11,7 @@ from captures.apis.base import FAILED_ENDINGS, OWN_MODEL, Assembler, Events, Lis
 from captures.apis.fields import arguments_of, attachments_of, id_of, model_of, name_of, text_of
 from captures.exchange import new_id
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text, objects_in
-from captures.wire.reply import Channel, Delta, Reply
+from captures.wire.reply import Channel, Delta, Reply, new_delta
 from captures.wire.request import Message, Request, ServerState, ToolCall
 
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
@@ -56,8 +56,8 @@ class ResponsesAssembler(Assembler):
         kind, index = as_text(event.get("type")) or name.decode(errors="replace"), as_count(event.get("output_index"))
         if channel := _DELTAS.get(kind):
             if text := as_text(event.get("delta")):
-                self._find(channel, [id_of(event.get("item_id")), index]).parts.append(text)
-                self.reply.deltas.append(Delta(at_ns, channel, text))
+                self._growing_item(channel, id_of(event.get("item_id")), index).parts.append(text)
+                self.reply.deltas.append(new_delta((at_ns, channel, text, None)))
         elif kind == "response.function_call_arguments.done":
             item = self._find(Channel.CALL, [id_of(event.get("item_id")), index])
             self._take_whole(item, arguments_of(event.get("arguments")), at_ns)
@@ -93,6 +93,13 @@ class ResponsesAssembler(Assembler):
             if item.channel is Channel.CALL
         ]
         return super().finish()
+
+    def _growing_item(self, channel: Channel, item_id: str | None, index: int | None) -> _Item:
+        """As `_find`, which is needed only when a key is new."""
+        item = None if item_id is None else self._by_key.get((channel, item_id))
+        if item and (index is None or self._by_key.get((channel, index)) is item):
+            return item
+        return self._find(channel, [item_id, index])
 
     def _find(self, channel: Channel, keys: list[str | int | None], *, is_new: bool = False) -> _Item:
         """llama-server sends no index, and names a call by its `call_id`. Other servers change an item's id."""

@@ -1,7 +1,5 @@
 """What an exchange says once it has ended: its outcome, its figures and the findings against its reply."""
 
-from dataclasses import replace
-
 from captures.checks.finding import Finding, found
 from captures.checks.history import check_history
 from captures.checks.reply import check_reply
@@ -79,26 +77,19 @@ def close_turn(
     turn.prompt_tokens = reply.usage.prompt_tokens
     turn.completion_tokens = None if timing.completion_tokens_estimate else reply.usage.completion_tokens
     error = reply.error or exchange.error
-    turn.report = replace(
-        turn.report,
-        **fields_of(timing, Timing),
-        streamed=reply.streamed,
-        answer_digest=answer_digest(reply) if is_whole else None,
-        has_reasoning=bool(reply.reasoning) and timing.first_visible_s == timing.ttft_s,
-        finish_reason=reply.finish_reason,
-        error=shorten(error, 500) if error and turn.outcome is not Outcome.OK else None,
-        error_param=reply.error_param,
-        error_code=reply.error_code,
-        cached_tokens=reply.usage.cached_tokens,
-        reasoning_tokens=reply.usage.reasoning_tokens,
-        server_timings=reply.server_timings or None,
-        suspect=exchange.suspect,
-        held_s=exchange.held_ns / 1e9,
-        unattended_s=exchange.unattended_ns / 1e9,
-        not_analysed=reply.unreadable or turn.report.not_analysed,
-        imported_from=exchange.imported_from,
-        stop_was_the_reply=_stop_was_the_reply(exchange, reply),
-    )
+    report = turn.report
+    for name, figure in fields_of(timing, Timing).items():
+        setattr(report, name, figure)
+    report.streamed, report.finish_reason = reply.streamed, reply.finish_reason
+    report.answer_digest = answer_digest(reply) if is_whole else None
+    report.has_reasoning = bool(reply.reasoning) and timing.first_visible_s == timing.ttft_s
+    report.error = shorten(error, 500) if error and turn.outcome is not Outcome.OK else None
+    report.error_param, report.error_code = reply.error_param, reply.error_code
+    report.cached_tokens, report.reasoning_tokens = reply.usage.cached_tokens, reply.usage.reasoning_tokens
+    report.server_timings, report.suspect = reply.server_timings or None, exchange.suspect
+    report.held_s, report.unattended_s = exchange.held_ns / 1e9, exchange.unattended_ns / 1e9
+    report.not_analysed, report.imported_from = reply.unreadable or report.not_analysed, exchange.imported_from
+    report.stop_was_the_reply = _stop_was_the_reply(exchange, reply)
     return findings
 
 

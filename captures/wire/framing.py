@@ -8,6 +8,8 @@ from captures import jsonio
 
 MAX_EVENT_BYTES = 16 << 20
 _LONG_READ = 4096
+_PLAIN_EVENT = re.compile(rb"(?:event: ([!-~]++)\n)?data: (.*+)\n\n")
+_LINE = re.compile(rb"()(\{.*+)\n")
 _HOLDS_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])|\A\{\s*"(?:detail|message)"\s*:\s*["\[]')
 
 # What nearly every event has around its data.
@@ -22,6 +24,13 @@ class Framing(StrEnum):
 
     def parser(self) -> "EventParser | LineParser":
         return LineParser() if self is Framing.LINES else EventParser()
+
+    def plain_events(self, stream: bytes) -> list[tuple[bytes, bytes, int]] | None:
+        """The name, the data and the end of each event of a whole stream. None unless each has one line of data."""
+        pattern, events, end = _LINE if self is Framing.LINES else _PLAIN_EVENT, [], 0
+        while event := pattern.match(stream, end):
+            events.append((event[1] or b"", event[2], end := event.end()))
+        return events if end == len(stream) and b"\r" not in stream else None
 
     def frame(self, event: jsonio.Json | str) -> bytes:
         """The event as it stands in a stream. A server-sent event is named after its `type`."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 from captures.jsonio import TooComplex, as_dict, shorten
@@ -25,6 +26,10 @@ class Delta(NamedTuple):
     text: str
     # The server's running count of completion tokens, where it sends one with each event.
     tokens_so_far: int | None = None
+
+
+# `Delta._make`, without a call into Python for each token.
+new_delta = partial(tuple.__new__, Delta)
 
 
 class Load(NamedTuple):

@@ -11,6 +11,7 @@ from captures.wire.reply import check_call_count
 from captures.wire.request import ToolCall
 
 _SIGNS = re.compile(r'[\\"{}]')
+_OPENS_AN_OBJECT = re.compile(r"\0\s*+\{")
 # No placeholder for arguments is longer.
 _SHORT_CHARS = 100
 
@@ -113,6 +114,15 @@ class CallJoiner:
     def add_arguments(self, index: int, arguments: str) -> str:
         """As `add_fragment`, for one that has only these, to a call that has begun."""
         return self._add(self._by_index[index], arguments)
+
+    def add_run(self, index: int, fragments: list[str]) -> bool:
+        """As `add_arguments` for each. False, with none added, if one of them may be a repeat."""
+        if _OPENS_AN_OBJECT.search("\0" + "\0".join(fragments)):
+            return False
+        # The last stays apart, since `is_whole` looks at it alone.
+        for text in filter(None, ("".join(fragments[:-1]), fragments[-1])):
+            self._by_index[index].add(text)
+        return True
 
     def calls(self) -> list[ToolCall]:
         return [

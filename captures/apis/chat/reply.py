@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from functools import partial
 from itertools import accumulate, repeat
 from typing import Any
 
@@ -15,16 +14,14 @@ from captures.apis.fields import reasoning_of, text_of
 from captures.edits import common_start
 from captures.jsonio import SAFE_LENGTH, Json, as_count, as_dict, as_text, objects_in
 from captures.wire.framing import EVENT_END, EVENT_START
-from captures.wire.reply import Channel, Delta, Reply
+from captures.wire.reply import Channel, Delta, Reply, new_delta
 from captures.wire.request import Request
 
-# `Delta._make`, without a call into Python for each token.
-_new_delta = partial(tuple.__new__, Delta)
 # Where `prompt_tokens_details` has none: DeepSeek's, Moonshot's, Mistral's, and that of gateways to Anthropic.
 _CACHE_COUNTS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _FIELDS = {"content": Channel.CONTENT, "reasoning_content": Channel.REASONING, "reasoning": Channel.REASONING}
-# A run of events is looked for in about twice the bytes of the last, so that short runs cost little.
-_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 2 << 10, 48 << 10
+# A run of events is looked for in a little more than the bytes of the last, so that short runs cost little.
+_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 1 << 10, 48 << 10
 _STRING = re.compile(rb' ?"(?:[^"\\]|\\.)*+"')
 
 
@@ -63,7 +60,7 @@ class EventTemplate:
         around = len(before) + len(after)
         ends = list(accumulate([len(value) + around for value in values], initial=start))
         count = bisect_right(ends, start + same) - 1
-        self._run_bytes = min(_MOST_RUN_BYTES, max(_LEAST_RUN_BYTES, 2 * same))
+        self._run_bytes = min(_MOST_RUN_BYTES, _LEAST_RUN_BYTES + same + same // 8)
         try:
             # No string can hold a line end, so each text is from one event alone.
             texts = orjson.loads(b"[%s]" % b",\n".join(values[:count]))
@@ -121,7 +118,7 @@ class ChatAssembler(Assembler):
         if not name and (alike := self.template.text_of(data)):
             channel, text = alike
             (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
-            reply.deltas.append(_new_delta((at_ns, channel, text, None)))
+            reply.deltas.append(new_delta((at_ns, channel, text, None)))
             return
         if not name and (alike := self._call_template.text_of(data)):
             self._add_arguments(alike[1], at_ns)
@@ -136,12 +133,18 @@ class ChatAssembler(Assembler):
             if not isinstance(event.get("choices"), list) and name in (b"", b"message"):
                 reply.quirks["null_choices"] = "an event has no list of choices"
             tokens_so_far = reply.usage.completion_tokens if event.get("usage") else None
+            known = len(reply.deltas)
             for choice in self._first_choices(event):
                 self._take_delta(as_dict(choice.get("delta")), at_ns, tokens_so_far)
                 self._take_ending(choice)
+            if len(reply.deltas) > known:
+                self._learn(data, event, reply.deltas[-1].channel)
+
+    def _learn(self, data: bytes, event: Json, channel: Channel) -> None:
+        if channel is not Channel.CALL:
             self.template.learn(data, event)
-            if (index := self._call_template.learn_call(data, event)) is not None:
-                self._template_call_index = index
+        elif (index := self._call_template.learn_call(data, event)) is not None:
+            self._template_call_index = index
 
     def add_stream(self, stream: bytes, reads: list[tuple[int, int]]) -> bool:
         """The same as adding each event, with a run of those that differ only in their text taken at once.
@@ -168,16 +171,17 @@ class ChatAssembler(Assembler):
         return True
 
     def _add_run(self, channel: Channel, texts: list[str], times_ns: list[int]) -> None:
-        if channel is Channel.CALL:
+        if channel is not Channel.CALL:
+            (self._content if channel is Channel.CONTENT else self._reasoning).extend(texts)
+        elif not self._calls.add_run(self._template_call_index, texts):
             for arguments, at_ns in zip(texts, times_ns, strict=True):
                 self._add_arguments(arguments, at_ns)
-        else:
-            (self._content if channel is Channel.CONTENT else self._reasoning).extend(texts)
-            self.reply.deltas += map(_new_delta, zip(times_ns, repeat(channel), texts, repeat(None)))
+            return
+        self.reply.deltas += map(new_delta, zip(times_ns, repeat(channel), texts, repeat(None)))
 
     def _add_arguments(self, arguments: str, at_ns: int) -> None:
         if text := self._calls.add_arguments(self._template_call_index, arguments):
-            self.reply.deltas.append(_new_delta((at_ns, Channel.CALL, text, None)))
+            self.reply.deltas.append(new_delta((at_ns, Channel.CALL, text, None)))
 
     def add_document(self, document: Json) -> None:
         if self._take_error(document):

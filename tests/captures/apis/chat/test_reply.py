@@ -185,7 +185,7 @@ ALIKE_BUT_ODD = [
     content("c").replace(b'"c"', b'"c", "refusal": "no"'),
     content("c").replace(b'"c"', b'"c", "d"'),
     *(content("c").replace(b'"c"', half) for half in (b'"half', b'half"', b"", b'["x"', b'"y"]')),
-    *(event({"tool_calls": [{"index": 0, "function": {"arguments": text}}]}) for text in ('{"a":', "1", "}", "")),
+    *(event({"tool_calls": [{"index": 0, "function": {"arguments": text}}]}) for text in ('{"a":', "1", "}", " ", "")),
     event({"reasoning": "r"}),
     event({"content": "u"}, usage={"completion_tokens": 3}),
     fragment("{}", "find_book", "c1"),
