@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 from captures.agents.base import Role
 from captures.exchange import Stop
-from captures.sessions.limits import Limits, breaches, held_stop, no_count
+from captures.sessions.limits import Limits, Tally, breaches, held_stop, no_count
 from captures.sessions.records import Turn
 from captures.store import Store
 from captures.store.usage import tally, thermal_stop
 
 
-def admit(store: Store, turn: Turn, limits: Limits, *, hold: bool = True, is_named: bool = True) -> Stop | None:
-    """For a turn that `record` has just begun. `hold` refuses what follows a cut."""
+def admit(
+    store: Store, turn: Turn, limits: Limits, used: Tally | None = None, *, hold: bool = True, is_named: bool = True
+) -> Stop | None:
+    """For a turn that `record` has just begun. `used` is its tally, if known. `hold` refuses what follows a cut."""
     with store.db.reading():
-        if limits.any_set and (stops := breaches(limits, tally(store, turn.session, limits, turn))):
+        if limits.any_set and (stops := breaches(limits, used or tally(store, turn.session, limits, turn))):
             return stops[0]
         if limits.max_gpu_temp is not None and (stop := thermal_stop(store, turn.session)):
             return stop

@@ -83,6 +83,8 @@ class Exchange:
     # What the client called its session, and the label that the user gave it.
     named_session: str | None = None
     label: str | None = None
+    # For the recorder, and not stored: the session that the proxy has counted it to, though it names none.
+    joins: str | None = field(default=None, compare=False, metadata=NEVER)
     # The replay or benchmark that sent it. Its history is borrowed if it holds a recording's replies and results.
     run: str | None = None
     history_is_borrowed: bool = False

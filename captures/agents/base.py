@@ -80,8 +80,6 @@ class Agent:
     worked: tuple[str, ...] = ()
     # Tools whose text looks the same whether they worked or not, such as a shell without its exit code.
     tools_without_status: tuple[str, ...] = ()
-    # A request's body holds one of these for each result that `text_results` can find.
-    result_marks: tuple[bytes, ...] = ()
     # Patterns for what playback ignores: its ids, and the folders that its prompt names, as a pattern's one group.
     ids: tuple[str, ...] = ()
     own_folders: tuple[str, ...] = ()

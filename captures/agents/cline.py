@@ -14,7 +14,6 @@ class Cline(Agent):
     worked = (r"The content was successfully saved to",)
     not_run = (r"The user denied this operation",)
     tools_without_status = ("execute_command",)
-    result_marks = (b"] Result:",)
 
     def is_automatic(self, user_text: str) -> bool:
         return user_text.startswith("[ERROR] You did not use a tool") or bool(_HEAD.match(user_text))

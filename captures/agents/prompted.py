@@ -16,8 +16,6 @@ _CALL = re.compile(
 
 
 class Prompted(Agent):
-    result_marks = (b"tool_response", b"<tool_result", b"u003ctool_result", b"function_result", b"Observation:")
-
     def is_automatic(self, user_text: str) -> bool:
         return bool(_TAG.match(user_text))
 

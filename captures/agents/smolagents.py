@@ -15,8 +15,6 @@ _NAMED = re.compile(r"[Tt]ool '?([\w.-]{1,100})")
 
 
 class Smolagents(Agent):
-    result_marks = (b"Observation:", b"s retry: take care", b"Error executing tool")
-
     def is_automatic(self, user_text: str) -> bool:
         return user_text.startswith(_OBSERVATION) or _last_error(user_text) is not None
 

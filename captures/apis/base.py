@@ -139,8 +139,6 @@ class Api(ABC):
     # Only where it streams lines: found in each but the last, which tells a stream from one JSON body.
     earlier_line: re.Pattern[bytes]
     required_headers: tuple[tuple[str, str], ...] = ()
-    # Found in each tool result of a request, so that the proxy can bound their number without parsing.
-    result_mark = re.compile(rb'"role"\s*:\s*"(?:tool|function)"')
     # As OpenTelemetry's GenAI conventions name them.
     provider, operation = "openai", "chat"
 

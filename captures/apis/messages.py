@@ -140,7 +140,6 @@ class Messages(ListApi):
     name, path, path_endings = "messages", "/v1/messages", ("/v1/messages",)
     prompt_field, system_field, call_id_field = "messages", "system", "tool_use_id"
     assembler, last_line = MessagesAssembler, re.compile(rb'"type": ?"message_stop"')
-    result_mark = re.compile(rb'"tool_result"')
     required_headers = (("anthropic-version", "2023-06-01"),)
     provider = "anthropic"
     has_seed = False

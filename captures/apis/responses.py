@@ -184,7 +184,6 @@ class Responses(ListApi):
     max_tokens_fields = ("max_output_tokens",)
     has_seed = False
     last_line = re.compile(rb'"type": ?"response\.(?:completed|incomplete|failed)"|\[DONE\]\s*\Z')
-    result_mark = re.compile(rb'_output"')
 
     def read_rest(self, body: Json, messages: list[Message]) -> Request:
         limit = as_count(body.get("max_output_tokens"))

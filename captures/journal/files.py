@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -21,8 +22,11 @@ _JOURNAL, _SPOOLED, _SET_ASIDE = ".journal", ".exchange", ".bad"
 POISON_STRIKES = 2
 # After this many it is not stored at all.
 MOST_STRIKES = 5
+# That one system call takes.
+_MOST_PARTS = 1024
 
 
+@lru_cache(1024)
 def session_key(named_session: str | None) -> str:
     """One key stands for all the sessions with no name."""
     return sha256(ascii(named_session).encode()).hexdigest()[:16]
@@ -42,7 +46,7 @@ class JournalFile:
 
     @classmethod
     def named(cls, home: Path, writer: str, born_ns: int, number: int, key: str) -> "JournalFile":
-        return cls(home / FOLDER / f"{writer}-{born_ns:016x}.{number:012d}-{key}-{_JOURNAL}")
+        return cls(home.joinpath(FOLDER, f"{writer}-{born_ns:016x}.{number:012d}-{key}-{_JOURNAL}"))
 
     @property
     def writer(self) -> str:
@@ -55,10 +59,16 @@ class JournalFile:
     def append(self, size: int, frames: Sequence[Frame]) -> int:
         """Writes after its `size` bytes, and returns the new size. Raises FileNotFoundError if they are gone."""
         parts = encoded(frames) if size else [FIRST_LINE, *encoded(frames)]
-        with os.fdopen(self._open(is_new=not size), "wb") as file:
-            file.seek(size)
-            file.writelines(parts)
-        return size + sum(map(len, parts))
+        descriptor, end = self._open(is_new=not size), size + sum(map(len, parts))
+        try:
+            # One call, since each one hands the interpreter to the event loop and has to win it back.
+            if (written := os.pwritev(descriptor, parts[:_MOST_PARTS], size)) < end - size:
+                with os.fdopen(descriptor, "wb", closefd=False) as file:
+                    file.seek(size + written)
+                    file.write(memoryview(b"".join(parts))[written:])
+        finally:
+            os.close(descriptor)
+        return end
 
     def frames(self, start: int = 0, end: int | None = None) -> tuple[list[Frame], bool]:
         """As `read_frames`. A file with nothing to read need not exist."""
@@ -104,10 +114,12 @@ class JournalFile:
     def _open(self, *, is_new: bool) -> int:
         if not is_new:
             return os.open(self.path, os.O_WRONLY)
-        if not self.path.parent.is_dir():
-            self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        with suppress(FileNotFoundError):
+            return os.open(self.path, flags, 0o600)
+        self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        return os.open(self.path, flags, 0o600)
 
 
 class Strikes:

@@ -3,13 +3,13 @@
 Writing a frame parses and compresses nothing. A file that `kill -9` cut short reads up to its last whole frame.
 """
 
-import json
 import struct
 import zlib
 from collections.abc import Iterable
 from dataclasses import fields
 from enum import IntEnum
-from itertools import chain
+from itertools import starmap
+from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple
 
 from captures import jsonio
@@ -21,6 +21,7 @@ _HEADER = struct.Struct("<BQII")
 _COUNT, _READ = struct.Struct("<I"), struct.Struct("<qq")
 _BODIES = ("request_body", "sent_body", "response_body", "reads")
 _HEAD = [field.name for field in fields(Exchange) if field.name not in _BODIES]
+_head_of = attrgetter(*_HEAD)
 
 Reads = list[tuple[int, int]]
 _CHECK = struct.Struct("<I")
@@ -50,13 +51,17 @@ def request_frames(exchange: Exchange) -> list[Frame]:
 
 
 def head_frame(exchange: Exchange) -> Frame:
-    values = {name: getattr(exchange, name) for name in _HEAD}
+    values = dict(zip(_HEAD, _head_of(exchange), strict=True))
     values["stop"] = exchange.stop and [exchange.stop.code, exchange.stop.reason]
-    return Frame(Kind.HEAD, json.dumps(values).encode())
+    return Frame(Kind.HEAD, jsonio.dumps(values))
 
 
 def reply_frame(data: bytes | bytearray, reads: Reads) -> Frame:
-    return Frame(Kind.REPLY, struct.pack(f"<I{2 * len(reads)}q", len(reads), *chain.from_iterable(reads)) + data)
+    return Frame(Kind.REPLY, b"".join([_COUNT.pack(len(reads)), *starmap(_READ.pack, reads), data]))
+
+
+def bytes_in(frames: Iterable[Frame]) -> int:
+    return sum([len(frame.data) for frame in frames])
 
 
 def encoded(frames: Iterable[Frame]) -> list[bytes]:

@@ -19,7 +19,7 @@ def project(source: Store, ahead: Scratch, exchange: Exchange, *, is_poison: boo
     """Records the exchange in `ahead`, after what `source` has of its session. None if it is no turn."""
     if not api_of(exchange.method, exchange.path):
         return None
-    session = exchange.named_session or _session_in(source, exchange, is_poison=is_poison)
+    session = exchange.named_session or exchange.joins or _session_in(source, exchange, is_poison=is_poison)
     if session and ahead.catalog.head(session) is None:
         copy_counts(source, ahead, session)
     if (entry := ahead.raw.find(exchange.id)) and entry.ending:

@@ -47,6 +47,12 @@ class Limits:
     def counts_calls(self) -> bool:
         return self.max_errors is not None or self.max_repeats is not None
 
+    def allow(self, used: "Tally") -> bool:
+        most = (self.max_errors, self.max_backend_errors, self.max_turns, self.max_session_tokens, self.max_wall_time)
+        counts = (used.errors, used.backend_errors, used.turns, used.tokens, used.wall_s, used.repeats)
+        pairs = zip((*most, self.max_repeats), counts, strict=True)
+        return all(limit is None or count <= limit for limit, count in pairs)
+
 
 @dataclass(frozen=True, slots=True)
 class Tally:
@@ -91,6 +97,8 @@ def backend_error_runs(outcomes: list[Outcome]) -> list[int]:
 
 
 def breaches(limits: Limits, tally: Tally) -> list[Stop]:
+    if limits.allow(tally):
+        return []
     # The wording avoids phrases that Hermes takes for a context overflow or a billing problem.
     failures = f"{tally.backend_errors} backend errors in a row"
     repeats = f"{tally.repeats} identical calls of {tally.repeated_tool} in a row"

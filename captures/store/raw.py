@@ -17,8 +17,9 @@ Value = TypeVar("Value")
 
 _COLUMNS = ("id", "started_at", "method", "path", "backend", "status")
 _STORED_APART = (*_COLUMNS, "steady_at", "ending", "request_body", "sent_body", "response_body", "reads")
+_NOT_STORED = ("joins",)
 _ZERO_BY_DEFAULT = {field.name for field in fields(Exchange) if field.default == 0}
-_DETAILS = [field.name for field in fields(Exchange) if field.name not in _STORED_APART]
+_DETAILS = [field.name for field in fields(Exchange) if field.name not in (*_STORED_APART, *_NOT_STORED)]
 _details_of = attrgetter(*_DETAILS)
 # Starts the id of what marks the place of a lost exchange.
 LOST_PREFIX = "lost-"

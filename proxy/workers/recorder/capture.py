@@ -56,6 +56,11 @@ class Capture:
             return False
         return time.monotonic_ns() - self.zero_ns - self._reads[-1][1] < 100e6 and self.api.has_ended(self.body)
 
+    @property
+    def whole_body(self) -> bytearray | None:
+        """The reply so far, unless it is long, or some of it is not kept."""
+        return self.body if len(self.body) == self._received <= _LONG_BYTES else None
+
     def connected(self) -> None:
         """Starts the clock again, so that connecting is no part of any figure."""
         self.zero_ns = time.monotonic_ns()

@@ -1,97 +1,180 @@
 """Tells when a request cannot reach a limit, whatever it brings, so that it need not wait for a verdict.
 
-Each bound errs upwards, and where there is none the answer is no.
+The recorder says what a session has used. To that are added bounds on each of its turns that it has yet to count.
+Where there is no bound, the answer is no.
 """
 
 import os
-import re
-import zlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from captures.agents import AGENTS
-from captures.apis import APIS
-from captures.exchange import Exchange, header
-from captures.sessions.limits import DEFAULT_ERROR_KINDS, Limits, breaches
-from captures.sessions.records import Turn
-from captures.store import Store
-from captures.store.usage import tally, thermal_stop
-from proxy.workers.recorder.messages import Standing
+from captures.apis.base import Api
+from captures.exchange import Exchange
+from captures.sessions.limits import DEFAULT_ERROR_KINDS, Limits, Tally
+from captures.wire.request import Message
+from proxy.workers.recorder.bounds import Growth, of_reply, of_results
+from proxy.workers.recorder.capture import Capture
+from proxy.workers.recorder.histories import Histories, History, all_messages
+from proxy.workers.recorder.messages import Standing, Stored, Verdict
 
-# They are searched for one by one, because a literal start makes a search quick.
-_RESULTS = {api.result_mark for api in APIS}
-_RESULTS |= {re.compile(re.escape(mark)) for agent in AGENTS for mark in agent.result_marks}
-# A letter written as an escape would hide from them.
-_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
-# Searching more would make other streams' timestamps late.
-_MOST_BYTES = 1 << 20
 _MOST_SESSIONS = 10_000
+# With more of a session unstored than this, its request is not worth bounding.
+_MOST_UNSTORED = 64
+_NOTHING = Growth()
 
 
-@dataclass(slots=True)
-class _Results:
-    """The tool results in a request: how many, where the last one's mark ends, and the CRC-32 up to there."""
+@dataclass(slots=True, eq=False)
+class Unstored:
+    """A turn that the store does not have whole."""
 
-    count: int = 0
-    end: int = 0
-    check: int = 0
+    # None if it may join any.
+    session: str | None
+    # None once it has ended.
+    capture: Capture | None
+    # Until the verdict.
+    history: History | None = None
+    request: Growth | None = None
+    reply: Growth | None = _NOTHING
+    # Its session's standing includes its request.
+    is_counted: bool = False
 
 
 class Headroom:
     def __init__(self, limits: Limits, home: Path, writer: str) -> None:
         self._limits, self._writers, self._writer = limits, home / "writers", writer
+        self._reads_replies = limits.counts_calls or limits.max_session_tokens is not None
+        # Only the recorder can tell which findings a turn has.
+        self._counts_findings = limits.max_errors is not None and bool(limits.error_kinds - DEFAULT_ERROR_KINDS)
         self._standings: dict[str, Standing] = {}
-        self._last_results: dict[str, _Results] = {}
+        self._histories = Histories()
+        # By the exchange's id, and by session.
+        self._unstored: dict[str, Unstored] = {}
+        self._by_session: dict[str | None, set[Unstored]] = {}
         self._writers_changed_ns: int | None = None
         self._is_alone = False
 
-    def learn(self, key: str, standing: Standing | None) -> None:
-        self._standings.pop(key, None)
-        if standing and self._has_been_alone():
-            self._standings[key] = standing
-        for table in (self._standings, self._last_results):
-            if len(table) > _MOST_SESSIONS:
-                del table[next(iter(table))]
+    def add(self, capture: Capture) -> Unstored:
+        """Every turn must come here, or to `is_enough`."""
+        exchange = capture.exchange
+        if (turn := self._unstored.get(exchange.id)) is None:
+            turn = self._unstored[exchange.id] = Unstored(exchange.named_session, capture)
+            self._by_session.setdefault(turn.session, set()).add(turn)
+        return turn
 
-    def is_enough(self, key: str, exchange: Exchange, unstored: int) -> bool:
-        """Whether the request is sure to stay within the limits. `unstored` counts turns that wait to be stored."""
-        limits = self._limits
-        results = self._new_results(key, exchange) if limits.counts_calls and exchange.named_session else 0
-        if results is None or not self._has_been_alone() or (standing := self._standings.get(key)) is None:
+    def is_enough(self, capture: Capture) -> bool:
+        """Whether the request is sure to stay within the limits. It sets `joins` on one that it recognises."""
+        exchange, turn = capture.exchange, self.add(capture)
+        if self._counts_findings or not (capture.api and self._has_been_alone()):
             return False
-        # Only the recorder can tell what a reply brought, or which findings a request has.
-        if unstored and (limits.counts_calls or limits.max_session_tokens is not None):
+        try:
+            messages, before = self._read(capture.api, exchange, turn)
+            if not self._limits.counts_calls:
+                turn.request = _NOTHING
+            elif messages is not None:
+                turn.request = of_results(messages, before)
+                if turn.history and turn.request:
+                    turn.history.results = turn.request.calls
+                if self._fits(turn.session, exchange):
+                    return True
+                turn.request = of_results(messages, before, read=True) or turn.request
+        except Exception:
+            # Whatever is wrong with the request, the recorder will meet it too, and say so.
             return False
-        if limits.max_errors is not None and limits.error_kinds - DEFAULT_ERROR_KINDS:
+        return self._fits(turn.session, exchange)
+
+    def take_verdict(self, exchange_id: str, verdict: Verdict) -> None:
+        if (turn := self._unstored.get(exchange_id)) is None or verdict.session is None:
+            return
+        self._learn(verdict.session, verdict.standing)
+        if verdict.standing is None:
+            return
+        self._move(turn, verdict.session)
+        turn.is_counted = True
+        if turn.history:
+            turn.history.results = verdict.results
+            turn.history.session = turn.history.session or (verdict.session if verdict.is_distinct else None)
+
+    def end(self, capture: Capture) -> bool:
+        """Whether another request like this turn's would have room while the reply is not counted."""
+        exchange = capture.exchange
+        if (turn := self._unstored.get(exchange.id)) is None:
+            return True
+        turn.capture = turn.history = None
+        if exchange.stop:
+            turn.reply = None
+        elif self._reads_replies:
+            turn.reply = None if (body := capture.whole_body) is None else of_reply(exchange, body)
+        return turn.request is not None and self._fits(turn.session, exchange, turn.request)
+
+    def forget(self, exchange_id: str, stored: Stored | None = None) -> None:
+        """For a turn that has been stored, or never will be."""
+        if (turn := self._unstored.pop(exchange_id, None)) is None:
+            return
+        self._leave(turn)
+        if stored and stored.summary:
+            self._learn(stored.summary.session, stored.standing)
+        else:
+            self.forget_standings()
+
+    def forget_standings(self) -> None:
+        self._standings.clear()
+
+    def _read(self, api: Api, exchange: Exchange, turn: Unstored) -> tuple[list[Message] | None, int]:
+        """The last messages of the request, and the results before them that may count. None if they are not known."""
+        if exchange.named_session is not None and not self._limits.counts_calls:
+            return None, 0
+        turn.history, earlier, added = self._histories.follow(api, exchange) or (None, None, [])
+        if exchange.named_session is None and turn.history and turn.history.session:
+            # The recorder is held to this, so that the bound is on the right session.
+            exchange.joins = turn.history.session
+            self._move(turn, exchange.joins)
+        if earlier and any(message.calls for message in added):
+            return added, 0
+        # A result in the user's words is read with the message before it.
+        if earlier and earlier.results is not None and len(added) > 1:
+            return added, earlier.results
+        return all_messages(api, exchange) if turn.session and self._limits.counts_calls else None, 0
+
+    def _fits(self, session: str | None, latest: Exchange, more: Growth = _NOTHING) -> bool:
+        standing, unstored = self._standings.get(session or ""), self._by_session.get(session, ())
+        if standing is None or None in self._by_session or len(unstored) > _MOST_UNSTORED:
             return False
+        growths = [more]
+        for turn in unstored:
+            request = _NOTHING if turn.is_counted else turn.request
+            # A verdict would wait for such a reply, and count it.
+            if request is None or turn.reply is None or (turn.capture and turn.capture.is_about_to_end):
+                return False
+            growths += request, turn.reply
+        errors, calls, tokens = map(sum, zip(*growths, strict=True))
         used = standing.used
-        worst = replace(
-            used,
-            errors=used.errors + used.unsettled_errors + results,
-            backend_errors=used.backend_errors + unstored,
-            turns=used.turns + unstored + 1,
-            wall_s=used.wall_s + (exchange.uptime_s or 0) - standing.uptime_s,
-            repeats=used.repeats + results,
+        worst = Tally(
+            errors=used.errors + used.unsettled_errors + errors,
+            backend_errors=used.backend_errors + sum(turn.capture is None for turn in unstored),
+            turns=used.turns + sum(not turn.is_counted for turn in unstored),
+            tokens=used.tokens + tokens,
+            wall_s=used.wall_s + max((latest.uptime_s or 0) - standing.uptime_s, latest.order - standing.steady_at),
+            repeats=used.repeats + calls,
         )
-        return not breaches(limits, worst)
+        return self._limits.allow(worst)
 
-    def _new_results(self, key: str, exchange: Exchange) -> int | None:
-        """At most this many results in it were not in the session's last request."""
-        body, last = exchange.sent_body or exchange.request_body, self._last_results.pop(key, _Results())
-        is_plain = exchange.sent_body or not header(exchange.request_headers, "content-encoding")
-        if not is_plain or len(body) > _MOST_BYTES:
-            return None
-        if zlib.crc32(memoryview(body)[: last.end]) != last.check:
-            last = _Results()
-        if _ESCAPED_LETTER.search(body, last.end):
-            return None
-        ends = [found.end() for mark in _RESULTS for found in mark.finditer(body, last.end)]
-        end = max(ends, default=last.end)
-        check = zlib.crc32(memoryview(body)[last.end : end], last.check)
-        self._last_results[key] = _Results(last.count + len(ends), end, check)
-        # With nothing after them, old results may be read as new.
-        return len(ends) or last.count
+    def _move(self, turn: Unstored, session: str) -> None:
+        self._leave(turn)
+        turn.session = session
+        self._by_session.setdefault(session, set()).add(turn)
+
+    def _leave(self, turn: Unstored) -> None:
+        self._by_session[turn.session].remove(turn)
+        if not self._by_session[turn.session]:
+            del self._by_session[turn.session]
+
+    def _learn(self, session: str, standing: Standing | None) -> None:
+        self._standings.pop(session, None)
+        if standing:
+            self._standings[session] = standing
+        if len(self._standings) > _MOST_SESSIONS:
+            del self._standings[next(iter(self._standings))]
 
     def _has_been_alone(self) -> bool:
         """Whether this is the store's only proxy. Another may add to any session, so a change clears the standings."""
@@ -104,11 +187,3 @@ class Headroom:
             with suppress(OSError):
                 self._is_alone = os.listdir(self._writers) == [self._writer]  # noqa: PTH208
         return self._is_alone
-
-
-def standing_after(store: Store, turn: Turn, limits: Limits) -> Standing | None:
-    """Returns what the session has used, or None if counts alone do not decide on its next request."""
-    is_too_hot = limits.max_gpu_temp is not None and thermal_stop(store, turn.session)
-    if is_too_hot or turn.report.is_unread or turn.uptime_s is None:
-        return None
-    return Standing(tally(store, turn.session, limits, turn), turn.uptime_s)

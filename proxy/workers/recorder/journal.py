@@ -2,37 +2,34 @@
 
 import asyncio
 import logging
-import shutil
 import tempfile
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from errno import ENOSPC
 from itertools import count
 from pathlib import Path
 
 from captures.journal.files import FOLDER, JournalFile, next_birth_ns, session_key
-from captures.journal.frames import Frame, head_frame, reply_frame, request_frames
+from captures.journal.frames import Frame, bytes_in, head_frame, reply_frame, request_frames
 from proxy.workers.recorder.capture import Capture
+from proxy.workers.recorder.scribe import Append, Scribe
 
 log = logging.getLogger("tachograph")
 
 # What ends this soon after a write goes with the next, so that the recorder can store several in one commit.
 GATHER_S = 0.1
-# The journal leaves the store this much room to take it in: a twentieth of a small disk.
-_RESERVE_BYTES, _RESERVE_SHARE = 64 << 20, 20
 # The loop relays nothing while it makes the frames of these.
 _AT_ONCE = 16
-# A file, its size, and the frames to add.
-_Append = tuple[JournalFile, int, list[Frame]]
 
 
 @dataclass(slots=True, eq=False)
 class Pending:
     """An exchange that the store does not have whole."""
 
+    id: str
     file: JournalFile
+    # Of its file.
+    name: str
     key: str
     # None once all of it is on disk.
     capture: Capture | None
@@ -44,11 +41,9 @@ class Pending:
     # Whether its last head had a status, and an ending. None before the first.
     head: tuple[bool, bool] | None = None
     # Set when its request has been written, or could not be.
-    was_written: asyncio.Event | None = None
-
-    @property
-    def name(self) -> str:
-        return self.file.path.name
+    was_written: "asyncio.Future[None] | None" = None
+    # No verdict needs it yet, so the recorder may hear of it with others.
+    can_wait: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -61,10 +56,9 @@ class Journal:
         """`on_news` is called when more of an exchange is on disk, or has failed to get there."""
         self._home, self._writer, self._born_ns, self._numbers = home, writer, next_birth_ns(home), count()
         self._max_memory, self._on_news = max_memory, on_news
-        self._thread = ThreadPoolExecutor(1)
-        # By name, and by session key. Each is in the order of the requests.
+        self._scribe = Scribe(home)
+        # By name, in the order of the requests.
         self.pending: dict[str, Pending] = {}
-        self._by_key: dict[str, dict[Pending, None]] = {}
         # By the exchange's id.
         self.in_flight: dict[str, Pending] = {}
         self.memory_bytes = self.disk_bytes = 0
@@ -76,7 +70,9 @@ class Journal:
         # Whole on disk, and not synced: since this tick, and since the one before.
         self._unsynced: tuple[list[Pending], list[Pending]] = [], []
         self._syncing: asyncio.Future[None] | None = None
-        self._has_news, self._is_urgent = asyncio.Event(), asyncio.Event()
+        self._has_news = asyncio.Event()
+        # After a write.
+        self._pause: asyncio.TimerHandle | None = None
         self._batch: list[Pending] = []
         self._ticks_writing = 0
 
@@ -88,15 +84,11 @@ class Journal:
     def is_full(self) -> bool:
         return self.trouble is not None and self.memory_bytes > self._max_memory
 
-    def of(self, key: str) -> dict[Pending, None]:
-        return self._by_key.get(key, {})
-
     def add(self, capture: Capture) -> Pending:
         key = session_key(capture.exchange.named_session)
         file = JournalFile.named(self._home, self._writer, self._born_ns, next(self._numbers), key)
-        pending = Pending(file, key, capture, capture.api is not None)
+        pending = Pending(capture.exchange.id, file, file.path.name, key, capture, capture.api is not None)
         self.pending[pending.name] = self.in_flight[capture.exchange.id] = pending
-        self._by_key.setdefault(key, {})[pending] = None
         capture.on_long = lambda: self.write(pending, at_once=True)
         return pending
 
@@ -114,17 +106,20 @@ class Journal:
                 if earlier.head is None and earlier.key == pending.key and earlier.name < pending.name:
                     self._due[earlier] = None
         self._due[pending] = None
-        self._has_news.set()
-        if at_once:
-            self._is_urgent.set()
+        if at_once or self._pause is None:
+            self._has_news.set()
+
+    def write_now(self, pending: Pending) -> "asyncio.Future[None]":
+        """The result comes once its request has been written, or could not be."""
+        pending.was_written = asyncio.get_running_loop().create_future()
+        self.write(pending, at_once=True)
+        return pending.was_written
 
     def forget(self, pending: Pending) -> None:
         """Drops an exchange that the store now has, and queues its file for deletion."""
-        del self.pending[pending.name], self._by_key[pending.key][pending]
-        if not self._by_key[pending.key]:
-            del self._by_key[pending.key]
+        del self.pending[pending.name]
         self._failed.pop(pending, None)
-        self.memory_bytes -= _bytes_in(pending.unwritten)
+        self.memory_bytes -= bytes_in(pending.unwritten)
         self.disk_bytes -= pending.size
         pending.unwritten, pending.capture = [], None
         self._stored.append(pending.file)
@@ -133,7 +128,8 @@ class Journal:
         for pending in (*self._failed, *self.in_flight.values()):
             if pending.unwritten or _has_news(pending):
                 self._due[pending] = None
-        if self._due or self._stored:
+        self._discard_stored()
+        if self._due:
             self._has_news.set()
         self._ticks_writing = self._ticks_writing + 1 if self._batch else 0
         if self._ticks_writing > 2:
@@ -150,16 +146,14 @@ class Journal:
     async def keep_up(self) -> None:
         while await self._has_news.wait():
             self._has_news.clear()
-            self._is_urgent.clear()
             await self._flush()
-            timer = asyncio.get_running_loop().call_later(GATHER_S, self._is_urgent.set)
-            await self._is_urgent.wait()
-            timer.cancel()
+            if self._pause is None:
+                self._pause = asyncio.get_running_loop().call_later(GATHER_S, self._end_pause)
 
     def close(self) -> int:
         """Writes the rest, in the temporary folder if need be. Returns how many exchanges no disk would take."""
-        self._thread.shutdown()
-        _write([], self._stored, self._home)
+        self._discard_stored()
+        self._scribe.close()
         left, problem = [], None
         for pending in self.pending.values():
             self._collect(pending)
@@ -177,6 +171,16 @@ class Journal:
             log.error("%d exchanges are lost, because no disk would take them: %s", lost, problem)
         return lost
 
+    def _end_pause(self) -> None:
+        self._pause = None
+        if self._due:
+            self._has_news.set()
+
+    def _discard_stored(self) -> None:
+        if self._stored:
+            self._scribe.discard(self._stored)
+            self._stored = []
+
     async def _flush(self) -> None:
         batch, self._due = list(self._due), {}
         for number, pending in enumerate(batch, 1):
@@ -184,10 +188,9 @@ class Journal:
             if number % _AT_ONCE == 0:
                 await asyncio.sleep(0)
         self._batch = batch = [pending for pending in batch if pending.unwritten]
-        jobs = [(pending.file, pending.size, pending.unwritten.copy()) for pending in batch]
-        stored, self._stored = self._stored, []
-        results = await asyncio.get_running_loop().run_in_executor(self._thread, _write, jobs, stored, self._home)
-        self._batch = []
+        jobs = [Append(pending.file, pending.size, pending.unwritten.copy()) for pending in batch]
+        results = await self._scribe.append(jobs) if jobs else []
+        self._batch, self._ticks_writing = [], 0
         for pending, (_, _, frames), result in zip(batch, jobs, results, strict=True):
             if pending.name in self.pending:
                 self._take_result(pending, len(frames), result)
@@ -197,7 +200,7 @@ class Journal:
 
     def _take_result(self, pending: Pending, frames: int, result: int | OSError) -> None:
         if isinstance(result, int):
-            self.memory_bytes -= _bytes_in(pending.unwritten[:frames])
+            self.memory_bytes -= bytes_in(pending.unwritten[:frames])
             self.disk_bytes += result - pending.size
             pending.size, pending.unwritten = result, pending.unwritten[frames:]
             self._failed.pop(pending, None)
@@ -206,7 +209,7 @@ class Journal:
                 self._unsynced[0].append(pending)
         elif isinstance(result, FileNotFoundError) and pending.size and pending.capture:
             # The folder was deleted under the proxy.
-            self.memory_bytes -= _bytes_in(pending.unwritten)
+            self.memory_bytes -= bytes_in(pending.unwritten)
             self.disk_bytes -= pending.size
             pending.size, pending.unwritten, pending.head = 0, [], None
             pending.capture.rewind()
@@ -217,8 +220,8 @@ class Journal:
 
     def _announce(self, pending: Pending) -> None:
         self._on_news(pending)
-        if pending.was_written:
-            pending.was_written.set()
+        if pending.was_written and not pending.was_written.done():
+            pending.was_written.set_result(None)
 
     def _collect(self, pending: Pending) -> None:
         """Makes frames of what is new in it."""
@@ -236,7 +239,7 @@ class Journal:
         elif self.is_full:
             capture.keep_no_more()
         pending.unwritten += frames
-        self.memory_bytes += _bytes_in(frames)
+        self.memory_bytes += bytes_in(frames)
 
     def _report(self, trouble: str | None) -> None:
         if trouble and not self.trouble:
@@ -262,36 +265,6 @@ class Journal:
 def _has_news(pending: Pending) -> bool:
     capture = pending.capture
     return capture is not None and (capture.has_news or pending.head != (capture.exchange.status is not None, False))
-
-
-def _bytes_in(frames: Iterable[Frame]) -> int:
-    return sum(len(frame.data) for frame in frames)
-
-
-def _write(jobs: list[_Append], stored: list[JournalFile], home: Path) -> list[int | OSError]:
-    """Deletes the stored files and appends the jobs, on the thread. Returns each file's new size, or its error."""
-    for file in stored:
-        file.discard()
-    results: list[int | OSError] = []
-    room = _room(home) if jobs else 0
-    for file, size, frames in jobs:
-        try:
-            if (needed := _bytes_in(frames)) > room:
-                raise OSError(ENOSPC, "the disk is nearly full")
-            results.append(file.append(size, frames))
-            room -= needed
-        except OSError as error:
-            results.append(error)
-    return results
-
-
-def _room(home: Path) -> float:
-    try:
-        disk = shutil.disk_usage(home)
-    except OSError:
-        # The write will make the folder, or name the cause.
-        return float("inf")
-    return disk.free - min(_RESERVE_BYTES, disk.total // _RESERVE_SHARE)
 
 
 def _sync(files: list[JournalFile]) -> None:

@@ -19,7 +19,7 @@ from proxy.workers.process import Child
 from proxy.workers.recorder.capture import Capture
 from proxy.workers.recorder.clock import SteadyClock, uptime_s
 from proxy.workers.recorder.headroom import Headroom
-from proxy.workers.recorder.journal import Journal, Pending
+from proxy.workers.recorder.journal import GATHER_S, Journal, Pending
 from proxy.workers.recorder.messages import FromRecorder, Notice, Status, Stored, ToRecorder, Verdict
 
 log = logging.getLogger("tachograph")
@@ -38,14 +38,13 @@ _HOLD_WAIT_S = 3
 # These waits grow by a second for each this many bytes.
 _BYTES_A_SECOND = 4 << 20
 _MOST_SAMPLES = 3600
-# With more of a session unstored than this, its request is not worth bounding.
-_MOST_UNSTORED = 64
 
 
 @dataclass(slots=True)
 class _Question:
     verdict: "asyncio.Future[Verdict]"
     left_s: float
+    exchange_id: str
 
 
 class RecorderLink:
@@ -57,20 +56,22 @@ class RecorderLink:
         self.writer = self._lock.id
         self.clock = SteadyClock(self.writer)
         self.journal = Journal(home, self.writer, settings.capacity.max_backlog, self._tell)
-        self._headroom = Headroom(settings.limits, home, self.writer)
         self._child: RecorderProcess | None = None
         self._status: Status | None = None
         self._silent_ticks = 0
         self._was_killed = self._is_dropping = False
         self._limits, self._has_limits = settings.limits, settings.limits.any_set
-        # A guard, a run or another replica may be waiting for what has ended.
-        self._is_awaited = self._has_limits or settings.cuts.any_set or settings.captures.is_shared
+        self._is_shared = settings.captures.is_shared
+        # Another replica may add to any session at any moment.
+        is_bounded = self._has_limits and not self._is_shared
+        self._headroom = Headroom(self._limits, home, self.writer) if is_bounded else None
         self._hold_ends_at = 0.0
         # What the recorder has yet to hear of. With each that it has heard of: whether that had ended.
         self._news: dict[Pending, None] = {}
         self._told: dict[Pending, bool] = {}
         self._samples: deque[Sample] = deque(maxlen=_MOST_SAMPLES)
         self._has_news = asyncio.Event()
+        self._gathering: asyncio.TimerHandle | None = None
         # By the name of the journal file.
         self._questions: dict[str, _Question] = {}
         self._awaited: dict[str, asyncio.Event] = {}
@@ -104,6 +105,8 @@ class RecorderLink:
         """Adds an exchange to the journal. If that is full, returns None or raises Refusal, as the user chose."""
         if not self.journal.is_full:
             self._is_dropping = False
+            if self._headroom and capture.api:
+                self._headroom.add(capture)
             return self.journal.add(capture)
         if self._settings.capacity.when_backlog_full == "refuse":
             raise Refusal(503, "backlog_full", self._no_room)
@@ -116,11 +119,10 @@ class RecorderLink:
 
     async def admit(self, capture: Capture) -> Verdict:
         """Adds an exchange to the journal, and says whether a guard refuses it."""
-        key = session_key(capture.exchange.named_session)
-        needs_verdict = self._may_be_refused(key, capture)
+        needs_verdict = self._may_be_refused(capture)
         try:
             if needs_verdict:
-                await self._await_last_events(key)
+                await self._await_last_events(session_key(capture.exchange.named_session))
         finally:
             pending = self.open(capture)
         if pending is None:
@@ -129,18 +131,20 @@ class RecorderLink:
             return await self._ask(pending, len(capture.exchange.request_body))
         if self._has_limits:
             # The errors that it brings must count even if the proxy is killed the next moment.
-            pending.was_written = asyncio.Event()
-            self.journal.write(pending, at_once=True)
-            await pending.was_written.wait()
-        return Verdict(pending.name)
+            pending.can_wait = True
+            await self.journal.write_now(pending)
+        return Verdict(pending.name, session=capture.exchange.joins)
 
     def close(self, capture: Capture) -> None:
         exchange = capture.exchange
         if exchange.stop and exchange.stop.code in CUT_CODES:
             self._hold_ends_at = uptime_s() + HOLD_S
-        pending = self.journal.end(capture, at_once=self._is_awaited or exchange.run is not None)
-        if exchange.stop and pending:
-            self._headroom.learn(pending.key, None)
+        # A guard, a run or another replica may need what has ended.
+        pending = self.journal.end(capture, at_once=self._has_limits or self._is_shared or exchange.run is not None)
+        if self._headroom and pending:
+            pending.can_wait = self._headroom.end(capture) and not exchange.run
+        elif self._headroom:
+            self._headroom.forget(exchange.id)
         if pending and exchange.run and capture.api:
             self._awaited[exchange.id] = self._awaited[pending.name] = asyncio.Event()
 
@@ -182,16 +186,12 @@ class RecorderLink:
         limit = self._settings.capacity.max_backlog
         return f"the journal cannot be written ({self.journal.trouble}), and --max-backlog ({limit} bytes) is used up"
 
-    def _may_be_refused(self, key: str, capture: Capture) -> bool:
-        is_shared = self._settings.captures.is_shared
-        may_be_held = (is_shared and not capture.exchange.run) or uptime_s() < self._hold_ends_at
-        if not self._has_limits or is_shared:
-            return may_be_held or self._has_limits
-        unstored = self.journal.of(key)
-        if len(unstored) > _MOST_UNSTORED:
+    def _may_be_refused(self, capture: Capture) -> bool:
+        if self._has_limits and not (self._headroom and self._headroom.is_enough(capture)):
             return True
-        turns = sum(pending.is_inference for pending in unstored)
-        return not self._headroom.is_enough(key, capture.exchange, turns) or may_be_held
+        if self._has_limits and self._status and self._status.adopted:
+            return True
+        return (self._is_shared and not capture.exchange.run) or uptime_s() < self._hold_ends_at
 
     async def _await_last_events(self, key: str) -> None:
         """Waits briefly for the session's replies that are ending: a client may go on at a reply's last event."""
@@ -203,7 +203,8 @@ class RecorderLink:
 
     async def _ask(self, pending: Pending, size: int) -> Verdict:
         wait_s = (VERDICT_WAIT_S if self._has_limits else _HOLD_WAIT_S) + size / _BYTES_A_SECOND
-        question = self._questions[pending.name] = _Question(asyncio.get_running_loop().create_future(), wait_s)
+        question = _Question(asyncio.get_running_loop().create_future(), wait_s, pending.id)
+        self._questions[pending.name] = question
         self.journal.write(pending, at_once=True)
         try:
             verdict = await question.verdict
@@ -216,12 +217,17 @@ class RecorderLink:
     def _answer(self, verdict: Verdict) -> None:
         if (question := self._questions.get(verdict.name)) and not question.verdict.done():
             question.verdict.set_result(verdict)
+            if self._headroom:
+                self._headroom.take_verdict(question.exchange_id, verdict)
 
     def _tell(self, pending: Pending) -> None:
         # What waits in memory goes to the recorder only when it begins and when it ends.
         if not pending.unwritten or self._told.get(pending) != pending.is_whole:
             self._news[pending] = None
-            self._has_news.set()
+            if not pending.can_wait:
+                self._has_news.set()
+            elif self._gathering is None:
+                self._gathering = asyncio.get_running_loop().call_later(GATHER_S, self._has_news.set)
 
     async def _supervise(self) -> None:
         location, pause_s, after_crash = self._settings.captures, 0.0, False
@@ -267,6 +273,9 @@ class RecorderLink:
         with suppress(OSError):
             while await self._has_news.wait():
                 self._has_news.clear()
+                if self._gathering:
+                    self._gathering.cancel()
+                    self._gathering = None
                 news, self._news = self._news, {}
                 messages += [self._notice(pending) for pending in news if pending.name in self.journal.pending]
                 messages += [self._samples.popleft() for _ in range(len(self._samples))]
@@ -309,11 +318,14 @@ class RecorderLink:
             self._count_dropped()
             log.error("The recorder could not store an exchange: %s", stored.failure)
         if (pending := self.journal.pending.get(stored.name)) is None:
+            # An ended proxy's turn has been added to some session.
+            if self._headroom:
+                self._headroom.forget_standings()
             return
         self.journal.forget(pending)
         self._told.pop(pending, None)
-        if pending.is_inference:
-            self._headroom.learn(pending.key, stored.standing)
+        if self._headroom:
+            self._headroom.forget(pending.id, stored)
         if awaited := self._awaited.pop(stored.name, None):
             awaited.set()
         if stored.summary:

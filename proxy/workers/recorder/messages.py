@@ -37,11 +37,12 @@ ToRecorder = Limits | Notice | Sample
 
 @dataclass(slots=True)
 class Standing:
-    """What a named session had used when one of its turns was stored."""
+    """What a session has used, as of one of its turns."""
 
     used: Tally
-    # When that turn began, by the proxy's uptime.
+    # When that turn began: by the proxy's uptime, and in the order of exchanges.
     uptime_s: float
+    steady_at: float
 
 
 @dataclass(slots=True)
@@ -62,6 +63,12 @@ class Verdict:
     session: str | None = None
     # The database is out, and this replica had not met the session before.
     lacks_history: bool = False
+    # The rest is for the session's next requests, and is set only if the store has this one.
+    standing: Standing | None = None
+    # How many results follow its last call.
+    results: int | None = None
+    # It has no name, and no other session has its history.
+    is_distinct: bool = False
 
     @classmethod
     def without_a_count(cls, name: str, limits: Limits, reason: str) -> "Verdict":

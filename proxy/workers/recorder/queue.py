@@ -9,7 +9,7 @@ from pathlib import Path
 from captures import jsonio
 from captures.exchange import Ending, Piece
 from captures.journal.files import FOLDER, MOST_STRIKES, POISON_STRIKES, JournalFile, Loaded, Strikes, files_in
-from captures.journal.frames import Frame, Kind, Unreadable, exchange_from, reply_in
+from captures.journal.frames import Frame, Kind, Unreadable, bytes_in, exchange_from, reply_in
 from captures.journal.take_in import CRASHES_EVEN_UNREAD
 from captures.store.writers import live_writers
 from proxy.workers.recorder.messages import Notice
@@ -56,7 +56,7 @@ class Waiting:
 
     @property
     def bytes(self) -> int:
-        return self.size + sum(len(frame.data) for frame in self.unwritten)
+        return self.size + bytes_in(self.unwritten)
 
     def next_piece(self) -> Piece | None:
         """What its reply has gained since the last piece."""

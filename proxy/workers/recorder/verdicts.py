@@ -4,6 +4,8 @@ import shutil
 from contextlib import suppress
 
 from captures.admission import admit
+from captures.agents.base import Role
+from captures.apis.reader import read_request
 from captures.errors import StoreDamaged, StoreError
 from captures.exchange import Exchange
 from captures.journal.frames import Unreadable
@@ -13,8 +15,10 @@ from captures.sessions.records import Turn
 from captures.store import Location, Store
 from captures.store.catalog import Reset
 from captures.store.copying import Scratch, copy_counts, copy_reset, forget_counts
+from captures.store.usage import tally, thermal_stop
 from proxy.workers.recorder.access import StoreAccess
-from proxy.workers.recorder.messages import Verdict
+from proxy.workers.recorder.bounds import of_results
+from proxy.workers.recorder.messages import Standing, Verdict
 from proxy.workers.recorder.queue import Queue, Reader, Waiting
 
 _MOST_KNOWN_SESSIONS = 1000
@@ -126,7 +130,7 @@ class JournalVerdicts:
                 projection.counted[waiting.name] = waiting.progress
         exchange, turn = self._count(projection, source, asking)
         projection.counted[asking.name] = asking.progress
-        verdict = verdict_on(asking, exchange, turn, projection.store, limits)
+        verdict = verdict_on(asking.name, exchange, turn, projection.store, limits)
         verdict.lacks_history = turn is not None and not store and source.catalog.head(turn.session) is None
         return verdict
 
@@ -149,9 +153,34 @@ class JournalVerdicts:
         self._projections.pop(key).store.close()
 
 
-def verdict_on(asking: Waiting, exchange: Exchange, turn: Turn | None, store: Store, limits: Limits) -> Verdict:
+def verdict_on(name: str, exchange: Exchange, turn: Turn | None, store: Store, limits: Limits) -> Verdict:
     if turn is None:
-        return Verdict(asking.name)
+        return Verdict(name)
     hold = not exchange.run or store.runs.has_an_agent(exchange.run)
-    stop = admit(store, turn, limits, hold=hold, is_named=exchange.named_session is not None)
-    return Verdict(asking.name, stop, turn.session)
+    standing = standing_after(store, turn, limits)
+    used, is_named = standing.used if standing else None, exchange.named_session is not None
+    verdict = Verdict(name, admit(store, turn, limits, used, hold=hold, is_named=is_named), turn.session)
+    if standing and not (verdict.stop or isinstance(store, Scratch)):
+        verdict.standing = standing
+        verdict.is_distinct = not (is_named or exchange.joins) and _is_distinct(store, turn)
+        if limits.counts_calls and not turn.report.not_analysed:
+            verdict.results = (growth := of_results(read_request(exchange).messages)) and growth.calls
+    return verdict
+
+
+def standing_after(store: Store, turn: Turn, limits: Limits) -> Standing | None:
+    """Returns what the session has used, or None if counts alone do not decide on its next request."""
+    # Another replica may add to a session at any moment.
+    if store.location.is_shared or not limits.any_set or turn.report.is_unread or turn.uptime_s is None:
+        return None
+    if limits.max_gpu_temp is not None and thermal_stop(store, turn.session):
+        return None
+    return Standing(tally(store, turn.session, limits, turn), turn.uptime_s, turn.steady_at)
+
+
+def _is_distinct(store: Store, turn: Turn) -> bool:
+    # One message alone may be a system prompt, with which any agent's history starts.
+    if turn.role not in (Role.MAIN, Role.SUBAGENT) or turn.length < 2 or turn.report.server_state:
+        return False
+    alike = store.derived.turns_with_request(turn.request_key or b"", None)
+    return {other.session for other in alike} == {turn.session}

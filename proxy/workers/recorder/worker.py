@@ -22,11 +22,10 @@ from captures.store import Location, Store
 from captures.store.copying import Scratch, copy_counts
 from proxy.metrics.summary import summarise
 from proxy.workers.recorder.access import StoreAccess
-from proxy.workers.recorder.headroom import standing_after
 from proxy.workers.recorder.indexer import Indexer
-from proxy.workers.recorder.messages import Channel, FromRecorder, Notice, Status, Stored, Verdict
+from proxy.workers.recorder.messages import Channel, FromRecorder, Notice, Standing, Status, Stored, Verdict
 from proxy.workers.recorder.queue import Queue, Reader, Streamed, Waiting
-from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, verdict_on
+from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, standing_after, verdict_on
 
 # One commit for several exchanges costs far less. These bound how long a verdict waits behind one.
 _BATCH, _BATCH_BYTES, _PIECES = 8, 1 << 20, 64
@@ -122,7 +121,7 @@ class Recorder:
         queue = self._queue
         # The shortest way to a verdict first.
         for key in sorted(dict.fromkeys(asking.key for asking in queue.asking), key=lambda key: len(queue.of(key))):
-            if self._save(store, self._batch(queue.of(key)) or [next(iter(queue.of(key)))]):
+            if self._save(store, self._batch(queue.of(key), with_question=True)):
                 return True
         has_worked = self._save_progress(store)
         if batch := self._batch(queue.due):
@@ -135,16 +134,17 @@ class Recorder:
             return has_worked or is_indexing
         return has_worked
 
-    def _batch(self, waiting: Iterable[Waiting]) -> list[Waiting]:
+    def _batch(self, waiting: Iterable[Waiting], *, with_question: bool = False) -> list[Waiting]:
         """The first few, up to one that waits for a verdict."""
         batch: list[Waiting] = []
         size = 0
         for each in islice(waiting, 1 if self._location.is_shared else _BATCH):
             size += each.bytes
-            if each in self._queue.asking or (batch and (size > _BATCH_BYTES or self._reader.is_suspect(each))):
+            is_asking, is_suspect = each in self._queue.asking, self._reader.is_suspect(each)
+            if (is_asking and not with_question) or (batch and (size > _BATCH_BYTES or is_suspect)):
                 break
             batch.append(each)
-            if self._reader.is_suspect(each):
+            if is_asking or is_suspect:
                 break
         return batch
 
@@ -170,23 +170,31 @@ class Recorder:
                     self._access.start_rebuild()
             else:
                 # What fails together is tried alone, so that one bad exchange takes no other with it.
-                for waiting in batch:
+                for waiting in (waiting for waiting in batch if waiting not in self._queue.asking):
                     self._save(store, [waiting])
             return True
         self._note_write()
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
-        for waiting, (exchange, _, _), (turn, answer) in zip(batch, loaded, results, strict=True):
+        done = list(zip(batch, loaded, results, strict=True))
+        standings: dict[str, Standing | None] = {}
+        # The request goes on while the turns before it are described.
+        if isinstance(verdict := results[-1][1], Verdict):
+            standings = {verdict.session: verdict.standing} if verdict.session and verdict.standing else {}
+            self._channel.send(*self._finish(done.pop()[0], verdict))
+        for waiting, (exchange, _, _), (turn, answer) in reversed(done):
             # Another proxy's turn is no part of this one's log, metrics or exit status.
             if isinstance(answer, Stored) and exchange and turn and not waiting.is_adopted:
                 try:
-                    self._describe(store, waiting, exchange, turn, answer)
+                    with store.db.reading():
+                        answer.summary = summarise(store, exchange, turn)
+                        if turn.session not in standings and not self._queue.has_stuck(waiting.key):
+                            standings[turn.session] = standing_after(store, turn, self._limits)
+                    answer.standing = standings.get(turn.session)
                 except StoreError as error:
                     # The batch stays on the queue, so that the log and the metrics get it when the store is back.
                     if isinstance(error, StoreUnavailable):
                         raise
-        answers = []
-        for waiting, (_, answer) in zip(batch, results, strict=True):
-            answers += self._finish(waiting, answer)
+        answers = [message for waiting, _, (_, answer) in done for message in self._finish(waiting, answer)]
         self._channel.send(*answers)
         self._indexer.note_stored(store, [turn for turn, _ in results], ended)
         if self._keeps_counts:
@@ -206,14 +214,6 @@ class Recorder:
         except StoreDamaged:
             return is_known
         return False
-
-    def _describe(self, store: Store, waiting: Waiting, exchange: Exchange, turn: Turn, stored: Stored) -> None:
-        with store.db.reading():
-            stored.summary = summarise(store, exchange, turn)
-            # Another replica may add to a session at any moment.
-            is_ours = exchange.named_session is not None and not self._location.is_shared
-            if self._limits.any_set and is_ours and not self._queue.has_stuck(waiting.key):
-                stored.standing = standing_after(store, turn, self._limits)
 
     def _must_wait(self, store: Store, loaded: Loaded) -> bool:
         if not (self._location.is_shared and loaded.exchange) or loaded.is_poison:
@@ -237,7 +237,8 @@ class Recorder:
         if waiting.has_ended:
             return turn, Stored(waiting.name, failure=failure)
         self._begin_streaming(store, waiting, exchange)
-        return turn, verdict_on(waiting, exchange, turn, store, self._limits) if waiting in self._queue.asking else None
+        is_asking = waiting in self._queue.asking
+        return turn, verdict_on(waiting.name, exchange, turn, store, self._limits) if is_asking else None
 
     def _begin_streaming(self, store: Store, waiting: Waiting, exchange: Exchange) -> None:
         # Frames that are written later would be read twice.

@@ -187,7 +187,7 @@ class Intake:
         exchange.path, exchange.request_headers = storable_target(item.path), storable(item.request_headers)
         exchange.response_headers, exchange.is_foreign = storable(item.response_headers), True
         # Naming its session is the way to place it. Then it is given back the names that it came with.
-        placed = replace(exchange, named_session=session, label=None)
+        placed = replace(exchange, named_session=session, label=None, joins=None)
         if session:
             self._brought.setdefault(session, set()).add(item.id)
         with self._writing(part_of(placed)):

@@ -67,8 +67,9 @@ def test_of_requests_that_come_at_once_behind_a_lock_only_the_budget_goes_throug
 
 
 @pytest.mark.sqlite_only
-def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_is_judged(serve, backend):
-    proxy, agent = serve("--max-errors", 3, "--stall-timeout", "1m"), Agent("s", ALWAYS)
+@pytest.mark.parametrize("session", [None, "s"])
+def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_is_judged(serve, backend, session):
+    proxy, agent = serve("--max-errors", 3, "--stall-timeout", "1m"), Agent(session, ALWAYS)
     # The proxy learns the counts when a turn is stored.
     for turn in (1, 2):
         agent.ask(proxy)
@@ -81,7 +82,18 @@ def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_
     eventually(lambda: proxy.metric("requests_total") == 3)
     unasked = [call(id=f"own{n}") for n in range(2)]
     many = [*agent.history[:-2], called(*unasked), *(result({"error": "no"}, made["id"]) for made in unasked)]
-    assert proxy.send(request(*many), "s").error["code"] == "error_cap"
+    assert proxy.send(request(*many), session).error["code"] == "error_cap"
+
+
+@pytest.mark.sqlite_only
+def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve):
+    proxy, agent = serve("--max-turns", 6), Agent(None)
+    assert agent.statuses(proxy, proxy) == [200] * 2
+    proxy.recorder.suspend()
+    assert agent.statuses(*[proxy] * 4) == [200] * 4
+    assert proxy.metric("recorder_failures_total") == 0
+    proxy.kill()
+    assert agent.ask(serve("--max-turns", 6)).error["code"] == "budget"
 
 
 def test_deadlines_alone_wait_for_no_recorder(serve):

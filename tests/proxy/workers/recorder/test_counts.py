@@ -1,14 +1,11 @@
 """Counts that are made away from the store agree with the store's own."""
 
-import gzip
-import json
 import random
 from dataclasses import replace
 
 import pytest
 
 from captures import reanalysis
-from captures.admission import admit
 from captures.exchange import Ending
 from captures.journal.projection import project
 from captures.recording import record
@@ -16,8 +13,6 @@ from captures.sessions.limits import Limits
 from captures.store import Store
 from captures.store.copying import Scratch, copy_counts
 from captures.store.usage import tally
-from captures.store.writers import WriterLock
-from proxy.workers.recorder.headroom import Headroom, standing_after
 from tests.support.bench import exchange_of
 from tests.support.wire import call, call_reply, called, request, result, said, text_reply, usage, user
 
@@ -69,45 +64,6 @@ def test_a_projection_counts_what_the_store_will(bench, tmp_path, is_named, from
         turns = (record(store, half) for half in halves[outage:])
         assert projected == [(turn.session, tally(store, turn.session, EVERY_LIMIT, turn)) for turn in turns]
     assert b'"title"' not in b"".join(path.read_bytes() for path in copy.folder.glob("*.db*"))
-
-
-@pytest.fixture
-def alone(tmp_path):
-    (lock := WriterLock(tmp_path)).hold()
-    return lambda limits: Headroom(limits, tmp_path, lock.id)
-
-
-@pytest.mark.parametrize(
-    "limit",
-    [
-        *({"max_errors": 8}, {"max_repeats": 4}, {"max_turns": 9}, {"max_backend_errors": 0}),
-        *({"max_session_tokens": 300}, {"max_wall_time": 6.5}),
-    ],
-    ids=str,
-)
-def test_a_request_with_headroom_is_never_one_that_a_verdict_would_refuse(bench, alone, limit):
-    limits, outcomes = Limits(**limit), set()
-    for seed in range(12):
-        headroom = alone(limits)
-        for exchange in conversation(random.Random(seed), f"s{seed}"):
-            is_enough = headroom.is_enough("key", exchange, 0)
-            outcomes.add((is_enough, bool(admit(bench.store, record(bench.store, begun(exchange)), limits))))
-            headroom.learn("key", standing_after(bench.store, record(bench.store, exchange), limits))
-    assert outcomes == {(True, False), (False, False), (False, True)}
-
-
-def test_headroom_is_not_assumed_where_results_could_hide_or_another_proxy_count(bench, alone, tmp_path):
-    limits = Limits(max_errors=3)
-    headroom, first = alone(limits), exchange_of(named_session="s", clock="proxy", uptime_s=0)
-    headroom.learn("key", standing_after(bench.store, record(bench.store, first), limits))
-    plain = exchange_of(request(user("Go"), called(call()), result("fine")), named_session="s")
-    packed = replace(plain, request_body=gzip.compress(b"{}"), request_headers=[("Content-Encoding", "gzip")])
-    escaped = replace(plain, request_body=plain.request_body.replace(b'"tool"', rb'"t\u006fol"'))
-    assert json.loads(escaped.request_body) == json.loads(plain.request_body)
-    assert [headroom.is_enough("key", each, 0) for each in (packed, escaped, plain)] == [False, False, True]
-    assert not headroom.is_enough("key", plain, 1)
-    WriterLock(tmp_path).hold()
-    assert not headroom.is_enough("key", plain, 0)
 
 
 def test_reanalyse_reads_without_the_lock_and_keeps_what_is_recorded_meanwhile(bench, captures, monkeypatch):
