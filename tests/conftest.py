@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.backend import Backend
 from tests.support.bench import Bench
-from tests.support.hermes import Hermes
+from tests.support.hermes import PROGRAM, Hermes, forked_hermes
 from tests.support.offline import loopback_only
 from tests.support.postgres import Address, running_server
 from tests.support.processes import Served
@@ -42,6 +42,7 @@ def pytest_configure(config):
     # A background job inherits an ignored Ctrl-C, and would pass that on to the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "sqlite_only: about SQLite's files, or long and about no store")
+    config.addinivalue_line("markers", "fresh_start: what it starts is not forked, as for memory or what `ps` shows")
     config.addinivalue_line("markers", "both_stores: runs on PostgreSQL too, unlike the tests around it")
 
 
@@ -125,6 +126,7 @@ def listen(request, tmp_path, captures):
     started = []
 
     def start(*arguments, folder=None, **options):
+        options["may_fork"] = not request.node.get_closest_marker("fresh_start")
         served = Served(arguments, folder or captures, tmp_path / f"served-{len(started)}.log", **options)
         started.append(served)
         request.addfinalizer(served.kill)
@@ -144,5 +146,7 @@ def serve(listen, backend):
 
 
 @pytest.fixture
-def hermes(offline, tmp_path, captures):
-    return Hermes(tmp_path, captures)
+def hermes(request, offline, tmp_path, captures):
+    # A sandbox confines only what starts in it.
+    is_fresh = any(map(request.node.get_closest_marker, ("real", "fresh_start")))
+    return Hermes(tmp_path, captures, PROGRAM if is_fresh else forked_hermes())

@@ -26,7 +26,7 @@ def test_hermes_makes_the_same_calls_against_yesterdays_recording(hermes, backen
     backend.close()
     a_day_older(hermes.captures, tmp_path / "older")
     player = listen("playback", "last", folder=tmp_path / "older")
-    fresh = Hermes(tmp_path / "elsewhere", tmp_path / "second")
+    fresh = Hermes(tmp_path / "elsewhere", tmp_path / "second", hermes.program)
 
     done = fresh.run("Write the file", "--backend", player.url)
 

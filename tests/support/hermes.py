@@ -2,6 +2,8 @@
 
 import json
 import os
+import sys
+from functools import cache
 from pathlib import Path
 
 import trustme
@@ -9,16 +11,32 @@ import trustme
 from tests.support.backend import document
 from tests.support.command import cli
 from tests.support.offline import DEAD_END
+from tests.support.starting.server import Server
 from tests.support.wire import CHAT, call, call_reply, completion, said, text_reply, usage
 
 TOOLS_FOLDER = Path(__file__).parents[2] / ".tools"
 PROGRAM = TOOLS_FOLDER / "hermes" / "bin" / "hermes"
 
 
+@cache
+def forked_hermes():
+    """A program that stands for PROGRAM: it has the real Hermes forked from a server, in a quarter of the time."""
+    assert PROGRAM.exists(), "Hermes is not installed; `make test` installs it"
+    address = Server(PROGRAM.with_name("python"), "tests.support.starting.hermes").address
+    lines = (
+        f"#!{sys.executable} -IS",
+        f"import sys; sys.path.append({str(TOOLS_FOLDER.parent)!r})",
+        f"from tests.support.starting.server import stand_in; stand_in({address!r})",
+    )
+    (program := Path(address).with_name("hermes")).write_text("\n".join(lines))
+    program.chmod(0o700)
+    return program
+
+
 class Hermes:
-    def __init__(self, folder, captures):
-        assert PROGRAM.exists(), "Hermes is not installed; `make test` installs it"
-        self.captures = captures
+    def __init__(self, folder, captures, program=PROGRAM):
+        assert program.exists(), "Hermes is not installed; `make test` installs it"
+        self.captures, self.program = captures, program
         self.home, self.work = folder / "home" / ".hermes", folder / "work"
         self.home.mkdir(parents=True)
         self.work.mkdir()
@@ -43,7 +61,7 @@ class Hermes:
         (self.home / "config.yaml").write_text(json.dumps(config))
 
     def chat(self, prompt, *arguments):
-        return [str(PROGRAM), "chat", "--yolo", "-Q", *arguments, "-q", prompt]
+        return [str(self.program), "chat", "--yolo", "-Q", *arguments, "-q", prompt]
 
     def run(self, prompt, *options, arguments=()):
         command = self.chat(prompt, *arguments)

@@ -10,11 +10,14 @@ import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 import tachograph
+from tests.support.command import PRODUCT
+from tests.support.starting.server import Forked
 from tests.support.wire import CHAT, request
 
 COMMAND = [sys.executable, "-P", "-m", "tachograph"]
@@ -24,7 +27,7 @@ def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(0.01)
     return value
 
 
@@ -52,20 +55,23 @@ class Answer:
 
 
 class Served:
-    """A command that listens, in a process group of its own."""
+    """A command that listens, in a process group of its own.
 
-    def __init__(self, arguments, captures, log_path, env=None, port=0):
+    It starts as a user's would, unless `may_fork` is set and nothing in `env` is read as Python starts.
+    """
+
+    def __init__(self, arguments, captures, log_path, env=None, port=0, *, may_fork=False):
         self.captures, self._log_path = captures, log_path
-        with log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*COMMAND, *map(str, arguments), "--port", str(port), "--captures", str(captures)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                # Loading the machine's certificates is a good part of a start.
-                env=os.environ | {"SSL_CERT_FILE": os.devnull} | (env or {}),
-                start_new_session=True,
-            )
+        self._is_forked = may_fork and not any(name.startswith(("PYTHON", "SSL_", "LD_")) for name in env or ())
+        words = [*map(str, arguments), "--port", str(port), "--captures", str(captures)]
+        # Loading the machine's certificates is a good part of a start.
+        env = os.environ | {"SSL_CERT_FILE": os.devnull} | (env or {})
+        with log_path.open("wb") as log, Path(os.devnull).open() as nothing:
+            if self._is_forked:
+                self.process = Forked(PRODUCT.address, ["tachograph", *words], (nothing, log, log), env)
+            else:
+                streams = {"stdin": nothing, "stdout": log, "stderr": log}
+                self.process = subprocess.Popen([*COMMAND, *words], env=env, start_new_session=True, **streams)
         found = eventually(lambda: re.search(r"http://[\d.]+:(\d+)", self.log) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.port = int(found[1])
@@ -77,6 +83,7 @@ class Served:
 
     @property
     def memory_mb(self):
+        assert not self._is_forked, "mark the test `fresh_start`"
         return psutil.Process(self.process.pid).memory_info().rss >> 20
 
     @property
@@ -85,7 +92,7 @@ class Served:
 
         def is_recorder(child):
             with suppress(psutil.NoSuchProcess):
-                return "proxy.workers.recorder" in child.cmdline()
+                return "proxy.workers.recorder" in child.cmdline() or child.name() == "recorder"
 
         return eventually(lambda: next(filter(is_recorder, psutil.Process(self.process.pid).children()), None))
 

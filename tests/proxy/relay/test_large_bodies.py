@@ -26,6 +26,7 @@ def raw_exchanges(proxy):
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.fresh_start
 def test_other_bodies_stream_through_both_ways_and_only_their_size_and_start_are_kept(serve, backend, is_chunked):
     proxy, size = serve("--max-body", "1MB"), 150 * MB
     before, peaks, parts = proxy.memory_mb, [], [BLOCK] * (size // MB)
@@ -76,6 +77,7 @@ def test_a_reply_that_cannot_be_kept_is_relayed_whole_and_recorded_as_incomplete
     assert proxy.send(session="s").status == 200
 
 
+@pytest.mark.fresh_start
 def test_long_replies_go_to_disk_as_they_come_and_are_stored_whole(serve, backend):
     streams, may_end = 8, threading.Event()
 

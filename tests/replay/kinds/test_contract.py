@@ -12,7 +12,7 @@ from tests.support.able_model import able_reply, calls, chats, prompt_of, result
 from tests.support.backend import HANG, document
 from tests.support.cases import ROOT
 from tests.support.command import cli
-from tests.support.hermes import PROGRAM
+from tests.support.hermes import forked_hermes
 from tests.support.ports import dead_url, reserved_port
 from tests.support.processes import COMMAND, eventually
 from tests.support.receipts import by_name, modes
@@ -146,7 +146,7 @@ def test_an_interrupt_stops_the_launched_backend(captures, tmp_path):
 
 def test_the_real_hermes_drives_the_cases_with_only_their_tools(offline, command, model):
     backend = model(when("Oslo", says("I will not look.")))
-    receipt = command("bench", "contract", "--hermes", PROGRAM, a=backend)
+    receipt = command("bench", "contract", "--hermes", forked_hermes(), a=backend)
     assert receipt["agent"] == {"name": "hermes", "version": "0.19.0"}
     assert modes(receipt, "a") == {"streamed_tool_turn": "no_call"}
     *driven, closing = chats(backend)

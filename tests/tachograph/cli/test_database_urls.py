@@ -71,6 +71,7 @@ def test_a_command_says_in_one_line_that_the_server_is_down(dead_url):
     assert "refused" in done.stderr
 
 
+@pytest.mark.fresh_start
 def test_a_proxy_starts_without_its_database_and_its_journal_outlives_kill_9(serve, dead_url, tmp_path):
     kept = tmp_path / "kept"
     proxy = serve("--spool", kept, "--max-backlog", "1MB", folder=dead_url, env={"TACHOGRAPH_CAPTURES": dead_url})
