@@ -128,4 +128,5 @@ def learn_sources(masker: Masker, store: Store, receipt: Receipt) -> None:
 
 
 def built_in_cases(kind: str) -> Any:
-    return yaml.safe_load(files(f"{__name__}.{kind}").joinpath(f"{kind}.yaml").read_text(encoding="utf-8"))
+    text = files(f"{__name__}.{kind}").joinpath(f"{kind}.yaml").read_text(encoding="utf-8")
+    return yaml.load(text, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)
