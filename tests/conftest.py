@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -44,6 +45,17 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite_only: about SQLite's files, or long and about no store")
     config.addinivalue_line("markers", "fresh_start: what it starts is not forked, as for memory or what `ps` shows")
     config.addinivalue_line("markers", "both_stores: runs on PostgreSQL too, unlike the tests around it")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # What the tests import stays to the end, and the garbage collector would walk it again and again.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
