@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from captures import credentials
 from captures.agents import text_results
@@ -13,7 +13,6 @@ from captures.apis.reader import read_reply, read_request
 from captures.edits import common_start
 from captures.exchange import Exchange, Part
 from captures.jsonio import clean
-from captures.recording import Ended
 from captures.search.words import terms_of
 from captures.sessions.conversation import DIGEST_BYTES, split_digests
 from captures.sessions.records import Turn
@@ -23,6 +22,10 @@ from captures.store.index import Terms
 from captures.wire.reply import Reply
 from captures.wire.request import Message, Request, ToolCall
 from captures.wire.thinking import split_thinking
+
+if TYPE_CHECKING:
+    # It brings every check with it, which a search has no use for.
+    from captures.recording import Ended
 
 # A string in JSON, which may be cut short or stand inside other text.
 _JSON_STRING = re.compile(r'(?:\A|":|[,\[{])\s*+"(?:[^"\\\n]++|\\.)*+')
@@ -105,7 +108,7 @@ class TurnTexts:
     sent: _Sent
 
     @classmethod
-    def just_ended(cls, store: Store, ended: Ended, before: Turn | None) -> Self:
+    def just_ended(cls, store: Store, ended: "Ended", before: Turn | None) -> Self:
         """Reads no body again. `before` is the turn's `previous`, if that is at hand too."""
         source = cls(store, ended.turn, _Sent(store, ended.turn))
         source.sent.request, source._received = ended.request, (ended.exchange, ended.reply)
