@@ -9,7 +9,7 @@ from captures.apis.chat.reply import ChatAssembler
 from captures.apis.request_cache import RequestCache, read_object
 from captures.exchange import Exchange, header
 from captures.wire.encoding import Decoder, Undecodable
-from captures.wire.framing import Framing, whole_events
+from captures.wire.framing import EVENT_END, EVENT_START, Framing
 from captures.wire.reply import Channel, Reply, check_call_count
 from captures.wire.request import Request
 
@@ -50,11 +50,20 @@ class ReplyReader:
                 self.reply.streamed = True
                 self._assembler.add_event(name, payload, at_ns)
 
-    def bare_text(self, data: bytes) -> tuple[Channel, str] | None:
-        """The text of a read that is one whole event with nothing else new in it. Such a read need not be fed."""
-        if self._template and not self._events.unfinished and (events := whole_events(data)) and len(events) == 1:
-            return self._template.text_of(events[0])
-        return None
+    def bare_text(self, data: bytes) -> tuple[Channel, str, int] | None:
+        """The text of a read's first events, if they have nothing else new, and their size. They need not be fed."""
+        template = self._template
+        if not (template and template.channel) or self._events.unfinished or b"\r" in data:
+            return None
+        end = len(data) - len(EVENT_END)
+        if data.find(b"\n") == end and data.startswith(EVENT_START) and data.endswith(EVENT_END):
+            token = template.text_of(data[len(EVENT_START) : end])
+            return token and (*token, len(data))
+        texts, size = [], 0
+        while (run := template.run_in(data, size))[0]:
+            texts += run[0]
+            size = run[1][-1]
+        return (template.channel, "".join(texts), size) if size else None
 
     def feed_whole(self, body: bytes, reads: list[tuple[int, int]]) -> bool:
         """A quicker way through a stored stream of plain events. False, with nothing fed, for any other body."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 
 from captures.apis.base import Api
 from captures.apis.reader import ReplyReader
@@ -77,14 +78,17 @@ class Watch:
             return data
         if len(self._held) > _MAX_HELD_BYTES:
             raise ValueError("one event or body is too long to hold back")
-        if self._decoder is None and (token := reader.bare_text(data)):
+        unread = data
+        if self._decoder is None and (tokens := reader.bare_text(data)):
+            channel, text, size = tokens
             self.last_token_ns = now_ns
-            self._look_for_loop(*token)
-            return data
+            self._look_for_loop(channel, text)
+            if not (unread := data[size:]):
+                return data
         if reader.is_document:
             self.last_token_ns = now_ns if data.strip() else self.last_token_ns
         else:
-            decoded = self._decoder.feed(data) if self._decoder else data
+            decoded = self._decoder.feed(data) if self._decoder else unread
             if len(decoded) > max(len(data), _MAX_DECODED_READ):
                 raise Undecodable("one read expands too far to parse on the event loop")
             reader.feed(decoded, now_ns)
@@ -126,11 +130,14 @@ class Watch:
         if self.last_token_ns is not None and not self.is_paused:
             running.append((cuts.stall_timeout, self.last_token_ns, "stall_timeout", "the output stalled for"))
         due = [
-            (since + int(seconds * 1e9), Stop(code, f"{what} {seconds:g} s (--{code.replace('_', '-')})"))
+            (since + int(seconds * 1e9), seconds, code, what)
             for seconds, since, code, what in running
             if seconds is not None
         ]
-        return min(due, key=lambda deadline: deadline[0], default=None)
+        if not due:
+            return None
+        at_ns, seconds, code, what = min(due, key=itemgetter(0))
+        return at_ns, Stop(code, f"{what} {seconds:g} s (--{code.replace('_', '-')})")
 
     def _take_tokens(self, reader: ReplyReader, now_ns: int) -> None:
         deltas = reader.reply.deltas

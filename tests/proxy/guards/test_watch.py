@@ -1,5 +1,7 @@
 """The guards' reading of a reply, without a socket."""
 
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,3 +44,14 @@ def test_a_loading_notice_runs_down_the_first_token_deadline_and_starts_no_stall
     assert watch.next_deadline()[1].reason.startswith("no output came within 9 s")
     refusal = b'{"error":{"message":"no room"}}'
     assert (watch.feed(refusal, 7) + watch.release(), watch.last_token_ns) == (refusal, None)
+
+
+@given(st.sets(st.integers(1, 25_000), max_size=6), st.sampled_from(["All work. ", None]))
+def test_reads_of_many_events_count_as_the_events_would_one_by_one(cuts, repeated):
+    events = [ROLE, *(content(repeated or f"{n} ") for n in range(150)), ending()]
+    stream = b"".join(events)
+    edges = sorted({0, len(ROLE + events[1]), len(stream), *(cut % len(stream) for cut in cuts)})
+    watch, released = watched([stream[start:end] for start, end in pairwise(edges)])
+    assert (b"".join(released), watch.reply_is_over) == (stream, True)
+    assert all(data.endswith(b"\n\n") for data in released if data)
+    assert watch.loop == watched(events)[0].loop
