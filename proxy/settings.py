@@ -27,7 +27,7 @@ class Cuts:
 
     @property
     def any_set(self) -> bool:
-        return self != Cuts()
+        return self != _NO_CUTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,10 @@ class Overrides:
 
     @property
     def any_set(self) -> bool:
-        return self != Overrides()
+        return self != _NO_OVERRIDES
+
+
+_NO_CUTS, _NO_OVERRIDES = Cuts(), Overrides()
 
 
 @dataclass(frozen=True, slots=True)

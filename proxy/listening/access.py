@@ -6,6 +6,7 @@ import ipaddress
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -89,6 +90,7 @@ def _holds(value: str, token: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 
+@lru_cache(maxsize=16)
 def _is_known_host(host: str, names: tuple[str, ...]) -> bool:
     try:
         name = (urlsplit(f"//{host}").hostname or "localhost").rstrip(".")

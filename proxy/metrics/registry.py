@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
@@ -58,6 +58,8 @@ class Metrics:
         self.machine = MachineCollector()
         self._registry.register(self.machine)
         self._models: set[tuple[str, str]] = set()
+        # `labels` checks its values and takes a lock each time, which was most of the cost of counting a turn.
+        self._series = cache(lambda metric, *values: metric.labels(*values))
         counter = partial(Counter, namespace="tachograph", registry=self._registry)
         gauge = partial(Gauge, namespace="tachograph", registry=self._registry)
         histogram = partial(Histogram, namespace="tachograph", registry=self._registry, buckets=_WAITS)
@@ -114,35 +116,35 @@ class Metrics:
 
     def count(self, turn: Summary) -> None:
         source = self._source_of(turn)
-        self._requests.labels(*source, turn.role, turn.outcome).inc()
-        self._outcomes.labels(turn.backend, turn.outcome).inc()
+        self._series(self._requests, *source, turn.role, turn.outcome).inc()
+        self._series(self._outcomes, turn.backend, turn.outcome).inc()
         reported = {"prompt": turn.prompt_tokens, "completion": turn.completion_tokens, "cached": turn.cached_tokens}
         for kind, tokens in reported.items():
             if tokens:
-                self._tokens.labels(*source, kind).inc(tokens)
+                self._series(self._tokens, *source, kind).inc(tokens)
         for _, is_valid in turn.calls:
-            self._calls.labels(*source, str(is_valid).lower()).inc()
+            self._series(self._calls, *source, str(is_valid).lower()).inc()
         for status in turn.settled:
-            self._results.labels(status).inc()
+            self._series(self._results, status).inc()
         for finding in turn.findings:
-            self._findings.labels(finding.kind).inc()
+            self._series(self._findings, finding.kind).inc()
             if finding.kind == "cache_lost" and (lost_s := finding.details["lost_s"]):
                 cause, is_estimate = finding.details["cause"], str(finding.details["is_estimate"]).lower()
-                self._cache_lost.labels(turn.backend, cause, is_estimate).inc(lost_s)
+                self._series(self._cache_lost, turn.backend, cause, is_estimate).inc(lost_s)
         if turn.analysis_failed:
-            self.failures.labels("analysis").inc()
+            self._series(self.failures, "analysis").inc()
         if turn.load_s and not turn.suspect:
-            self._load.labels(*source).inc(turn.load_s)
+            self._series(self._load, *source).inc(turn.load_s)
         if turn.role == Role.MAIN and turn.reached_backend:
             self._count_times(turn, source)
 
     def _count_times(self, turn: Summary, source: tuple[str, str]) -> None:
-        self._suspect.labels(*source).inc(bool(turn.suspect))
+        self._series(self._suspect, *source).inc(bool(turn.suspect))
         per_token = 1 / turn.decode_tok_s if turn.decode_tok_s else None
         times = {self._ttft: turn.ttft_s, self._per_token: per_token, self._duration: turn.duration_s}
         for histogram, value in times.items():
             if value is not None and math.isfinite(value):
-                series = histogram.labels(*source)
+                series = self._series(histogram, *source)
                 if not turn.suspect:
                     series.observe(value)
 
