@@ -4,14 +4,14 @@ import asyncio
 import ipaddress
 import math
 import socket
-import ssl
 import time
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from urllib.parse import urlsplit
 
 import aiohappyeyeballs
 
+from proxy.http.tls import tls_context
 from proxy.relay.backend_connection import BackendConnection
 
 # Servers drop an idle connection after 2 s or more, and some give it a thread until then.
@@ -28,7 +28,7 @@ class Connector:
 
     def __init__(self, root: str) -> None:
         url = urlsplit(root)
-        self._tls = _tls_context() if url.scheme == "https" else None
+        self._tls = tls_context() if url.scheme == "https" else None
         usual_port = 443 if self._tls else 80
         self._host, self._port = url.hostname or "", url.port or usual_port
         self.host_header = url.netloc.removesuffix(f":{usual_port}")
@@ -99,10 +99,3 @@ def _is_address(host: str) -> bool:
         return bool(ipaddress.ip_address(host))
     except ValueError:
         return False
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    return context

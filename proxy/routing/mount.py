@@ -10,6 +10,7 @@ from captures.exchange import Headers
 from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.http.headers import KEY_HEADERS
+from proxy.http.tls import tls_for
 
 _TIMEOUT_S = 2
 
@@ -19,11 +20,12 @@ async def mounted_under(backend: Backend, headers: Headers) -> Backend | None:
     mounted = replace(backend, root=as_prefix(backend.root))
     if mounted == backend:
         return None
+    url = mounted.url(MODELS_PATH)
     keys = [(name, value) for name, value in headers if name.lower() in KEY_HEADERS]
     with suppress(aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError):
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as client,
-            client.get(mounted.url(MODELS_PATH), headers=keys, allow_redirects=False) as response,
+            client.get(url, headers=keys, allow_redirects=False, ssl=tls_for(url)) as response,
         ):
             return mounted if response.status == 200 else None
     return None

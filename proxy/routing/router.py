@@ -19,6 +19,7 @@ from captures.servers import names_of
 from captures.servers.observation import MODELS_PATH
 from proxy.backend import Backend
 from proxy.http.headers import KEY_HEADERS
+from proxy.http.tls import tls_for
 from proxy.routing.model_field import MAX_NAME_BYTES, model_in
 from proxy.routing.mount import mounted_under
 from proxy.settings import Settings
@@ -77,9 +78,10 @@ class ModelList:
 
     async def _read(self, headers: Headers) -> str | None:
         """Returns what went wrong."""
+        url = self._backend.url(MODELS_PATH)
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as client,
-            client.get(self._backend.url(MODELS_PATH), headers=headers, allow_redirects=False) as response,
+            client.get(url, headers=headers, allow_redirects=False, ssl=tls_for(url)) as response,
         ):
             if response.status == 404 and (mounted := await mounted_under(self._backend, headers)):
                 self._backend = mounted

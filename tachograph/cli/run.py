@@ -63,6 +63,9 @@ def command(words: tuple[str, ...], label: str | None, expect_file: tuple[str, .
     request came; 5 if it succeeded but the check did not pass, or an expected file is missing, empty or left from
     before the session.
     """
+    from proxy.http.tls import import_aiohttp_without_authorities
+
+    import_aiohttp_without_authorities()
     from proxy.launcher.check import require_runnable
     from proxy.launcher.check_files import Version, own_files
     from proxy.listening.listener import run_loop

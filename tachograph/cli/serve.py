@@ -28,6 +28,9 @@ def command(quiet: bool, **options: Any) -> int:
     A backend with a name has its key in TACHOGRAPH_BACKEND_KEY_<NAME>, and is also reached at /b/NAME/v1.
     Guards and overrides are off unless set.
     """
+    from proxy.http.tls import import_aiohttp_without_authorities
+
+    import_aiohttp_without_authorities()
     from proxy.listening.listener import run_loop
 
     options["backend"] = options["backend"] or configured_names()

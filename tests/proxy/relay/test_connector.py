@@ -74,7 +74,7 @@ def with_pair(monkeypatch):
             authority, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert(host).configure_cert(server)
             authority.configure_trust(client := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-            monkeypatch.setattr(connector, "_tls_context", lambda: client)
+            monkeypatch.setattr(connector, "tls_context", lambda: client)
 
         async def with_it():
             pair = Pair(listening, host, server)

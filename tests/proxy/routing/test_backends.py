@@ -3,9 +3,11 @@
 import gzip
 import json
 import socket
+import ssl
 import sys
 
 import pytest
+import trustme
 
 from tests.support.backend import HANG, document
 from tests.support.command import cli, cli_json
@@ -110,6 +112,17 @@ def test_without_routes_a_model_goes_to_the_first_backend_that_lists_it(pair, ba
 
     aux.reply = having("shared", "pulled")
     assert reached(proxy, both, request(model="pulled")) == 1
+
+
+def test_an_https_backend_lists_its_models_under_the_users_own_authority(listen, backend, new_backend, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    secure = new_backend(tls=context)
+    backend.reply, secure.reply = having("big"), having("small")
+    both = ("--backend", f"main={backend.url}", "--backend", f"secure={secure.url}")
+    proxy = listen("serve", *both, env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")})
+    eventually(lambda: b'"small"' in proxy.get("/v1/models").body)
 
 
 def test_an_outage_moves_no_model_and_holds_up_no_other_backend(pair, backend, aux):
