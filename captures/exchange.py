@@ -85,6 +85,8 @@ class Exchange:
     label: str | None = None
     # For the recorder, and not stored: the session that the proxy has counted it to, though it names none.
     joins: str | None = field(default=None, compare=False, metadata=NEVER)
+    # Likewise, if it was judged before the store had it: the `reset_at` that its session had in that count, or 0.
+    known_reset: float | None = field(default=None, compare=False, metadata=NEVER)
     # The replay or benchmark that sent it. Its history is borrowed if it holds a recording's replies and results.
     run: str | None = None
     history_is_borrowed: bool = False

@@ -39,6 +39,8 @@ def record_in_order(
         turn = record(store, exchange, writer, raw_because=POISON if is_poison else None, on_ended=on_ended)
         if turn is None:
             return None
+        if before is None and came_before_reset(store, exchange, turn):
+            turn = _put_before_reset(store, turn)
         if exchange.ending and not (before and before.ending):
             join_strays(store, turn, exchange)
         # The next turn was read without this reply.
@@ -52,6 +54,25 @@ def record_in_order(
             put_in_order(store, turn.session, turn.seq if is_stale else None)
         entry = store.raw.find(exchange.id)
         return entry and store.derived.turn(entry.seq)
+
+
+def came_before_reset(store: Store, exchange: Exchange, turn: Turn) -> bool:
+    """Of a turn that has just been recorded: whether its proxy judged it before it knew of the session's last reset."""
+    head = None if exchange.known_reset is None else store.catalog.head(turn.session)
+    if head is None or head.reset_at in (None, exchange.known_reset):
+        return False
+    # Whatever its proxy knew, it came after a turn whose messages it adds to.
+    return not (turn.extends_parent and (turn.parent or 0) > store.catalog.reset_turn(turn.session))
+
+
+def _put_before_reset(store: Store, turn: Turn) -> Turn:
+    """Moves it ahead of the turns since the reset, which then covers it."""
+    with suppress(StoreDamaged), store.db.attempt():
+        since = store.derived.turn_order(turn.session, after=store.catalog.reset_turn(turn.session))
+        if later := [other.seq for other in since if other.seq != turn.seq]:
+            analyse_again(store, turn.session, [turn.seq, *later], moved=set(later))
+        store.catalog.extend_reset(turn.session, turn.seq)
+    return store.derived.turn(turn.seq) or turn
 
 
 def put_in_order(store: Store, session: str, stale: int | None = None) -> None:

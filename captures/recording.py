@@ -164,8 +164,10 @@ def _was_ended_too_soon(store: Store, entry: Entry, exchange: Exchange) -> bool:
 def _begin(store: Store, job: _Job, writer: str | None) -> Turn | None:
     exchange = job.exchange
     is_inference = api_of(exchange.method, exchange.path) is not None
-    placement = _place(store, job, exchange.named_session or exchange.joins)
-    session = (placement and placement.session) or exchange.named_session or exchange.joins
+    # What it joins may have been merged or removed since.
+    given = exchange.joins if exchange.joins and store.catalog.steady_at(exchange.joins) else exchange.named_session
+    placement = _place(store, job, given)
+    session = (placement and placement.session) or given
     if session is None and is_inference:
         # The same in any store, so that a guard can name a session that is still in the journal.
         session = sha256(ascii(exchange.id).encode()).hexdigest()[:16]

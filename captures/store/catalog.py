@@ -97,6 +97,8 @@ def _label_from(opening: str) -> str:
 class Catalog:
     def __init__(self, db: Database) -> None:
         self._db = db
+        # How many times it has merged two sessions.
+        self.merges = 0
 
     def ensure(self, session: str, at: float, *, is_named: bool, run: str | None = None) -> None:
         self._db.run(
@@ -115,6 +117,7 @@ class Catalog:
             self.touch(into, *times)
         self._db.run("UPDATE exchanges SET session = ? WHERE session = ?", (into, session))
         self._db.delete("sessions", "id = ?", (session,))
+        self.merges += 1
 
     def head(self, session: str) -> SessionHead | None:
         row = self._db.one(_HEAD, (session,))
@@ -258,6 +261,9 @@ class Catalog:
             (session, at, last_turn),
         )
         self._db.announce(jsonio.dumps([session, at, self.reset_turn(session) or None]).decode())
+
+    def extend_reset(self, session: str, last_turn: int) -> None:
+        self._db.run("UPDATE sessions SET reset_turn = ? WHERE id = ?", (last_turn, session))
 
     def resets(self) -> list[Reset]:
         """The last reset of each session that has had one."""

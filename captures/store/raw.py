@@ -17,7 +17,7 @@ Value = TypeVar("Value")
 
 _COLUMNS = ("id", "started_at", "method", "path", "backend", "status")
 _STORED_APART = (*_COLUMNS, "steady_at", "ending", "request_body", "sent_body", "response_body", "reads")
-_NOT_STORED = ("joins",)
+_NOT_STORED = ("joins", "known_reset")
 _ZERO_BY_DEFAULT = {field.name for field in fields(Exchange) if field.default == 0}
 _DETAILS = [field.name for field in fields(Exchange) if field.name not in (*_STORED_APART, *_NOT_STORED)]
 _details_of = attrgetter(*_DETAILS)

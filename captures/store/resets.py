@@ -14,6 +14,7 @@ class ResetWatch:
     def __init__(self) -> None:
         self._known: dict[str, Reset] = {}
         self._news: list[Reset] = []
+        self._has_read = False
 
     def follow(self, store: Store) -> None:
         """For each new connection: a reset may have been made while there was none."""
@@ -30,11 +31,16 @@ class ResetWatch:
         news, self._news = self._news, []
         return news
 
+    def last(self, session: str) -> float | None:
+        """The time of the last one that it has heard of, or 0. None if it has never reached the store."""
+        return self._known[session].at if session in self._known else 0 if self._has_read else None
+
     def _read(self, store: Store) -> None:
         # Damage to some sessions must not refuse the others.
         with suppress(StoreDamaged):
             for reset in store.catalog.resets():
                 self._note(reset)
+            self._has_read = True
 
     def _note(self, reset: Reset) -> None:
         if self._known.get(reset.session) != reset:

@@ -6,10 +6,14 @@ from dataclasses import replace
 import pytest
 
 from captures.exchange import Ending, new_id
+from captures.journal.projection import project
 from captures.ordering import record_in_order
 from captures.output.serialise import to_json
 from captures.recording import POISON, record
+from captures.sessions.limits import Limits
+from captures.store.copying import Scratch
 from captures.store.upkeep import damage
+from captures.store.usage import tally
 from tachograph.views.session import stored_turns
 from tests.support.bench import exchange_of
 from tests.support.wire import call, call_reply, called, request, result, usage, user
@@ -127,3 +131,41 @@ def test_a_damaged_turn_does_not_keep_a_late_one_out(bench, was_interrupted):
         bench.store.db.run("UPDATE exchanges SET reads = ?", (new_id().encode(),))
     record_in_order(bench.store, first, None)
     assert (bench.get(first.id).outcome, bench.session("s").turns) == ("ok", 2)
+
+
+def failing_turns(times=None):
+    return conversation("s", [({"title": f"{n}"}, {"error": "no"}) for n in range(6)], times)
+
+
+def reset(store, at):
+    with store.db.writing():
+        store.catalog.reset("s", at)
+
+
+def errors_at(store, turn):
+    return tally(store, "s", Limits(max_errors=9), turn).errors
+
+
+@pytest.mark.parametrize("late_clock", [1002.0, 5000.0, 10.0])
+def test_a_reset_covers_the_late_turns_that_were_judged_before_it_was_known(bench, late_clock):
+    store, turns = bench.store, failing_turns([1000.0, 1001.0, late_clock, late_clock + 1, 1004.0, 1005.0, 1006.0])
+    for exchange in turns[:2]:
+        record_in_order(store, exchange, None)
+    reset(store, 77)
+    # Another replica has the turns after the reset, and the late one then has one more.
+    for exchange in turns[4:6]:
+        record_in_order(store, exchange, None)
+    for exchange in (*turns[2:4], turns[6]):
+        last = record_in_order(store, replace(exchange, known_reset=0), None)
+    assert store.catalog.head("s").reset_after == turns[3].id
+    assert errors_at(store, last) == 3
+
+
+@pytest.mark.parametrize(("known_reset", "errors"), [(55, 0), (77, 2), (None, 2)])
+def test_only_a_reset_that_its_proxy_did_not_know_covers_a_late_turn(bench, known_reset, errors):
+    store, ahead, turns = bench.store, Scratch(), failing_turns()
+    record_in_order(store, turns[0], None)
+    reset(store, 77)
+    late = [replace(exchange, known_reset=known_reset) for exchange in turns[1:3]]
+    assert errors_at(ahead, [project(store, ahead, each, is_poison=False) for each in late][-1]) == errors
+    assert errors_at(store, [record_in_order(store, each, None) for each in late][-1]) == errors

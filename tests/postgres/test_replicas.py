@@ -220,3 +220,17 @@ def test_a_proxy_on_another_machine_shows_that_an_agent_may_go_on(replica, captu
     assert "Waiting for a tool" in cli("show", "agent", "--captures", captures).stdout
     proxy.stop()
     eventually(lambda: "Unfinished" in cli("show", "agent", "--captures", captures).stdout)
+
+
+@pytest.mark.parametrize("session", [None, "named"])
+def test_a_reset_covers_what_is_still_in_another_machines_journal(postgres, replica, captures, session):
+    one, agent = replica("one", "--max-errors", "3"), Agent(session, failing=range(99))
+    assert agent.statuses(one, one) == [200] * 2
+    caught_up(one)
+    with postgres.killed():
+        assert agent.statuses(one, one, one) == [200, 200, 422]
+        eventually(lambda: one.waiting() == 3)
+        one.kill()
+    cli("reset", "last", "--captures", captures, status=0)
+    one = replica("one", "--max-errors", "3")
+    assert agent.statuses(*[one] * 5) == [200] * 4 + [422]

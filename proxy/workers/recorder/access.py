@@ -53,6 +53,9 @@ class StoreAccess:
     def new_resets(self) -> list[Reset]:
         return self._resets.news(self._store)
 
+    def last_reset(self, session: str) -> float | None:
+        return self._resets.last(session)
+
     def to_read(self) -> Store | None:
         """Returns a store to read, which often works when writing does not. None if its server does not answer."""
         if self._store is None and not self._location.is_shared:

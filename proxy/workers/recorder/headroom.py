@@ -38,6 +38,9 @@ class Unstored:
     reply: Growth | None = _NOTHING
     # Its session's standing includes its request.
     is_counted: bool = False
+    is_named: bool = False
+    # Its reply may show that a session with no name is its subagent, or its title.
+    may_merge: bool = False
 
 
 class Headroom:
@@ -58,7 +61,9 @@ class Headroom:
         """Every turn must come here, or to `is_enough`."""
         exchange = capture.exchange
         if (turn := self._unstored.get(exchange.id)) is None:
-            turn = self._unstored[exchange.id] = Unstored(exchange.named_session, capture)
+            is_named = exchange.named_session is not None
+            turn = Unstored(exchange.named_session, capture, is_named=is_named, may_merge=not is_named)
+            self._unstored[exchange.id] = turn
             self._by_session.setdefault(turn.session, set()).add(turn)
         return turn
 
@@ -101,6 +106,8 @@ class Headroom:
         if (turn := self._unstored.get(exchange.id)) is None:
             return True
         turn.capture = turn.history = None
+        if turn.may_merge:
+            self._move(turn, None)
         if exchange.stop:
             turn.reply = None
         elif self._reads_replies:
@@ -115,10 +122,16 @@ class Headroom:
         if stored and stored.summary:
             self._learn(stored.summary.session, stored.standing)
         else:
-            self.forget_standings()
+            self.forget_sessions()
 
-    def forget_standings(self) -> None:
+    def forget_sessions(self) -> None:
+        """After a change that it cannot follow."""
         self._standings.clear()
+        self._histories.forget_sessions()
+        for turn in self._unstored.values():
+            turn.history = None
+            if not turn.is_named:
+                self._move(turn, None)
 
     def _read(self, api: Api, exchange: Exchange, turn: Unstored) -> tuple[list[Message] | None, int]:
         """The last messages of the request, and the results before them that may count. None if they are not known."""
@@ -129,6 +142,12 @@ class Headroom:
             # The recorder is held to this, so that the bound is on the right session.
             exchange.joins = turn.history.session
             self._move(turn, exchange.joins)
+            # A title goes with a message from the user.
+            turn.may_merge = added[-1].role != "tool"
+        elif exchange.named_session is None:
+            # It may open a session, for the call of a reply that is still in flight.
+            for other in self._unstored.values():
+                other.may_merge = not other.is_named
         if earlier and any(message.calls for message in added):
             return added, 0
         # A result in the user's words is read with the message before it.
@@ -140,11 +159,14 @@ class Headroom:
         standing, unstored = self._standings.get(session or ""), self._by_session.get(session, ())
         if standing is None or None in self._by_session or len(unstored) > _MOST_UNSTORED:
             return False
+        # A verdict would wait for such a reply, and count it.
+        watched = [*unstored, *(turn for turn in self._unstored.values() if turn.may_merge)]
+        if any(turn.capture and turn.capture.is_about_to_end for turn in watched):
+            return False
         growths = [more]
         for turn in unstored:
             request = _NOTHING if turn.is_counted else turn.request
-            # A verdict would wait for such a reply, and count it.
-            if request is None or turn.reply is None or (turn.capture and turn.capture.is_about_to_end):
+            if request is None or turn.reply is None:
                 return False
             growths += request, turn.reply
         errors, calls, tokens = map(sum, zip(*growths, strict=True))
@@ -159,7 +181,7 @@ class Headroom:
         )
         return self._limits.allow(worst)
 
-    def _move(self, turn: Unstored, session: str) -> None:
+    def _move(self, turn: Unstored, session: str | None) -> None:
         self._leave(turn)
         turn.session = session
         self._by_session.setdefault(session, set()).add(turn)

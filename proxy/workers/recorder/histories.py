@@ -61,6 +61,10 @@ class Histories:
         self._recent.put(kept := History(api, name, body, own.end) if twin and name is None else own, kept, len(body))
         return own, earlier if added else None, added
 
+    def forget_sessions(self) -> None:
+        for history in self._recent.newest_first():
+            history.session = None
+
 
 def plain_body(exchange: Exchange) -> bytes | None:
     """What the backend gets, unless that is compressed."""

@@ -128,7 +128,9 @@ class RecorderLink:
         if pending is None:
             return Verdict.without_a_count("", self._limits, self._no_room)
         if needs_verdict:
-            return await self._ask(pending, len(capture.exchange.request_body))
+            verdict = await self._ask(pending, len(capture.exchange.request_body))
+            capture.exchange.known_reset = verdict.known_reset
+            return verdict
         if self._has_limits:
             # The errors that it brings must count even if the proxy is killed the next moment.
             pending.can_wait = True
@@ -243,6 +245,9 @@ class RecorderLink:
             self._metrics.failures.labels("hang" if self._was_killed else "crash").inc()
             self._report(f"the recorder {what}, and is being restarted")
             self._child, after_crash = None, True
+            # It may have merged two sessions, and not lived to say so.
+            if self._headroom:
+                self._headroom.forget_sessions()
             pause_s = 0 if self._status else min(5, 2 * pause_s + 0.1)
             # It has failed to start several times running, so waiting for it would only put off the refusal.
             for name in self._questions if pause_s > 0.5 else ():
@@ -263,8 +268,10 @@ class RecorderLink:
                         self._take_status(message)
                     elif isinstance(message, Verdict):
                         self._answer(message)
-                    else:
+                    elif isinstance(message, Stored):
                         self._take_stored(message)
+                    elif self._headroom:
+                        self._headroom.forget_sessions()
         finally:
             sender.cancel()
 
@@ -320,7 +327,7 @@ class RecorderLink:
         if (pending := self.journal.pending.get(stored.name)) is None:
             # An ended proxy's turn has been added to some session.
             if self._headroom:
-                self._headroom.forget_standings()
+                self._headroom.forget_sessions()
             return
         self.journal.forget(pending)
         self._told.pop(pending, None)

@@ -63,6 +63,8 @@ class Verdict:
     session: str | None = None
     # The database is out, and this replica had not met the session before.
     lacks_history: bool = False
+    # As in the exchange, which the proxy journals with it.
+    known_reset: float | None = None
     # The rest is for the session's next requests, and is set only if the store has this one.
     standing: Standing | None = None
     # How many results follow its last call.
@@ -74,6 +76,10 @@ class Verdict:
     def without_a_count(cls, name: str, limits: Limits, reason: str) -> "Verdict":
         """Refuses if a limit is set. Otherwise it only concerned a retry after a cut, which is cut again."""
         return cls(name, no_count(reason) if limits.any_set else None)
+
+
+class Merged:
+    """One session has become part of another, so what the proxy knows of their counts is out of date."""
 
 
 @dataclass(slots=True)
@@ -89,7 +95,7 @@ class Status:
     busy_bytes: int = 0
 
 
-FromRecorder = Stored | Verdict | Status
+FromRecorder = Stored | Verdict | Merged | Status
 
 
 class Channel(Parent[FromRecorder, ToRecorder]):

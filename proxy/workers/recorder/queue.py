@@ -44,6 +44,8 @@ class Waiting:
     is_foreign: bool = False
     has_begun: bool = False
     streamed: Streamed | None = None
+    # From its verdict. Its file has it only with the next head.
+    known_reset: float | None = None
 
     @property
     def name(self) -> str:
@@ -191,6 +193,8 @@ class Reader:
             raise Unreadable(CRASHES_EVEN_UNREAD)
         with self.attempt(waiting):
             loaded = waiting.file.load(waiting.size, waiting.unwritten)
+        if loaded.exchange and waiting.known_reset is not None:
+            loaded.exchange.known_reset = waiting.known_reset
         if loaded.exchange and waiting.has_ended:
             loaded.exchange.ending = loaded.exchange.ending or Ending.INTERRUPTED
         return loaded._replace(is_poison=loaded.is_poison or strikes >= POISON_STRIKES)

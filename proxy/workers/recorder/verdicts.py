@@ -132,6 +132,10 @@ class JournalVerdicts:
         projection.counted[asking.name] = asking.progress
         verdict = verdict_on(asking.name, exchange, turn, projection.store, limits)
         verdict.lacks_history = turn is not None and not store and source.catalog.head(turn.session) is None
+        if turn and limits.any_set:
+            head = projection.store.catalog.head(turn.session)
+            known = self._access.last_reset(turn.session) if verdict.lacks_history else (head and head.reset_at) or 0
+            asking.known_reset = verdict.known_reset = known
         return verdict
 
     def _judge_afresh(self, asking: Waiting, limits: Limits) -> Verdict:

@@ -23,7 +23,7 @@ from captures.store.copying import Scratch, copy_counts
 from proxy.metrics.summary import summarise
 from proxy.workers.recorder.access import StoreAccess
 from proxy.workers.recorder.indexer import Indexer
-from proxy.workers.recorder.messages import Channel, FromRecorder, Notice, Standing, Status, Stored, Verdict
+from proxy.workers.recorder.messages import Channel, FromRecorder, Merged, Notice, Standing, Status, Stored, Verdict
 from proxy.workers.recorder.queue import Queue, Reader, Streamed, Waiting
 from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, standing_after, verdict_on
 
@@ -152,6 +152,7 @@ class Recorder:
         """Stores a batch and answers the proxy. False if it is one request that must wait for another proxy."""
         exchanges: list[Exchange] = []
         ended: list[Ended] = []
+        merges = store.catalog.merges
         try:
             loaded = [self._reader.load(waiting) for waiting in batch]
             exchanges = [each.exchange for each in loaded if each.exchange]
@@ -175,6 +176,8 @@ class Recorder:
             return True
         self._note_write()
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
+        if store.catalog.merges != merges:
+            self._channel.send(Merged())
         done = list(zip(batch, loaded, results, strict=True))
         standings: dict[str, Standing | None] = {}
         # The request goes on while the turns before it are described.

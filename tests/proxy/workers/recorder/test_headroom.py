@@ -3,7 +3,9 @@
 import gzip
 import json
 import random
+import threading
 from collections import Counter, deque
+from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
@@ -22,10 +24,11 @@ from proxy.workers.recorder.capture import Capture
 from proxy.workers.recorder.headroom import Headroom
 from proxy.workers.recorder.messages import Stored
 from proxy.workers.recorder.verdicts import standing_after, verdict_on
+from tests.support.agent import ALWAYS, Agent, next_call
 from tests.support.apis import SPEAKERS
 from tests.support.bench import exchange_of
 from tests.support.cases import CASES, chunks_of
-from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, usage, user
+from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, tool, usage, user
 
 LONG_PROMPT = system("Be careful. " * 1000)
 
@@ -140,7 +143,7 @@ def test_healthy_results_wait_for_no_verdict_even_at_the_cap(tmp_path, session):
 def test_far_from_the_limits_neither_a_slow_recorder_nor_a_stopped_session_holds_up_a_turn(tmp_path):
     proxy = Proxy(tmp_path, Limits(1000, max_turns=8, max_session_tokens=10**6, max_wall_time=8, max_repeats=1000))
     assert [proxy.send(*step) for step in steps(["fine"] * 9, "Old")][-1] == (False, True)
-    assert [proxy.send(*step) for step in steps(["fine"] * 8, "New")] == [(False, False), *[(True, False)] * 7]
+    assert [proxy.send(*step) for step in steps(["fine"] * 8, "New")] == [(False, False)] * 2 + [(True, False)] * 6
 
 
 @pytest.mark.sqlite_only
@@ -174,3 +177,28 @@ def test_no_reply_has_more_calls_or_tokens_than_its_bound():
         assert growth.calls >= len(reply.calls) and growth.tokens - len(exchange.response_body) >= counted
     for hidden in (rb'{"tool_c\u0061lls": []}', b'data: {"prompt_tokens":\ndata: 9}'):
         assert of_reply(exchange_of(), hidden) is None
+
+
+@pytest.mark.sqlite_only
+def test_a_subagent_that_starts_early_is_counted_with_its_parent_once_that_reply_ends(serve, backend):
+    goal, may_end = "Search the whole attic for the book about the desert planet", threading.Event()
+    made = call("task", {"prompt": goal}, "call_of_the_task")
+
+    def reply(got):
+        if b"Go" in got.body and b'"tool_call_id"' in got.body:
+            yield call_reply(made)[0]
+            may_end.wait(60)
+            yield from call_reply(made)[1:]
+        else:
+            yield from next_call(got)
+
+    proxy, backend.reply = serve("--max-errors", 2), reply
+    parent, subagent = Agent(None, ALWAYS, "Go"), Agent(None, ALWAYS, goal)
+    parent.history[:0] = subagent.history[:0] = [system("Lead.")]
+    assert parent.ask(proxy).status == 200
+    with closing(proxy.open(request(*parent.history, tools=[tool("task")]))) as connection:
+        response = connection.getresponse()
+        assert subagent.statuses(proxy, proxy) == [200] * 2
+        may_end.set()
+        response.read()
+    assert subagent.ask(proxy).error["code"] == "error_cap"
