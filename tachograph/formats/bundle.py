@@ -1,4 +1,20 @@
-"""Sessions and runs with nothing lost: JSON Lines in one zstd frame. Each line is an object with one key, its kind."""
+"""Sessions and runs with nothing lost: JSON Lines in one zstd frame. Each line is an object with one key, its kind.
+
+    tachograph_bundle           the first line, with the version
+    session, then launch        the session's row, and each command launched in it
+    machine                     where the exchanges that follow were recorded
+    exchange, unanalysed        one of that session; `unanalysed` if its analysis failed
+    probe                       a lookup with no session, such as GET /v1/models
+    span, then sample, thinned  a stretch of one machine's telemetry; `thinned` if a sample's neighbours were removed
+    run, then row               a run, and its results
+    end                         the last line, with the number of lines between the first and the last
+
+A body is text, or {"base64": ...}. Turns, calls and findings are derived again on import.
+
+A request of more than 256 KiB may be {"back": N, "edits": [[start, end, body], ...]}. Take the Nth last request of that
+size in the file, where N is at most 4, and replace its bytes from each `start` to `end`. An exchange's `request_body`
+counts before its `sent_body`.
+"""
 
 import base64
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Whole conversations, for training. Calls and results are tagged text, as in Hermes' own trajectories."""
+"""Whole conversations, for training. Calls and results are tagged text, as in Hermes' own trajectories.
+
+A record has `id`, `session`, `model`, `tools` (JSON text) and `conversations`, up to the last good answer. A subagent
+or a rewritten history starts a new record, and other side calls are left out.
+"""
 
 import json
 from collections.abc import Iterator

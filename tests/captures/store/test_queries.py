@@ -3,6 +3,7 @@
 import re
 
 from captures.sample import Sample
+from captures.store import schema
 from tachograph.views.hardware import Spread, Telemetry
 from tests.support.cases import ROOT
 from tests.support.recordings import record_capped_run
@@ -25,7 +26,7 @@ def test_the_manuals_queries_give_the_right_answers(bench):
     assert mistakes == [("capped", "leaked_call", 1), ("capped", "tool_error", 1), ("capped", "unknown_tool", 1)]
 
 
-def test_the_manual_lists_every_column(bench):
+def test_the_schema_describes_every_column_and_the_manual_names_no_other(bench):
     db = bench.store.db
     query = (
         "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'public'"
@@ -35,11 +36,19 @@ def test_the_manual_lists_every_column(bench):
     columns = {
         (table, column) for table, column in db.all(query) if not table.startswith(("sqlite_", "tachograph_", "words_"))
     }
-    listed, table = set(), None
-    for named, cell in re.findall(r"(?m)^\| (?:`(\w+)` )?\| (`.*?`) \|", TABLES):
-        table = named or table
-        listed |= {(table, column) for column in re.findall(r"`(\w+)`", cell)}
-    assert listed == {pair for pair in columns if pair[1] != "rowid"}
+    described = {
+        (table, column)
+        for table, lines in re.findall(r"(?m)^(\w+)\n((?:  .*\n)+)", schema.__doc__)
+        for names in re.findall(r"(?m)^  (\w[\w, ]*):", lines)
+        for column in names.split(", ")
+    }
+    assert described == {pair for pair in columns if pair[1] != "rowid"}
+    in_manual = {
+        (table, column)
+        for table, cell in re.findall(r"(?m)^\| `(\w+)` \|.*\| (.*) \|$", TABLES)
+        for column in re.findall(r"`(\w+)`", cell)
+    }
+    assert in_manual and in_manual <= columns
 
 
 def test_text_that_a_database_cannot_hold_loses_nothing(bench):
