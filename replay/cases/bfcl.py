@@ -1,4 +1,18 @@
-"""Reads the Berkeley Function Calling Leaderboard's data files. docs/cases.md says how the scoring differs."""
+"""Reads the Berkeley Function Calling Leaderboard's data files.
+
+Functions are sent as native tools, and the first reply is graded with `loose_text`, in any order. That differs from
+`bfcl-eval` 2026.3.23, the official checker, in these ways:
+
+- A call written as text fails in every category. The official prompting mode parses it.
+- Descriptions are sent unchanged, without the official notes on Python syntax and floats.
+- 5.0 passes for an integer, and 5 in a list of floats. Officially both fail.
+- 1 fails for true inside a list or mapping. Officially it may pass.
+- Text is loose at any depth. Officially it is so one level deep, and only where the answer has the schema's type.
+- The answer alone decides. Officially the schema's `required`, names and types also apply.
+- Any pairing of parallel calls will do. The official first fit can fail a right set.
+- Arguments that are not JSON make a call, which fails `irrelevance`. Officially they are no call, which passes.
+- Each category has a pass rate. The official total is weighted over groups that include the skipped categories.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""Loads cases from YAML, JSON, JSON Lines, CSV and BFCL files, and from folders of them."""
+"""Loads cases from YAML, JSON, JSON Lines, CSV and BFCL files, and from folders of them.
+
+Of the starter pack's expected answers, the tests work out all those of math, physics, computing and logic, seven of
+critical_thinking, and three each of instruction and memory. They play tool_use's calls against the mocks. Nothing
+checks history or safety, that a prompt says what its solver assumes, or that no other way of calling is as good.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Reads the one number that a reply gives as its answer."""
+"""Reads the one number that a reply gives as its answer.
+
+Units are ignored and never converted. 75% stands for both 75 and 0.75. 1,234 is over a thousand, and 1.234 is not.
+"""
 
 import re
 import unicodedata

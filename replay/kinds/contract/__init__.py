@@ -1,4 +1,8 @@
-"""The same five cases on each backend, with only the URL and the model changed."""
+"""The same five cases on each backend, with only the URL and the model changed.
+
+A case's time runs from its first request to the end of its last, so it leaves out Hermes' own start. Rates are averaged
+over the cases, and are None without usage. The fastest backend that passes every case is recommended.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
