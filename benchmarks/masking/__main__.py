@@ -1,6 +1,9 @@
 """Counts the credentials that the masker misses, and what it masks in text that holds next to none.
 
 python -m benchmarks.masking [--show] [--tuning] [REPOSITORY...]
+
+A rare form counts as much as a common one, and the harmless lines were chosen to look like credentials. In ordinary
+text, which is Python's library without its tests and the installed packages' files, every masked line counts as false.
 """
 
 import argparse

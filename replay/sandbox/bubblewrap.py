@@ -1,4 +1,8 @@
-"""Linux: the root is mounted read-only, with each copy at the path of its original."""
+"""Linux: the root is mounted read-only, with each copy at the path of its original.
+
+Sockets in the file system are covered only if they exist when the command starts. Abstract sockets belong to the
+network, which is not confined.
+"""
 
 import os
 import shutil

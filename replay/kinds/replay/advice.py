@@ -1,4 +1,8 @@
-"""What a replay finds of each backend, and the two or three sentences that are put together from it."""
+"""What a replay finds of each backend, and the two or three sentences that are put together from it.
+
+`_flaw` and `_doubt` say what keeps a backend from being recommended. quality.py decides whose turns are better, and
+replay/results/choice.py weighs that against speed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""What a try needs of Hermes' home, and the settings that keep Hermes on the try's backend and model."""
+"""What a try needs of Hermes' home, and the settings that keep Hermes on the try's backend and model.
+
+Conversations are copied only if the command resumes one. Fallback providers are removed from the copied config.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
