@@ -91,6 +91,7 @@ class Finding:
     fault: Fault
     message: Annotated[str, Keep(lambda message, finding, _: message if _is_safe(finding, "message") else "")]
     # What the kind has to add: `call` (the position in the reply), `tool`, `path`, `rule`, `nearest` and so on.
+    # `message_index` counts messages as chat completions list them, so the system prompt and each result are one.
     details: Annotated[
         dict[str, Any], Keep(lambda details, finding, _: {n: v for n, v in details.items() if _is_safe(finding, n)})
     ] = field(default_factory=dict)

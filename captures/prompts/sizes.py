@@ -19,9 +19,11 @@ class Part(StrEnum):
     SYSTEM = "system"
     TOOL = "tool"
     USER = "user"
+    # Earlier replies with the arguments of their calls, and history that the server holds.
     ASSISTANT = "assistant"
     REASONING = "reasoning"
     RESULT = "result"
+    # Other media too, which are named audio, video or files.
     IMAGE = "image"
     TEMPLATE = "template"
 

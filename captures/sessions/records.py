@@ -47,6 +47,7 @@ class Report(Measured):
 
     streamed: bool | None = None
     reasoning_tokens: int | None = None
+    # In the server's own units, which for Ollama are nanoseconds. They enter none of the measured times.
     server_timings: dict[str, float] | None = None
     imported_from: str | None = None
     analysis_failed: bool = False

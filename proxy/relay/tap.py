@@ -15,6 +15,7 @@ from typing import Any, cast
 # The head, a chunk with the role, the first token, and one to spare. A peek at every chunk would cost too much.
 KERNEL_STAMPED_READS = 4
 # SO_TIMESTAMPNS_NEW, which Python does not name. Its stamp has the same layout on every processor.
+# As with tcpdump, the kernel stamps all of the machine's incoming packets while any socket asks for it.
 _TIMESTAMP, _SECONDS_AND_NS = 64, struct.Struct("qq")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(_SECONDS_AND_NS.size)
 _PEEK = int(socket.MSG_PEEK | socket.MSG_DONTWAIT)

@@ -126,6 +126,7 @@ def _answer(store: Store, route: str, query: Mapping[str, str]) -> Page:
         run = store.runs.resolve(reference)
         return _page(run_view(run_facts(store, run, Privacy()), resume_command(store, run)))
     if route == "raw" and (entry := store.raw.find(reference)):
+        # With `&encoded` in the address, the body comes as it was stored, without being decompressed.
         return Page(200, "text/plain", _raw(store, entry, query.get("body", ""), decode="encoded" not in query))
     raise NotFound("there is no such page")
 
