@@ -99,7 +99,7 @@ def exchange_in(frames: list[Frame]) -> Exchange | None:
     latest = dict(frames)
     if Kind.HEAD not in latest:
         return None
-    exchange = exchange_from(jsonio.loads_exact(latest[Kind.HEAD]))
+    exchange = head_in(latest[Kind.HEAD])
     exchange.request_body, exchange.sent_body = latest.get(Kind.REQUEST, b""), latest.get(Kind.SENT)
     exchange.response_body, exchange.reads = reply_in(frames)
     return exchange
@@ -115,7 +115,13 @@ def reply_in(frames: list[Frame]) -> tuple[bytes, Reads]:
     return b"".join(parts), reads
 
 
-def exchange_from(values: dict[str, Any]) -> Exchange:
+def head_in(data: bytes) -> Exchange:
+    values = jsonio.loads(data)
+    # Only an override can hold an integer that the quick parser rounds.
+    return _exchange_from(jsonio.loads_exact(data) if values["overrides"] else values)
+
+
+def _exchange_from(values: dict[str, Any]) -> Exchange:
     for name in ("request_headers", "response_headers"):
         values[name] = list(map(tuple, values[name]))
     values["ending"] = values["ending"] and Ending(values["ending"])
@@ -134,4 +140,4 @@ def read_spooled(data: bytes) -> tuple[Exchange, bool]:
     for name, size in head["sizes"].items():
         values[name], start = data[start : start + size], start + size
     values["reads"] = list(struct.iter_unpack("<qq", values["reads"]))
-    return exchange_from(values), head["is_poison"]
+    return _exchange_from(values), head["is_poison"]

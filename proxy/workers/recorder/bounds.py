@@ -17,8 +17,10 @@ from captures.wire.request import Message
 # Reading more would make other streams' timestamps late.
 _MOST_RESULTS = 16
 # In every API, a reply names one of these before the second brace of its first call.
-_CALL_MARKS = (b"_call", b"tool_use")
+_CALL_MARKS = (b"_call", b"_use")
 _TOKEN_COUNT = re.compile(rb'_(?:tokens|count|evaluated|predicted)"\s*:?\s*([^,}\s]*)')
+# Either kind usually comes after all of the text, which is then searched only once.
+_EITHER = re.compile(rb"_(?:call|use|tokens|count|evaluated|predicted)")
 # A letter that is written as an escape would hide from those.
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 # The completion, and a prompt that is counted as fresh, read from the cache and written to it.
@@ -49,10 +51,12 @@ def of_reply(exchange: Exchange, body: bytes | bytearray) -> Growth | None:
     """Any of its calls may be invalid."""
     if header(exchange.response_headers, "content-encoding") or (b"\\" in body and _ESCAPED_LETTER.search(body)):
         return None
-    marks = [place for mark in _CALL_MARKS if (place := body.find(mark)) >= 0]
+    start = first.start() if (first := _EITHER.search(body)) else len(body)
+    marks = [place for mark in _CALL_MARKS if (place := body.find(mark, start)) >= 0]
     calls = body.count(b"{", min(marks)) + 1 if marks else 0
     with suppress(ValueError):
-        counts = [as_count(float(value)) or 0 for value in _TOKEN_COUNT.findall(body) if value not in (b"", b"null")]
+        values = _TOKEN_COUNT.findall(body, start)
+        counts = [as_count(float(value)) or 0 for value in values if value not in (b"", b"null")]
         # Without usage, the estimate is less than a token for each byte.
         return Growth(calls, calls, _COUNTS_IN_A_SUM * max(counts, default=0) + len(body))
     return None

@@ -65,7 +65,7 @@ class RecorderLink:
         # Another replica may add to any session at any moment.
         is_bounded = self._has_limits and not self._is_shared
         self._headroom = Headroom(self._limits, home, self.writer) if is_bounded else None
-        self._hold_ends_at = 0.0
+        self._hold_ends_at = self._told_at = 0.0
         # What the recorder has yet to hear of. With each that it has heard of: whether that had ended.
         self._news: dict[Pending, None] = {}
         self._told: dict[Pending, bool] = {}
@@ -226,10 +226,11 @@ class RecorderLink:
         # What waits in memory goes to the recorder only when it begins and when it ends.
         if not pending.unwritten or self._told.get(pending) != pending.is_whole:
             self._news[pending] = None
-            if not pending.can_wait:
+            # At a turn's end the agent is busy, and its next turn need not be stored in two halves.
+            if not pending.can_wait or (pending.is_whole and uptime_s() > self._told_at + GATHER_S):
                 self._has_news.set()
             elif self._gathering is None:
-                self._gathering = asyncio.get_running_loop().call_later(GATHER_S, self._has_news.set)
+                self._gathering = asyncio.get_running_loop().call_later(2 * GATHER_S, self._has_news.set)
 
     async def _supervise(self) -> None:
         location, pause_s, after_crash = self._settings.captures, 0.0, False
@@ -280,6 +281,7 @@ class RecorderLink:
         with suppress(OSError):
             while await self._has_news.wait():
                 self._has_news.clear()
+                self._told_at = uptime_s()
                 if self._gathering:
                     self._gathering.cancel()
                     self._gathering = None

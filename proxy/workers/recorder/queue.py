@@ -6,10 +6,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from captures import jsonio
 from captures.exchange import Ending, Piece
 from captures.journal.files import FOLDER, MOST_STRIKES, POISON_STRIKES, JournalFile, Loaded, Strikes, files_in
-from captures.journal.frames import Frame, Kind, Unreadable, bytes_in, exchange_from, reply_in
+from captures.journal.frames import Frame, Kind, Unreadable, bytes_in, head_in, reply_in
 from captures.journal.take_in import CRASHES_EVEN_UNREAD
 from captures.store.writers import live_writers
 from proxy.workers.recorder.messages import Notice
@@ -74,7 +73,7 @@ class Waiting:
         head = dict(frames).get(Kind.HEAD) if not streamed.reads else None
         data, reads = reply_in(frames)
         first_read, streamed.size, streamed.reads = streamed.reads, self.size, streamed.reads + len(reads)
-        exchange = exchange_from(jsonio.loads_exact(head)) if head else None
+        exchange = head_in(head) if head else None
         return Piece(streamed.exchange_id, streamed.named_session, first_read, data, reads, exchange)
 
 
