@@ -71,6 +71,11 @@ class Watch:
             self._reader = None
         self._is_one_body = self._api.framing not in content_type
 
+    def will_pass(self, data: bytes) -> bool:
+        """Whether `feed` is sure to return these very bytes, so that the client need not wait for their parsing."""
+        is_whole_events = data.startswith((b"data:", b"event:")) and data.endswith(b"\n\n")
+        return is_whole_events and not (self._held or self._is_one_body)
+
     def feed(self, data: bytes, now_ns: int) -> bytes:
         reader, self._has_bytes = self._reader, True
         if reader is None:

@@ -200,7 +200,11 @@ class Transfer:
             self._take_head(reply.head)
         if data := reply.take():
             capture.add(data, connection.tap.arrived_ns)
-            if watch:
+            if watch and watch.will_pass(data):
+                self._write(data)
+                self._watched(watch, data, watch.clock())
+                data = b""
+            elif watch:
                 data = self._watched(watch, data, watch.clock())
         if not (self._unsent_head and watch and watch.holds_headers):
             self._write(data)

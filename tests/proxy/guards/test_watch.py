@@ -14,7 +14,12 @@ from tests.support.wire import ROLE, content, ending
 def watched(reads):
     watch = Watch(Cuts(cut_loops=True), CHAT)
     watch.start(200, [("Content-Type", "text/event-stream")])
-    return watch, [watch.feed(data, number) for number, data in enumerate(reads, 1)]
+    released = []
+    for number, data in enumerate(reads, 1):
+        is_promised = watch.will_pass(data)
+        released.append(watch.feed(data, number))
+        assert released[-1] == data or not is_promised
+    return watch, released
 
 
 @given(st.sets(st.integers(0, 8), max_size=4), st.integers(1, 30), st.sampled_from(["All work. ", None]))
