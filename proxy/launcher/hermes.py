@@ -164,13 +164,12 @@ class HermesSetup:
         provider = "lmstudio" if self.provider in LM_STUDIO else routing.provider or self.provider
         for one in (url, *self.own.saved_urls(provider)):
             routing.add_server(one, None)
-        is_configured = (
-            bool(_usable(main.url)) and self.provider == endpoints.configured_provider and not routing.provider
-        )
+        is_own = bool(_usable(main.url)) and not routing.provider
+        is_configured = is_own and self.provider == endpoints.configured_provider
         for name in _URL_VARIABLES:
             is_needed = f"{name}}}" in str(endpoints.config) or (name == main.variable and not is_configured)
             routing.variables[name] = _usable(self.environment.get(name, "")) or (url if is_needed else "")
-        if is_configured and main.variable != OPENAI_URL:
+        if is_own and main.variable != OPENAI_URL:
             # Hermes would send the placeholder to other servers in place of a key of the user's.
             routing.variables[_KEY_VARIABLE] = ""
         return main
