@@ -19,6 +19,13 @@ settings.load_profile("seeded")
 
 # These cannot tell the two stores apart: other tests run each of their queries on both.
 SAME_ON_BOTH_STORES = (
+    "tests/captures/checks/test_leaks.py",
+    "tests/captures/checks/test_loops.py",
+    "tests/captures/checks/test_reply.py",
+    "tests/captures/checks/test_tools_ignored.py",
+    "tests/captures/prompts/",
+    "tests/captures/servers/",
+    "tests/captures/test_timing.py",
     "tests/hermes/",
     "tests/proxy/guards/test_guards.py",
     "tests/proxy/launcher/",
@@ -28,10 +35,18 @@ SAME_ON_BOTH_STORES = (
     "tests/proxy/telemetry/test_apple.py",
     "tests/proxy/workers/tracing/",
     "tests/replay/kinds/",
+    "tests/replay/playback/",
     "tests/replay/runs/",
+    "tests/tachograph/cli/test_expected_files.py",
     "tests/tachograph/cli/test_run.py",
+    "tests/tachograph/cli/test_run_check.py",
     "tests/tachograph/demo/",
+    "tests/tachograph/views/causes/test_endings.py",
+    "tests/tachograph/views/causes/test_outputs.py",
+    "tests/tachograph/views/test_lost_cache.py",
     "tests/tachograph/views/test_privacy.py",
+    "tests/tachograph/views/test_suspect_times.py",
+    "tests/test_macos.py",
 )
 
 
