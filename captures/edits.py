@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
 _MAX_SPLITS = 32
@@ -11,6 +12,7 @@ _NEAR = 4096
 _MARK = b"\x01"
 _HEADER = struct.Struct("<III")
 MAX_BYTES = 1 << 31
+_HASHED_AGAIN = 512
 
 
 class Edit(NamedTuple):
@@ -26,6 +28,25 @@ class _Gap(NamedTuple):
     old_end: int
     new_start: int
     new_end: int
+
+
+class GrowingHash:
+    """SHA-256 that does not go again through a long start which it was given last time."""
+
+    def __init__(self) -> None:
+        self._known = b"", sha256()
+
+    def of(self, data: bytes) -> bytes:
+        start, state = self._known
+        if not data.startswith(start):
+            start, state = b"", sha256()
+        state = state.copy()
+        # The end is left out of what is remembered, since a slightly shorter one may come next.
+        if len(data) - len(start) > 2 * _HASHED_AGAIN:
+            state.update(data[len(start) : -_HASHED_AGAIN])
+            self._known = (start := data[:-_HASHED_AGAIN]), state.copy()
+        state.update(data[len(start) :])
+        return state.digest()
 
 
 def common_start(old: bytes, new: bytes) -> int:

@@ -19,7 +19,7 @@ def reanalyse(store: Store, session: str) -> int:
                 if entry.ending is None:
                     break
                 with scratch.db.writing():
-                    derive_stored(store, scratch, entry.seq, session, store.derived.turn(entry.seq))
+                    derive_stored(store, scratch, entry.seq, session, store.derived.turn_in_brief(entry.seq))
                 done.append(entry)
         with store.db.writing(session_part(session)):
             turns = sorted(store.raw.turn_entries(session))
@@ -27,7 +27,7 @@ def reanalyse(store: Store, session: str) -> int:
                 # Another proxy has put the session in order meanwhile.
                 analyse_again(store, session, [entry.seq for entry in turns], spare_poison=False)
                 return len(turns)
-            rest = {entry.seq: store.derived.turn(entry.seq) for entry in turns[len(done) :]}
+            rest = {entry.seq: store.derived.turn_in_brief(entry.seq) for entry in turns[len(done) :]}
             copy_derived(scratch, store, session)
             for seq, before in rest.items():
                 derive_stored(store, store, seq, session, before)

@@ -2,7 +2,7 @@ import re
 
 from captures.agents.base import OPENING_CHARS, Agent, AgentRemedies, FewerTools, Role, SameResult
 from captures.jsonio import Json, as_text
-from captures.wire.request import Request
+from captures.wire.request import Request, last_from_user
 
 _AUTOMATIC = ("[System: ", "You just executed tool calls")
 _WRAPPER = re.compile(r"<untrusted_tool_result\b[^>]*>")
@@ -99,7 +99,7 @@ class Hermes(Agent):
     def side_call(self, request: Request) -> Role | None:
         messages, first = request.messages, request.messages[0]
         opening = first.text[:OPENING_CHARS]
-        last_user = next((message.text for message in reversed(messages) if message.role == "user"), "")
+        last_user = asked.text if (asked := last_from_user(messages)) else ""
         if request.tools:
             if first.is_system and "You are a focused subagent" in first.text:
                 return Role.SUBAGENT

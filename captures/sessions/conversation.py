@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from captures import jsonio
+from captures.edits import GrowingHash
 from captures.wire.reply import Reply
 from captures.wire.request import Message, Request, ServerState, ToolCall, join_over
 from captures.wire.thinking import split_thinking
@@ -21,6 +22,7 @@ LAST_ANSWERS = 4
 _ANSWER, _CALLS, _OTHER = b"a", b"c", b"."
 _REMEMBERED = 20_000
 _digests: dict[int, bytes] = {}
+_KEYS = GrowingHash()
 
 
 def digest(*parts: str) -> bytes:
@@ -135,7 +137,7 @@ class Conversation:
     def key(self, length: int | None = None) -> bytes:
         """Identifies the first `length` messages, or all of them."""
         end = None if length is None else length * DIGEST_BYTES
-        return sha256(self.digests[self.preamble * DIGEST_BYTES : end]).digest()[:8]
+        return _KEYS.of(self.digests[self.preamble * DIGEST_BYTES : end])[:8]
 
     def digest_at(self, index: int) -> bytes:
         return self.digests[index * DIGEST_BYTES : (index + 1) * DIGEST_BYTES]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from captures.edits import MAX_BYTES, Edit, are_edits, common_start, find_edits, pack_edits, unpack_edits
+from captures.edits import MAX_BYTES, Edit, are_edits, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.store.chains import MAX_DEPTH, Position, position_after
@@ -118,10 +118,11 @@ class Bodies:
         if known and not chain:
             return known
         data: bytes | bytearray = known.data if known else b""
+        same_bytes = len(data)
         for row in reversed(chain):
-            data = self._unpack(row["id"], row["size"], data)
-        data = bytes(data)
-        body = _hashed(data, known, common_start(known.data, data) if known else 0)
+            data, first_change = self._unpack(row["id"], row["size"], data, is_last=row is chain[0])
+            same_bytes = min(same_bytes, first_change)
+        body = _hashed(bytes(data), known, same_bytes)
         if body.hash != chain[0]["hash"]:
             which = f"body {body_id}" if len(chain) == 1 else f"body {body_id}, or one that it is stored against,"
             raise StoreDamaged(f"{which} in {self._db.name} fails its hash")
@@ -131,18 +132,25 @@ class Bodies:
             self._cache.put((body_id, body.hash), body, len(body.data))
         return body
 
-    def _unpack(self, body_id: int, size: int, parent: bytes | bytearray) -> bytes | bytearray:
-        """Edits are made in place, so that a chain costs its length plus one body, and not their product."""
+    def _unpack(
+        self, body_id: int, size: int, parent: bytes | bytearray, *, is_last: bool
+    ) -> tuple[bytes | bytearray, int]:
+        """Also where it may first differ. Edits are made in place, so that a chain does not copy the body at each."""
         data = self._db.value("SELECT data FROM bodies WHERE id = ?", (body_id,), size)
         try:
             if not are_edits(data):
-                return _decompress(data, parent, size)
-            body = parent if isinstance(parent, bytearray) else bytearray(parent)
-            for edit in unpack_edits(data):
-                body[edit.start : edit.end] = _decompress(edit.data, _prefix(body, edit, _CONTEXT_BYTES), size)
+                return _decompress(data, parent, size), 0
+            body, edits = parent, list(unpack_edits(data))
+            for edit in edits:
+                new = _decompress(edit.data, _prefix(body, edit, _CONTEXT_BYTES), size)
+                if is_last and edit is edits[-1]:
+                    body = b"".join((memoryview(body)[: edit.start], new, memoryview(body)[edit.end :]))
+                else:
+                    body = body if isinstance(body, bytearray) else bytearray(body)
+                    body[edit.start : edit.end] = new
         except (zstd.ZstdError, TypeError, ValueError) as error:
             raise StoreDamaged(f"body {body_id} in {self._db.name} does not decompress") from error
-        return body
+        return body, min((edit.start for edit in edits), default=len(body))
 
 
 def _hashed(data: bytes, earlier: _Body | None = None, same_bytes: int = 0) -> _Body:

@@ -1,10 +1,9 @@
 """The digests of a turn's messages, stored as what they add to those of an earlier turn of its session."""
 
 from contextlib import suppress
-from hashlib import sha256
 from typing import NamedTuple
 
-from captures.edits import find_edits, pack_edits, unpack_edits
+from captures.edits import GrowingHash, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.sessions.records import Turn
@@ -15,6 +14,7 @@ _CACHE_BYTES, _CACHE_TURNS = 4 << 20, 512
 # So few take no more room than edits would.
 _FEW_BYTES = 48
 _SHORT_GAP_BYTES = 96
+_HASH = GrowingHash()
 
 
 class StoredDigests(NamedTuple):
@@ -94,4 +94,4 @@ def _position(row: Row | None) -> Position | None:
 
 
 def _hash(digests: bytes) -> bytes:
-    return sha256(digests).digest()[:8]
+    return _HASH.of(digests)[:8]

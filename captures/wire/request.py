@@ -185,6 +185,16 @@ def join_over(messages: list[Message], measure: Callable[[Message], bytes]) -> b
     return _total(messages, measure, b"".join)
 
 
+def last_from_user(messages: list[Message]) -> Message | None:
+    """It may be the first of a long history."""
+    place = join_over(messages, _is_from_user).rfind(1)
+    return messages[place] if place >= 0 else None
+
+
+def _is_from_user(message: Message) -> bytes:
+    return b"\1" if message.role == "user" else b"\0"
+
+
 def _total(messages: list[Message], measure: Callable[[Message], Total], add: Callable[[list[Total]], Total]) -> Total:
     if not isinstance(messages, MessageList):
         return add(list(map(measure, messages)))

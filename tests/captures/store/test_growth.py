@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from hashlib import sha256
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from captures.apis import CHAT
 from captures.apis.reader import read_request
-from captures.edits import find_edits, pack_edits, unpack_edits
+from captures.edits import GrowingHash, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.reanalysis import reanalyse
 from captures.recording import analyse_again, record
@@ -63,6 +64,14 @@ def is_readable(store, seq):
         return bool(store.raw.load(seq, response=False).request_body)
     except StoreDamaged:
         return False
+
+
+@given(st.lists(st.tuples(st.integers(0, 5000), st.binary(max_size=9), st.integers(0, 400)), max_size=9))
+def test_a_growing_hash_is_that_of_the_whole(changes):
+    growing, data = GrowingHash(), b""
+    for kept, added, times in changes:
+        data = data[:kept] + added * times
+        assert growing.of(data) == sha256(data).digest()
 
 
 @given(st.lists(st.tuples(st.binary(max_size=40), st.binary(max_size=9), st.binary(max_size=9)), max_size=9))
