@@ -28,6 +28,7 @@ from tests.support.agent import ALWAYS, Agent, next_call
 from tests.support.apis import SPEAKERS
 from tests.support.bench import exchange_of
 from tests.support.cases import CASES, chunks_of
+from tests.support.processes import eventually
 from tests.support.wire import call, call_reply, called, request, result, said, system, text_reply, tool, usage, user
 
 LONG_PROMPT = system("Be careful. " * 1000)
@@ -147,6 +148,14 @@ def test_far_from_the_limits_neither_a_slow_recorder_nor_a_stopped_session_holds
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.parametrize("limit", ["max_errors", "max_repeats"])
+def test_the_calls_of_a_reply_count_before_it_is_analysed_though_no_result_comes(tmp_path, limit):
+    proxy, invalid = Proxy(tmp_path, Limits(**{limit: 3})), [call(arguments={}, id=f"c{n}") for n in range(4)]
+    proxy.send(request(user("Go")), call_reply(*invalid), "s")
+    assert proxy.send(request(user("Go"), called(*invalid), user("Go on")), session="s") == (False, True)
+
+
+@pytest.mark.sqlite_only
 def test_headroom_is_not_assumed_where_results_could_hide_or_another_proxy_count(tmp_path):
     proxy, failed = Proxy(tmp_path, Limits(max_errors=0)), [user("Go"), called(call()), result({"error": "no"})]
     plain = json.dumps(request(*failed)).encode()
@@ -180,7 +189,8 @@ def test_no_reply_has_more_calls_or_tokens_than_its_bound():
 
 
 @pytest.mark.sqlite_only
-def test_a_subagent_that_starts_early_is_counted_with_its_parent_once_that_reply_ends(serve, backend):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_subagent_that_starts_early_is_counted_with_its_parent_once_that_reply_ends(serve, backend, is_stored):
     goal, may_end = "Search the whole attic for the book about the desert planet", threading.Event()
     made = call("task", {"prompt": goal}, "call_of_the_task")
 
@@ -201,4 +211,6 @@ def test_a_subagent_that_starts_early_is_counted_with_its_parent_once_that_reply
         assert subagent.statuses(proxy, proxy) == [200] * 2
         may_end.set()
         response.read()
+    if is_stored:
+        eventually(lambda: proxy.metric("requests_total") == 4)
     assert subagent.ask(proxy).error["code"] == "error_cap"
