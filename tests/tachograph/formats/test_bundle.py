@@ -82,7 +82,7 @@ def test_every_field_and_any_bytes_survive(bench, command, bundle, elsewhere, ca
     exchange.request_headers = exchange.response_headers = [("Server", "a"), ("Server", "\udcff")]
     changes = {"named_session": "é/x", "label": "l", "run": "run-1", "limits": {"max_turns": 2}, "error": "e"}
     changes |= {"overrides": {"seed": 2**70}, "sent_body": b"{}", "stop": Stop("loop", "r"), "suspect": ["s"]}
-    changes |= {"held_ns": 3, "unattended_ns": 4, "late_ns": 5}
+    changes |= {"held_ns": 3, "unattended_ns": 4, "late_ns": 5, "joins": "gone", "known_reset": 6.0}
     changes |= dict.fromkeys(("history_is_borrowed", "made_by_proxy", "is_undated", "is_foreign"), True)
     changes |= {
         "steady_at": exchange.started_at + 1,
