@@ -1,6 +1,10 @@
 """The manual names what the program has, and nothing else."""
 
 import re
+from itertools import pairwise
+from urllib.parse import unquote, urlsplit
+
+from markdown_it import MarkdownIt
 
 from captures.checks.finding import KINDS
 from captures.sample import GpuReading, Sample
@@ -52,3 +56,29 @@ def test_each_file_that_the_manual_names_exists():
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"(?m)\]\((docs/[\w/-]+\.md)\) \|", PAGES["README.md"]))
     assert listed == {path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")}
+
+
+def blocks_of(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+
+
+def links_in(page):
+    inline = [token for block in blocks_of(page) for token in block.children or ()]
+    return [urlsplit(url) for token in inline if (url := token.attrGet("href") or token.attrGet("src"))]
+
+
+def anchors_in(page):
+    headings = [text.content for tag, text in pairwise(blocks_of(page)) if tag.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_relative_link_and_anchor_leads_somewhere():
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
+    anchors = {page.resolve(): anchors_in(page) for page in pages}
+    links = [(page, link) for page in pages for link in links_in(page) if not (link.scheme or link.netloc)]
+    broken = []
+    for page, link in links:
+        target = (page.parent / unquote(link.path) if link.path else page).resolve()
+        if not target.exists() or (link.fragment and link.fragment not in anchors.get(target, ())):
+            broken.append(f"{page.relative_to(ROOT)}: {link.geturl()}")
+    assert len(links) > 100 and broken == []
