@@ -1,4 +1,5 @@
 # A proxy that records in PostgreSQL, with Prometheus and Grafana. The secrets come from the environment, or from .env.
+# PostgreSQL and Grafana read their passwords only when their volumes are first made.
 name: tachograph
 
 services:
