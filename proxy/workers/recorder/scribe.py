@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from errno import ENOSPC
@@ -16,6 +17,8 @@ from captures.journal.frames import Frame, bytes_in
 
 # The journal leaves the store this much room to take it in: a twentieth of a small disk.
 _RESERVE_BYTES, _RESERVE_SHARE = 64 << 20, 20
+# A disk with this much room does not fill in this time.
+_AMPLE_BYTES, _MEASURE_S = 4 << 30, 0.5
 
 # Each file's new size, or its error.
 Results = list[int | OSError]
@@ -32,6 +35,7 @@ class Scribe:
 
     def __init__(self, home: Path) -> None:
         self._home = home
+        self._room = self._measure_at = 0.0
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -55,13 +59,14 @@ class Scribe:
 
     def _append(self, jobs: list[Append], written: "asyncio.Future[Results]") -> None:
         results: Results = []
-        room = _room(self._home)
+        if self._room < _AMPLE_BYTES or time.monotonic() > self._measure_at:
+            self._room, self._measure_at = _room(self._home), time.monotonic() + _MEASURE_S
         for file, size, frames in jobs:
             try:
-                if (needed := bytes_in(frames)) > room:
+                if (needed := bytes_in(frames)) > self._room:
                     raise OSError(ENOSPC, "the disk is nearly full")
                 results.append(file.append(size, frames))
-                room -= needed
+                self._room -= needed
             except OSError as error:
                 results.append(error)
         # The loop may have been closed.
@@ -84,5 +89,5 @@ def _room(home: Path) -> float:
         disk = shutil.disk_usage(home)
     except OSError:
         # The write will make the folder, or name the cause.
-        return float("inf")
+        return _AMPLE_BYTES - 1
     return disk.free - min(_RESERVE_BYTES, disk.total // _RESERVE_SHARE)
