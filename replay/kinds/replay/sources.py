@@ -158,7 +158,7 @@ def _steps(store: Store, session: str, side_calls: bool, only_answered: bool) ->
     """Also counts the turns that depend on a server's state, by the field. Another server would answer them blind."""
     steps, left_out, ended_at = [], Counter[str](), float("inf")
     for span in store.derived.replayable_turns(session, side_calls=side_calls, only_answered=only_answered):
-        turn = read[0] if (read := read_turn(store, store.raw.entry(span.seq))) else None
+        turn = read[0] if (read := read_turn(store, store.raw.entry(span.seq), in_brief=True)) else None
         if turn and turn.report.server_state:
             left_out[turn.report.server_state] += 1
         elif not turn or not store.raw.load_what_is_left(span.seq, response=False).has_whole_request:
