@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 _LONG_BYTES = 16 << 10
 # A stretch ends with the item that brings it to this size. The last one is worked on again as it grows.
 _STRETCH_BYTES = 4 << 10
+# Once they are twice this far from the end, they are cut again to this size, so that there are few to compare.
+_SETTLED_BYTES = 64 << 10
 # Enough for an agent and its subagents to take turns.
 _BODIES = 8
 _MARK = os.urandom(16).hex()
@@ -29,6 +31,7 @@ class Stretch:
 
     text: bytes
     count: int
+    is_settled: bool
     _results: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def once(self, job: str, work: Callable[[bytes], Result], state: Hashable = None) -> Result:
@@ -77,16 +80,18 @@ class LongLists:
         stretches: dict[int, Stretch] = {}
         index, text, text_start = 0, "", 0
         while True:
-            if not (stretch := self._known(body, place, index)):
+            # The first stays short, since a system prompt may hold a clock.
+            is_settled = index > 0 and len(body) - place > 2 * _SETTLED_BYTES
+            if not (stretch := self._known(body, place, index, is_settled)):
                 # Only the standard library says where a value ends. As Latin-1, a character is a byte.
                 text, text_start = (text, text_start) if text else (body[place:].decode("latin-1"), place)
-                start, count = place, 0
+                start, count, size = place, 0, _SETTLED_BYTES if is_settled else _STRETCH_BYTES
                 while True:
                     end, count = text_start + _SCANNER.raw_decode(text, start - text_start)[1], count + 1
                     start, is_last = _next_item(body, end)
-                    if is_last or end - place >= _STRETCH_BYTES or self._known(body, start, index + count):
+                    if is_last or end - place >= size or self._known(body, start, index + count, is_settled):
                         break
-                stretch = Stretch(body[place:end], count)
+                stretch = Stretch(body[place:end], count, is_settled)
             place, is_last = _next_item(body, place + len(stretch.text))
             # A short last one is not looked for again, or the list would end up in as many stretches as turns.
             stretches[-1 if is_last and len(stretch.text) < _STRETCH_BYTES else index] = stretch
@@ -94,9 +99,10 @@ class LongLists:
             if is_last:
                 return stretches, place
 
-    def _known(self, body: bytes, place: int, index: int) -> Stretch | None:
+    def _known(self, body: bytes, place: int, index: int, only_settled: bool) -> Stretch | None:
         for earlier in self._latest:
-            if (stretch := earlier.get(index)) and body.startswith(stretch.text, place):
+            stretch = earlier.get(index)
+            if stretch and (stretch.is_settled or not only_settled) and body.startswith(stretch.text, place):
                 return stretch
         return None
 

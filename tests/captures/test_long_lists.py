@@ -23,7 +23,7 @@ def test_each_of_a_row_of_bodies_is_masked_as_if_whole(changes, indent, name):
     for kept, added in changes:
         items = items[:kept] + added
         body = json.dumps({"a": 1, name: items, "z": [2]}, indent=indent, ensure_ascii=False).encode()
-        with mock.patch.multiple(long_lists, _LONG_BYTES=0, _STRETCH_BYTES=9):
+        with mock.patch.multiple(long_lists, _LONG_BYTES=0, _STRETCH_BYTES=9, _SETTLED_BYTES=30):
             by_stretch.learn_body(body)
             masked = by_stretch.body(body)
         whole.learn_body(body)

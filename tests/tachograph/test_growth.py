@@ -42,6 +42,7 @@ def work(monkeypatch):
     count(bodies, "_decompress")
     monkeypatch.setattr(long_lists, "_LONG_BYTES", 1000)
     monkeypatch.setattr(long_lists, "_STRETCH_BYTES", 1000)
+    monkeypatch.setattr(long_lists, "_SETTLED_BYTES", 3000)
     return counts
 
 
