@@ -191,7 +191,6 @@ def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
             return runner.run(main)
     finally:
         gc.set_threshold(*usual)
-        gc.unfreeze()
 
 
 def _bind(host: str, port: int) -> list[socket.socket]:
