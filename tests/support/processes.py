@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import tachograph
 from tests.support.command import PRODUCT
-from tests.support.starting.server import Forked
+from tests.support.starting.server import Forked, can_fork
 from tests.support.wire import CHAT, request
 
 COMMAND = [sys.executable, "-P", "-m", "tachograph"]
@@ -62,7 +62,7 @@ class Served:
 
     def __init__(self, arguments, captures, log_path, env=None, port=0, *, may_fork=False):
         self.captures, self._log_path = captures, log_path
-        self._is_forked = may_fork and not any(name.startswith(("PYTHON", "SSL_", "LD_")) for name in env or ())
+        self._is_forked = may_fork and can_fork(os.environ | (env or {}))
         words = [*map(str, arguments), "--port", str(port), "--captures", str(captures)]
         # Loading the machine's certificates is a good part of a start.
         env = os.environ | {"SSL_CERT_FILE": os.devnull} | (env or {})

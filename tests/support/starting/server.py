@@ -25,6 +25,14 @@ from importlib import import_module
 from pathlib import Path
 
 _NAMESPACES = ("net", "mnt") if sys.platform == "linux" else ()
+# Taken before any test changes it, since the first to need a server would otherwise change it for all.
+_ENVIRONMENT = dict(os.environ)
+_READ_AT_THE_START = ("PYTHON", "SSL_", "LD_", "LC_", "LANG")
+
+
+def can_fork(env):
+    """False if the environment would make a fresh Python differ from the server."""
+    return all(value == _ENVIRONMENT.get(name) for name, value in env.items() if name.startswith(_READ_AT_THE_START))
 
 
 class Server:
@@ -44,9 +52,8 @@ class Server:
                 with socket.socket(socket.AF_UNIX) as listener:
                     listener.bind(f"{self._folder.name}/socket")
                     listener.listen()
-                    self._process = subprocess.Popen(
-                        [*self._command, str(listener.fileno())], stdin=subprocess.PIPE, pass_fds=[listener.fileno()]
-                    )
+                    options = {"stdin": subprocess.PIPE, "pass_fds": [listener.fileno()], "env": _ENVIRONMENT}
+                    self._process = subprocess.Popen([*self._command, str(listener.fileno())], **options)
                 atexit.register(self._end)
         return f"{self._folder.name}/socket"
 
