@@ -12,12 +12,12 @@ demo: .venv/installed
 	$(BIN)/tachograph demo
 
 test: .venv/dev-installed .tools/hermes/installed
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-real: .venv/dev-installed .tools/hermes/installed
 	PYTHON=$(PYTHON) bash tests/real/install.sh
 	$(BIN)/pytest -m real -n 3 --dist loadgroup $(ARGS)
-	$(BIN)/pytest --store postgresql -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --store postgresql -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ def assert_clean_loop(hermes):
     assert {call.status for exchange in stored(hermes.captures) for call in exchange.tool_calls} == {"ok"}
 
 
+@pytest.mark.fresh_start
 def test_a_fresh_hermes_completes_a_tool_loop_as_one_session(hermes, backend):
     backend.reply = scripted(*TOOL_LOOP)
     config = (hermes.home / "config.yaml").read_bytes()

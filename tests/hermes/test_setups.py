@@ -76,7 +76,7 @@ def test_a_profiles_provider_that_a_wrapper_chooses(hermes, backend, tmp_path):
     box = {"api": "${BOX_URL}", "key_env": "BOX_KEY", "extra_body": {"top_k": 7}}
     hermes.configure({"provider": "openrouter"}, providers={"box": box})
     (hermes.home / ".env").write_text(f"BOX_URL={backend.url}/v1\nBOX_KEY={KEY}\n")
-    (alias := tmp_path / "work.sh").write_text(f'#!/bin/sh\nexec {shlex.quote(str(PROGRAM))} -p work "$@"\n')
+    (alias := tmp_path / "work.sh").write_text(f'#!/bin/sh\nexec {shlex.quote(str(hermes.program))} -p work "$@"\n')
     alias.chmod(0o755)
 
     command = (alias, "-z", "Hi", "--provider", "box", "-m", "m")

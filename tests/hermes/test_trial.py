@@ -11,7 +11,7 @@ import pytest
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
 from tests.support.folders import contents, write
-from tests.support.hermes import PROGRAM, four_errors, main_requests
+from tests.support.hermes import four_errors, main_requests
 from tests.support.trials import CHECK, RIGHT, WRONG, models
 from tests.support.wire import CHAT, ROLE, call, call_reply, content
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.sqlite_only
 
 
 def trial(hermes, *words):
-    env = hermes.env | {"COLUMNS": "200", "PATH": f"{PROGRAM.parent}:{os.environ['PATH']}"}
+    env = hermes.env | {"COLUMNS": "200", "PATH": f"{hermes.program.parent}:{os.environ['PATH']}"}
     return cli(
         "trial",
         "--captures",

@@ -5,10 +5,12 @@ from functools import partial
 import psutil
 import pytest
 
+from captures.recording import record
 from replay.kinds.replay.quality import quality_of
 from replay.runs.rows import Row
 from tests.support.apis import RESPONSES
 from tests.support.backend import HANG, document
+from tests.support.bench import exchange_of
 from tests.support.command import cli, cli_json
 from tests.support.processes import COMMAND, stored
 from tests.support.recordings import agreeing, model_server, record_session, turn_of, turns_sent
@@ -239,7 +241,7 @@ def test_a_mistake_gets_one_line(replay, arguments, cause):
 def test_memory_does_not_grow_with_a_sessions_length(bench, server):
     # Each request is 50 KB, so holding those between the two readings would take 40 MB.
     for turn in range(1000):
-        bench.put(request(user("x" * 50_000), user(f"turn {turn}")), session="long")
+        record(bench.store, exchange_of(request(user("x" * 50_000), user(f"turn {turn}")), named_session="long"))
     sizes = []
 
     def answer(_):

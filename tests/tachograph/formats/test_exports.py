@@ -315,7 +315,8 @@ def peak_memory_written_to(path, needs_pyarrow):
 
 
 @pytest.mark.sqlite_only
-def test_memory_does_not_grow_with_the_file(bench, command, tmp_path):
+@pytest.mark.parametrize("name", WRITERS)
+def test_memory_does_not_grow_with_the_file(bench, command, tmp_path, name):
     """Between the two sizes a file grows by 2 MB or more. The store's cache is full at the smaller."""
 
     def peak_kb(*arguments, **options):
@@ -327,15 +328,11 @@ def test_memory_does_not_grow_with_the_file(bench, command, tmp_path):
         text = f"{number} " + "lorem " * 7000
         exchange = exchange_of(request(user(text)), named_session="small" if number < 65 else "rest")
         record(bench.store, exchange)
-    growth = {}
-    for name, module in WRITERS.items():
-        small, large = paths = [tmp_path / f"{size}{module.ENDINGS[0]}" for size in ("small", "large")]
-        flags = ("--no-mask", "--raw", "-o")
-        growth[name] = peak_kb("export", *flags, large) - peak_kb("export", "small", *flags, small)
-        if hasattr(module, "read"):
-            peaks = [peak_kb("import", path, store=f"{path}.store") for path in paths]
-            growth[f"import of {name}"] = peaks[1] - peaks[0]
-    assert max(growth.values()) < 800, growth
+    small, large = (tmp_path / f"{size}{WRITERS[name].ENDINGS[0]}" for size in ("small", "large"))
+    flags = ("--no-mask", "--raw", "-o")
+    assert peak_kb("export", *flags, large) - peak_kb("export", "small", *flags, small) < 800
+    if hasattr(WRITERS[name], "read"):
+        assert peak_kb("import", large, store=f"{large}.store") - peak_kb("import", small, store=f"{small}.store") < 800
 
 
 @pytest.mark.parametrize("name", READABLE)
