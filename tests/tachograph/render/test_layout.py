@@ -12,6 +12,7 @@ from tachograph.render.markdown import markdown
 from tachograph.render.terminal import print_sections
 from tests.support.able_model import able_model, says
 from tests.support.command import cli
+from tests.support.scripted_times import scripted_times, stamped
 from tests.support.wire import call, call_reply, request, user
 
 
@@ -83,9 +84,10 @@ def test_four_cases_give_three_tables_with_the_failed_cases_among_them(new_backe
     cases = [f"- {{id: case-{n}, category: kind-{n}, prompt: Say, exact: x}}" for n in range(4)]
     (tmp_path / "cases.yaml").write_text("\n".join(cases))
     right, wrong = new_backend(), new_backend()
-    right.reply, wrong.reply = (able_model(lambda asked, word=word: says(word, asked)) for word in "xy")
+    right.reply, wrong.reply = (stamped(able_model(lambda asked, word=word: says(word, asked))) for word in "xy")
     options = ("--backend", f"a={right.url}", "--backend", f"b={wrong.url}", "--markdown", tmp_path / "r.md")
-    shown = cli("bench", "tasks", tmp_path / "cases.yaml", *options, "--captures", captures, status=0).stdout
+    words = ("bench", "tasks", tmp_path / "cases.yaml", *options, "--captures", captures)
+    shown = cli(*words, status=0, under=scripted_times).stdout
     titles = re.findall(r"### (.*)\n\n\|", (tmp_path / "r.md").read_text())
     assert titles == ["Ranking", "Cases that did not pass", "Backends"]
     assert all(f"case-{n}" in shown for n in range(4))
