@@ -29,6 +29,7 @@ def test_nonsense_is_no_reading():
     assert list(from_ioreg([b'"model" = "\x1b[2J" "Device Utilization %"=101'])) == [GpuReading(0)]
 
 
+@pytest.mark.fresh_start
 def test_a_mac_is_read_and_guarded_and_its_programs_end_with_the_proxy(serve, tmp_path):
     mac = Mac(tmp_path)
     proxy = serve("--max-gpu-temp", "80", env=mac.env)
@@ -55,6 +56,7 @@ def test_without_macmon_the_guard_says_to_install_it(serve, tmp_path):
 
 
 @pytest.mark.parametrize("script", ["trap '' TERM PIPE; sleep 600 & wait", "yes nonsense", "cat /dev/zero"])
+@pytest.mark.fresh_start
 def test_programs_that_misbehave_harm_no_request_and_do_not_outlive_a_killed_proxy(serve, tmp_path, script):
     started = tmp_path / "started"
     mac = Mac(tmp_path, **dict.fromkeys(("ioreg", "macmon"), f"touch '{started}'; {script}"))
