@@ -174,6 +174,6 @@ def serve(listen, backend):
 
 @pytest.fixture
 def hermes(request, offline, tmp_path, captures):
-    # A sandbox confines only what starts in it.
-    is_fresh = any(map(request.node.get_closest_marker, ("real", "fresh_start")))
+    # Some of tests/real/ use a sandbox, which confines only what starts in it.
+    is_fresh = request.node.get_closest_marker("fresh_start") or request.node.nodeid.startswith("tests/real/")
     return Hermes(tmp_path, captures, PROGRAM if is_fresh else forked_hermes())

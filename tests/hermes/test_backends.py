@@ -25,6 +25,7 @@ def failing(number):
 @pytest.mark.parametrize(
     "where", [{}, {"provider": "custom", "base_url": "${TACHOGRAPH_URL_AUX}"}], ids=["by model", "by url"]
 )
+@pytest.mark.real
 def test_the_auxiliary_model_is_recorded_in_the_same_session(hermes, backend, new_backend, where):
     aux = new_backend()
     backend.reply, aux.reply = scripted(*map(failing, range(1, 12)), text_reply()), small_model

@@ -144,6 +144,7 @@ def test_an_interrupt_stops_the_launched_backend(captures, tmp_path):
     assert process.returncode == 130 and is_gone(pid_file)
 
 
+@pytest.mark.real
 def test_the_real_hermes_drives_the_cases_with_only_their_tools(offline, command, model):
     backend = model(when("Oslo", says("I will not look.")))
     receipt = command("bench", "contract", "--hermes", forked_hermes(), a=backend)
