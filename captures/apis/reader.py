@@ -59,11 +59,8 @@ class ReplyReader:
         if data.find(b"\n") == end and data.startswith(EVENT_START) and data.endswith(EVENT_END):
             token = template.text_of(data[len(EVENT_START) : end])
             return token and (*token, len(data))
-        texts, size = [], 0
-        while (run := template.run_in(data, size))[0]:
-            texts += run[0]
-            size = run[1][-1]
-        return (template.channel, "".join(texts), size) if size else None
+        run = template.text_in(data)
+        return run and (template.channel, *run)
 
     def feed_whole(self, body: bytes, reads: list[tuple[int, int]]) -> bool:
         """A quicker way through a stored stream of plain events. False, with nothing fed, for any other body."""

@@ -44,6 +44,27 @@ class EventTemplate:
             return None
         return (self.channel, text) if text and isinstance(text, str) else None
 
+    def text_in(self, data: bytes) -> tuple[str, int] | None:
+        """The text of a read's events up to the last that looks alike, and their size. None if any other is among them.
+
+        Unlike `run_in` it does not tell the events apart, so it takes no step of Python for each.
+        """
+        before, after = EVENT_START + self._before, self._after + EVENT_END
+        last = data.rfind(before, 0, data.rfind(EVENT_END))
+        size = data.find(EVENT_END, last) + len(EVENT_END)
+        if not (data.startswith(before) and data.endswith(after, last + len(before), size)) or size > SAFE_LENGTH:
+            return None
+        events = data[len(before) : size - len(after)]
+        # No string can hold a line end, so each text is from one event alone.
+        values = events.replace(after + before, b",\n")
+        joints = (len(events) - len(values)) // (len(after) + len(before) - 2)
+        try:
+            texts = orjson.loads(b"[%s]" % values)
+            is_text = len(texts) - 1 == joints == values.count(b"\n") and all(texts)
+            return ("".join(texts), size) if is_text else None
+        except (orjson.JSONDecodeError, TypeError):
+            return None
+
     def run_in(self, stream: bytes, start: int) -> tuple[list[str], list[int]]:
         """The texts of the events from `start` on that look alike, and where each of those ends.
 

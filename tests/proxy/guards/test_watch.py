@@ -2,10 +2,14 @@
 
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from captures.apis import CHAT
+from captures.apis.reader import ReplyReader
+from captures.wire.reply import Channel
+from captures.wire.request import Request
 from proxy.guards.watch import Watch
 from proxy.settings import Cuts
 from tests.support.wire import ROLE, content, ending
@@ -60,3 +64,11 @@ def test_reads_of_many_events_count_as_the_events_would_one_by_one(cuts, repeate
     assert (b"".join(released), watch.reply_is_over) == (stream, True)
     assert all(data.endswith(b"\n\n") for data in released if data)
     assert watch.loop == watched(events)[0].loop
+
+
+@pytest.mark.parametrize("odd", [b"null", b'""', b"7", b'"a","b"', b'"a"\n', b'"a","reasoning":"b"'])
+def test_a_run_of_events_is_passed_over_only_if_each_holds_just_a_text(odd):
+    reader, (first, second) = ReplyReader(CHAT, Request()), (content("a"), content("b"))
+    reader.feed(ROLE + first, 0)
+    assert reader.bare_text(first + second + ending() + first[:-1]) == (Channel.CONTENT, "ab", len(first + second))
+    assert reader.bare_text(first + second.replace(b'"b"', odd) + first) is None
