@@ -8,7 +8,7 @@ import struct
 import sys
 import termios
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cache
 from typing import Any, cast
 
@@ -38,7 +38,7 @@ class Tap(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._descriptor: int = transport.get_extra_info("socket").fileno()
+        self._socket = _Borrowed(socket.AF_INET, socket.SOCK_STREAM, 0, transport.get_extra_info("socket").fileno())
 
     def go_under_tls(self) -> None:
         """Takes the socket back from TLS, after its handshake."""
@@ -58,8 +58,8 @@ class Tap(asyncio.BufferedProtocol):
         The kernel tells only whoever reads, and the event loop does not ask. So each of these reads is peeked at first.
         """
         if not self._asks_kernel and kernel_stamps_reads() and not self.transport.is_closing():
-            with suppress(OSError), self._borrowed() as connection:
-                connection.setsockopt(socket.SOL_SOCKET, _TIMESTAMP, 1)
+            with suppress(OSError):
+                self._socket.setsockopt(socket.SOL_SOCKET, _TIMESTAMP, 1)
                 self._asks_kernel = True
         self._stamps_left = KERNEL_STAMPED_READS if self._asks_kernel else 0
 
@@ -95,8 +95,9 @@ class Tap(asyncio.BufferedProtocol):
         self._stamps_left, self._stamp_ns = 0, None
         # The loop stops reading when a write fails, though the backend's answer may be waiting in the socket.
         with suppress(OSError):
-            while error and (size := os.readv(self._descriptor, [self.get_buffer(len(_buffer))])):
+            while error and (size := os.readv(self._socket.fileno(), [self.get_buffer(len(_buffer))])):
                 self.buffer_updated(size)
+        self._socket.detach()
         inner, self._inner = self._inner, None
         inner.connection_lost(error or self._error)
 
@@ -108,9 +109,8 @@ class Tap(asyncio.BufferedProtocol):
 
     def _peek(self, buffer: memoryview) -> memoryview:
         self._stamp_ns, size = None, 0
-        connection = _Borrowed(socket.AF_INET, socket.SOCK_STREAM, 0, self._descriptor)
         try:
-            size, ancillary, _, _ = connection.recvmsg_into([buffer], _ANCILLARY_BYTES, _PEEK)
+            size, ancillary, _, _ = self._socket.recvmsg_into([buffer], _ANCILLARY_BYTES, _PEEK)
             if ancillary:
                 self._stamp_ns = self._by_our_clock(*_SECONDS_AND_NS.unpack(ancillary[0][2]))
         except BlockingIOError:
@@ -118,8 +118,6 @@ class Tap(asyncio.BufferedProtocol):
         except OSError as error:
             # A reset is told only once. The loop's own read will take it for an orderly end.
             self._error = error
-        finally:
-            connection.detach()
         # The stamp is that of the last byte seen, so nothing that came later may be read with it.
         return buffer[:size] if size else buffer
 
@@ -132,19 +130,15 @@ class Tap(asyncio.BufferedProtocol):
     def _unacknowledged(self) -> int:
         with suppress(OSError):
             if sys.platform == "linux":
-                return int.from_bytes(fcntl.ioctl(self._descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-            with self._borrowed() as connection:
-                return connection.getsockopt(socket.SOL_SOCKET, _UNSENT)
+                return int.from_bytes(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+            return self._socket.getsockopt(socket.SOL_SOCKET, _UNSENT)
         return 0
-
-    def _borrowed(self) -> "closing[_Borrowed]":
-        return closing(_Borrowed(socket.AF_INET, socket.SOCK_STREAM, 0, self._descriptor))
 
 
 class _Borrowed(socket.SocketType):
     """The descriptor stays the loop's."""
 
-    def close(self) -> None:
+    def __del__(self) -> None:
         self.detach()
 
 
