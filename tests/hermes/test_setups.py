@@ -157,7 +157,7 @@ def test_what_hermes_saves_is_as_without_the_proxy_though_both_are_killed(hermes
     assert (done.returncode, config.read_text()) == (-9, alone), done.stderr
     assert len(list((hermes.home / PLUGINS).iterdir())) == 1
     cli("run", "--captures", hermes.captures, "--", "true", env=hermes.env)
-    assert not list((hermes.home / PLUGINS).iterdir())
+    assert not (hermes.home / PLUGINS).exists()
 
 
 def test_a_hosted_provider_gives_way_to_the_backend_behind_the_installers_launcher(hermes, backend, tmp_path):

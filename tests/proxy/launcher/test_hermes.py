@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -119,6 +120,25 @@ def test_a_run_leaves_the_plugin_of_another_that_is_running(tmp_path):
     with installed(routing, PROXY) as first:
         plugin_settings(routing)
         assert [path.name for path in (tmp_path / PLUGINS).iterdir()] == [first[VARIABLE]]
+
+
+@pytest.mark.parametrize("own", ["", "new/home", "new/home/plugins", "new/home/plugins/model-providers"])
+def test_the_last_run_to_end_removes_the_folders_that_the_first_made(tmp_path, own):
+    (tmp_path / own).mkdir(parents=True, exist_ok=True)
+    before = sorted(tmp_path.rglob("*"))
+    routing = routing_of(HermesSetup.read(["hermes"], {}, tmp_path / "new" / "home"))
+    with ExitStack() as first:
+        first.enter_context(installed(routing, PROXY))
+        with installed(routing, PROXY) as second:
+            first.close()
+            assert (tmp_path / "new" / "home" / PLUGINS / second[VARIABLE] / SETTINGS).exists()
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_program_of_that_name_needs_no_home(tmp_path):
+    (tmp_path / "file").touch()
+    with installed(routing_of(HermesSetup.read(["hermes"], {}, tmp_path / "file" / "home")), PROXY) as variables:
+        assert variables == {}
 
 
 def test_a_home_that_cannot_take_the_plugin_is_refused(tmp_path):
