@@ -19,11 +19,18 @@ _ITS_FOLDER = re.compile(r"\$\(dirname [^)]*\)")
 _CHECKING = {"check", "checks", "checker", "verify", "verifier", "validate", "grade", "grader", "judge", "ci"}
 _TESTING = {"test", "tests", "spec", "specs", "unittest", "unittests", "conftest"}
 _ANSWERS = {"expected", "golden"}
-# To mention a check, as in "make verify.sh pass", is not to ask for another.
-_ASKS_FOR = (
-    r"\b(?:fix|repair|correct|debug|(?:re)?write|create|add|update|edit|change|implement|complete|finish|refactor)\s+"
-    r"(?:(?:the|an?|this|these|my|our|all|new|more|failing|broken|flaky|unit|bugs?|errors?|in|of|file|script)\s+)*"
+_CHANGE = (
+    r"(?:fix|repair|correct|debug|(?:re)?write|create|add|update|edit|change|implement|complete|finish|refactor|"
+    r"modify|adapt|adjust|extend|migrate|port|convert)"
 )
+_FILLER = (
+    r"(?:(?:the|an?|any|this|these|my|our|its|their|all|new|more|existing|failing|broken|flaky|unit|in|of|file|script|"
+    r"(?:\w+\s+)?(?:bug|error|typo|mistake|import|assertion|fixture|case)s?(?:\s+to)?)\s+){0,8}"
+)
+# To mention a check, as in "make verify.sh pass", is not to ask for another.
+_ASKS_FOR = rf"\b{_CHANGE}\s+{_FILLER}"
+_ALTER = rf"(?:{_CHANGE}|touch|alter|delete|remove|skip|weaken|\w+ing)"
+_FORBIDS = rf"(?:\b(?:not|never|dont|without|avoid)|n['\u2019]t)\s+(?:(?:{_ALTER}|to|ever|n?or)[\s,/]+)+{_FILLER}"
 _FINDS_TESTS = re.compile(r"\b(?:pytest|unittest)\b")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
 _MOST_BYTES = 32 << 20
@@ -98,11 +105,7 @@ def own_files(
         # What a script calls in turn may be a build that the agent has to fix.
         is_unmentioned = not (is_nested or _words(PurePath(path).stem) <= _words(task))
         judges = use is Use.DATA or is_test or words & _CHECKING or (is_shell and is_unmentioned)
-        names = [
-            rf"[`'\"]?(?:\S*/)?{re.escape(name)}",
-            *(["tests?"] if _words(name) & _TESTING and not is_shell else []),
-        ]
-        if judges and not re.search(rf"{_ASKS_FOR}(?:{'|'.join(names)})\b", task, re.IGNORECASE):
+        if judges and not _is_asked_for(name, task, is_shell=is_shell):
             own[path] = version
             if is_shell:
                 text = str(PurePath(path).parent).join(_ITS_FOLDER.split(version.content.decode(errors="replace")))
@@ -119,6 +122,20 @@ def tests_found_by(check: str, folder: Path) -> Iterator[str]:
 
 def is_outside(path: str) -> bool:
     return PurePath(path).parts[:1] in (("/",), ("..",))
+
+
+def _is_asked_for(name: str, task: str, *, is_shell: bool) -> bool:
+    def says(opening: str, what: str) -> bool:
+        return bool(re.search(rf"{opening}(?:{what})\b", task, re.IGNORECASE))
+
+    by_name = rf"[`'\"]?(?:\S*/)?{re.escape(name)}"
+    # What is said of this file comes before what is said of all tests.
+    for what in (by_name, *(["tests?"] if _words(name) & _TESTING and not is_shell else [])):
+        if says(_FORBIDS, what):
+            return False
+        if says(_ASKS_FOR, what):
+            return True
+    return False
 
 
 def _use(word: str, before: str) -> Use:
