@@ -107,8 +107,11 @@ class Masker:
             return masked != items, jsonio.dumps(masked)
 
         masked_rest = self.json(rest := jsonio.loads_exact(cut.rest))
+        known = len(self._known)
         # A credential that has been met since may stand in a stretch that was masked before.
         lists = [stretch.once("mask", mask, (len(self._known), len(self._labels))) for stretch in cut.stretches]
+        if len(self._known) != known:
+            masked_rest = self.json(rest)
         if masked_rest == rest and not any(has_changed for has_changed, _ in lists):
             return None
         return cut.joined(masked_rest, [items for _, items in lists])

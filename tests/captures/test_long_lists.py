@@ -37,6 +37,11 @@ def test_a_credential_that_is_learnt_later_is_masked_in_a_stretch_that_was_seen_
     assert json.loads(masker.body(body)) == {"messages": [f"it is {MASK}", PAD, "end"]}
 
 
+def test_a_credential_that_the_list_gives_away_is_masked_after_it():
+    body = json.dumps({"messages": [{"password": SECRET}, PAD], "tools": [f"it is {SECRET}"]}).encode()
+    assert json.loads(Masker().body(body))["tools"] == [f"it is {MASK}"]
+
+
 @pytest.mark.parametrize(
     "form",
     [
