@@ -34,12 +34,13 @@ def installed(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
         "provider": routing.provider,
         "model": routing.setup.endpoints.text("model", "default"),
     }
-    with ExitStack() as stack:
+    with _undone_in_turn() as stack:
         variables = {}
         try:
             # A folder would make a mistyped profile exist.
             if home.is_dir() or home.parent.name != "profiles":
-                variables[hermes_plugin.VARIABLE] = _install(home, json.dumps(settings), stack)
+                with _in_turn():
+                    variables[hermes_plugin.VARIABLE] = _install(home, json.dumps(settings), stack)
         except OSError as error:
             # Hermes cannot start without a home, and another program of its name follows the variables.
             if routing.setup.is_hermes and os.path.isdir(home):  # noqa: PTH112 (Path's method can raise)
@@ -50,6 +51,25 @@ def installed(routing: Routing, proxy_url: str) -> Iterator[dict[str, str]]:
                 routing.agent_ids += (
                     (home / PLUGINS / name / hermes_plugin.SESSIONS).read_text(errors="replace").split()
                 )
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """So that no run takes a folder that another has just made for the user's. The home may not be there to lock."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(Path(hermes_plugin.__file__).open("rb")), fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def _undone_in_turn() -> Iterator[ExitStack]:
+    stack = ExitStack()
+    try:
+        yield stack
+    finally:
+        with _in_turn():
+            stack.close()
 
 
 def _install(home: Path, settings: str, stack: ExitStack) -> str:
@@ -86,7 +106,7 @@ def _start_draft(home: Path, stack: ExitStack) -> tuple[Path, int]:
         plugins.mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix=f".{_PREFIX}", dir=plugins)), made
 
-    # A run that is ending may take each folder away again while it is empty.
+    # A run of another installation may take each folder away again while it is empty.
     for _ in above:
         with suppress(FileNotFoundError, FileExistsError):
             return start()
