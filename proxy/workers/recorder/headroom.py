@@ -150,8 +150,10 @@ class Headroom:
                 other.may_merge = not other.is_named
         if earlier and any(message.calls for message in added):
             return added, 0
-        # A result in the user's words is read with the message before it.
-        if earlier and earlier.results is not None and len(added) > 1:
+        # A result in the user's words is read with the message before it. Without a reply among them, the added items
+        # may be parts of the last message, and hold results.
+        has_reply = any(message.role == "assistant" for message in added)
+        if earlier and earlier.results is not None and len(added) > 1 and has_reply:
             return added, earlier.results
         return all_messages(api, exchange) if turn.session and self._limits.counts_calls else None, 0
 

@@ -172,6 +172,20 @@ def test_headroom_is_not_assumed_where_results_could_hide_or_another_proxy_count
     assert not proxy.send(request(user("Go")), session="s")[0]
 
 
+@pytest.mark.sqlite_only
+def test_results_added_inside_the_last_message_are_not_taken_for_more_messages(tmp_path):
+    proxy, uses, results = Proxy(tmp_path, Limits(max_errors=1)), [], []
+    for name in "abc":
+        uses.append({"type": "tool_use", "id": name, "name": "read", "input": {}})
+        results.append({"type": "tool_result", "tool_use_id": name, "content": "text", "is_error": name != "a"})
+    outcomes = []
+    for blocks in (results[:1], results):
+        messages = [user("Go"), {"role": "assistant", "content": uses}, {"role": "user", "content": blocks}]
+        outcomes.append(proxy.send({"messages": messages}, session="s", status=400, path="/v1/messages"))
+        proxy.catch_up()
+    assert outcomes == [(False, False), (False, True)]
+
+
 def test_no_reply_has_more_calls_or_tokens_than_its_bound():
     calls = [call(id=f"c{n}") for n in range(9)]
     exchanges = [exchange_of(case["request"], chunks_of(case)) for case in CASES]
