@@ -82,9 +82,10 @@ class ReplyParser:
         self._parts.clear()
         return data
 
-    def close(self) -> None:
+    def close(self, is_orderly: bool = True) -> None:
         """Ends a body that only the close of the connection can end. Nothing may be fed afterwards."""
-        if self.head and not self.is_over:
+        # A refusal that leaves the request unread ends with a reset even when it is whole.
+        if self.head and not self.is_over and (is_orderly or self.head.status >= 400):
             last_coding = header(self.head.headers, "transfer-encoding").rpartition(",")[2]
             self.is_over = last_coding.strip().lower() != "chunked" and not header(self.head.headers, "content-length")
         # It refers back to this object, which would otherwise wait for a full collection.

@@ -4,7 +4,6 @@ Awaiting each read would cost a future, a task switch and one more turn of the l
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from proxy.relay.tap import Tap
 
 # Copying more than this in one go would make other streams' timestamps late.
 _SLICE_BYTES = 256 << 10
-# A reset this soon after a request says that it was left unread. A later one may come from a gateway that gave up.
-_UNREAD_NS = 10**9
 
 
 class Outgoing(NamedTuple):
@@ -41,19 +38,20 @@ class BackendConnection(asyncio.Protocol):
         self._sender: asyncio.Task[None] | None = None
         self._may_write = asyncio.Event()
         self._may_write.set()
-        self._sent_ns = 0
         self._is_chunked = self._is_paused = False
 
     @property
     def is_reusable(self) -> bool:
         is_sent = self._sender is None or self._sender.done()
         is_open = self.error is None and not self.transport.is_closing()
-        return self.reply.keeps_alive and is_open and is_sent and not self.tap.transport.get_write_buffer_size()
+        # A server that refuses a request may leave its body unread, and take that for the start of the next.
+        is_kept = self.reply.keeps_alive and self.reply.head is not None and self.reply.head.status < 300
+        return is_kept and is_open and is_sent and not self.tap.transport.get_write_buffer_size()
 
     def send(self, request: Outgoing, now_ns: int) -> None:
         """Writes the start of the request at once, and any more from a task. No read counts as earlier than now."""
         self.reply.method, self._is_chunked, self._on_idle_end = request.method, request.is_chunked, None
-        self._sent_ns = self.tap.arrived_ns = now_ns
+        self.tap.arrived_ns = now_ns
         body = memoryview(request.body)
         self._write(body[:_SLICE_BYTES], request.head)
         if request.rest or len(body) > _SLICE_BYTES:
@@ -95,10 +93,11 @@ class BackendConnection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         if self.error is None:
-            was_reset = isinstance(error, ConnectionError) and time.monotonic_ns() - self._sent_ns < _UNREAD_NS
-            self.lost_the_request = not self.reply.has_begun and (was_reset or self.tap.note_end())
+            # Only a FIN says how much the backend had received and sent. A broken pipe is a reset that follows one.
+            is_orderly = error is None or isinstance(error, BrokenPipeError)
+            self.lost_the_request = is_orderly and not self.reply.has_begun and self.tap.note_end()
             self.error = error or ConnectionError()
-            self.reply.close()
+            self.reply.close(is_orderly)
             self._take_step()
 
     def pause_writing(self) -> None:

@@ -7,10 +7,12 @@ import socket
 import time
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohappyeyeballs
 
+from captures.exchange import header
 from proxy.http.tls import tls_context
 from proxy.relay.backend_connection import BackendConnection
 
@@ -20,10 +22,16 @@ _ADDRESSES_LAST_S = 10
 _NEXT_ADDRESS_AFTER_S = 0.25
 
 
+class _Idle(NamedTuple):
+    timer: asyncio.TimerHandle
+    after_stream: bool
+
+
 class Connector:
     """Some servers close a connection that they said they would keep, and a request could cross that close.
 
     So a connection is used again only once another has stayed open while idle, and until one is closed early.
+    That is learnt apart for streams, since a server may close only after those.
     """
 
     def __init__(self, root: str) -> None:
@@ -38,15 +46,18 @@ class Connector:
         self._is_address = _is_address(self._host)
         self._addresses: list[aiohappyeyeballs.AddrInfoType] = []
         self._addresses_until = -math.inf
-        self._idle: dict[BackendConnection, asyncio.TimerHandle] = {}
-        self._keeps_connections = False
+        self._idle: dict[BackendConnection, _Idle] = {}
+        # By `after_stream`.
+        self._keeps_connections = {False: False, True: False}
 
     def take_idle(self) -> BackendConnection | None:
-        if not (self._idle and self._keeps_connections):
-            return None
-        connection, timer = self._idle.popitem()
-        timer.cancel()
-        return connection
+        for connection, idle in reversed(list(self._idle.items())):
+            if self._keeps_connections[idle.after_stream]:
+                if connection.tap.is_quiet():
+                    self._idle.pop(connection).timer.cancel()
+                    return connection
+                self._drop(connection, False)
+        return None
 
     async def connect(self) -> BackendConnection:
         """Raises OSError, or ValueError for a malformed name."""
@@ -70,8 +81,14 @@ class Connector:
         return connection
 
     def give_back(self, connection: BackendConnection) -> None:
-        if connection.is_reusable and len(self._idle) < (_MAX_IDLE if self._keeps_connections else 1):
-            self._idle[connection] = asyncio.get_running_loop().call_later(KEEP_S, self._drop, connection, True)
+        head = connection.reply.head
+        after_stream = not (head and header(head.headers, "content-length"))
+        is_wanted = self._keeps_connections[after_stream] or all(
+            idle.after_stream != after_stream for idle in self._idle.values()
+        )
+        if connection.is_reusable and is_wanted and len(self._idle) < _MAX_IDLE:
+            timer = asyncio.get_running_loop().call_later(KEEP_S, self._drop, connection, True)
+            self._idle[connection] = _Idle(timer, after_stream)
             connection.go_idle(partial(self._drop, connection, False))
         else:
             connection.abort()
@@ -81,8 +98,9 @@ class Connector:
             self._drop(connection, False)
 
     def _drop(self, connection: BackendConnection, has_lasted: bool) -> None:
-        self._keeps_connections = has_lasted
-        self._idle.pop(connection).cancel()
+        timer, after_stream = self._idle.pop(connection)
+        self._keeps_connections[after_stream] = has_lasted
+        timer.cancel()
         connection.abort()
 
     async def _resolve(self) -> list[aiohappyeyeballs.AddrInfoType]:

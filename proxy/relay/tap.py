@@ -1,6 +1,7 @@
 """Sits on a backend's socket, under TLS if there is any, and learns there what the event loop does not tell."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import socket
@@ -63,6 +64,14 @@ class Tap(asyncio.BufferedProtocol):
                 self._asks_kernel = True
         self._stamps_left = KERNEL_STAMPED_READS if self._asks_kernel else 0
 
+    def is_quiet(self) -> bool:
+        """Whether the socket holds neither bytes nor an end that the loop has yet to see."""
+        try:
+            self._socket.recv(1, _PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def note_end(self) -> bool:
         """Returns whether the backend ended the connection before its kernel had acknowledged all that was written."""
         if not self._has_ended:
@@ -85,7 +94,11 @@ class Tap(asyncio.BufferedProtocol):
 
     def eof_received(self) -> None:
         self.note_end()
-        if self._is_under_tls:
+        # The loop reports a reset as an orderly end if bytes came just before it.
+        with suppress(OSError):
+            if self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNRESET:
+                self._error = OSError(errno.ECONNRESET, os.strerror(errno.ECONNRESET))
+        if self._is_under_tls and not self._error:
             self._inner.eof_received()
         # Closing would first try to send the rest of a request that the backend is not reading.
         self.transport.abort()
@@ -99,7 +112,7 @@ class Tap(asyncio.BufferedProtocol):
                 self.buffer_updated(size)
         self._socket.detach()
         inner, self._inner = self._inner, None
-        inner.connection_lost(error or self._error)
+        inner.connection_lost(self._error or error)
 
     def pause_writing(self) -> None:
         self._inner.pause_writing()

@@ -1,6 +1,7 @@
 """The connections to a backend, on real sockets."""
 
 import asyncio
+import select
 import socket
 import ssl
 import struct
@@ -13,14 +14,21 @@ import uvloop
 
 from captures.exchange import Ending, Exchange
 from proxy.backend import Backend
-from proxy.relay import backend_connection, connector
+from proxy.relay import connector
 from proxy.relay.downstream import BufferedReply
+from proxy.relay.tap import Tap
 from proxy.relay.upstream import Transfer, Upstream
 from proxy.settings import Cuts
 from proxy.workers.recorder.capture import Capture
 from tests.support.wire import CHAT
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def reset(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
 
 
 class Pair:
@@ -42,16 +50,19 @@ class Pair:
         self.accepted.append(self.tls.wrap_socket(connection, server_side=True) if self.tls else connection)
         return self.accepted[-1]
 
-    async def turn(self, connection=None, answer=OK, closes=False, **request):
+    async def turn(self, connection=None, answer=OK, closes=False, resets=False, **request):
         """Answers one request, on a new connection unless one is given."""
 
         def play():
             own, got = connection or self.accept(), b""
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while not got.endswith(b"{}"):
                 got += (data := own.recv(4096))
                 assert data
             own.sendall(answer)
-            if closes:
+            if resets:
+                reset(own)
+            elif closes:
                 own.close()
 
         return (await asyncio.gather(self.send(**request), asyncio.to_thread(play)))[0]
@@ -64,6 +75,11 @@ class Pair:
         monkeypatch.setattr(connector, "KEEP_S", 600)
         await self.turn()
         return self.accepted[-1]
+
+    def wait_for_news(self):
+        """Blocks the loop until the kernel has something for the kept connection."""
+        (kept,) = self.upstream.connector._idle
+        assert select.select([kept.tap.transport.get_extra_info("socket").fileno()], [], [], 60)[0]
 
 
 @pytest.fixture
@@ -93,25 +109,56 @@ def with_pair(monkeypatch):
 
 
 @pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
-@pytest.mark.parametrize("ending", ["closed", "reset", "read and closed"])
-def test_a_kept_connection_is_used_again_and_only_an_unread_request_goes_twice(with_pair, monkeypatch, is_tls, ending):
-    monkeypatch.setattr(backend_connection, "_UNREAD_NS", 600 * 10**9)
-
+@pytest.mark.parametrize("news", ["closed", "closed as the request leaves", "reset", "a stray reply"])
+def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair, monkeypatch, is_tls, news):
     async def main(pair):
         kept = await pair.kept_connection(monkeypatch)
         assert [(await pair.turn(kept)).body for _ in range(2)] == [b"ok"] * 2
-        if ending == "read and closed":
-            assert (await pair.turn(kept, b"", closes=True)).error.endswith("it closed the connection")
-            return
-        if ending == "reset":
-            kept.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        if news == "closed as the request leaves":
+            monkeypatch.setattr(Tap, "is_quiet", lambda _: True)
+        if news == "a stray reply":
+            kept.sendall(OK.replace(b"ok", b"no"))
+        elif news == "reset":
+            reset(kept)
+        else:
+            kept.close()
         # The request goes out before the loop has looked at the socket again.
-        kept.close()
+        pair.wait_for_news()
         answering = asyncio.get_running_loop().run_in_executor(None, lambda: pair.accept().sendall(OK))
         assert (await pair.send()).body == b"ok"
         await answering
 
     with_pair(main, is_tls)
+
+
+@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+@pytest.mark.parametrize("ending", ["closes", "resets"])
+def test_a_request_that_the_backend_has_read_never_goes_twice(with_pair, monkeypatch, is_tls, ending):
+    async def main(pair):
+        kept = await pair.kept_connection(monkeypatch)
+        pair.listening.close()
+        assert (await pair.turn(kept, b"", **{ending: True})).error.startswith("got no reply")
+
+    with_pair(main, is_tls)
+
+
+@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+def test_a_reset_is_no_end_for_a_reply_of_unknown_length(with_pair, is_tls):
+    async def main(pair):
+        for ending, expected in (("closes", Ending.COMPLETE), ("resets", Ending.BROKEN)):
+            got = await pair.turn(None, b"HTTP/1.0 200 OK\r\n\r\nok", **{ending: True})
+            assert (got.ending, got.body) == (expected, b"ok")
+
+    with_pair(main, is_tls)
+
+
+@pytest.mark.parametrize("answer", [OK.replace(b"200 OK", b"401 No"), CHUNKED + b"2\r\nok\r\n0\r\n\r\n"])
+def test_neither_a_refusal_nor_an_untried_kind_of_reply_is_followed_by_a_request(with_pair, monkeypatch, answer):
+    async def main(pair):
+        assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
+        assert pair.upstream.connector.take_idle() is None
+
+    with_pair(main)
 
 
 def test_no_connection_is_used_again_until_one_has_lasted(with_pair, monkeypatch):
@@ -135,21 +182,20 @@ def test_a_connection_with_more_than_its_reply_is_not_used_again(with_pair, monk
 
 
 def test_every_way_to_frame_a_reply(with_pair):
-    chunked = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
     whole = [
         ("POST", b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + OK, False, b"ok"),
-        ("POST", chunked + b"1;x=y\r\no\r\n1 \r\nk\r\n0\r\nTrailer: 1\r\n\r\n", False, b"ok"),
+        ("POST", CHUNKED + b"1;x=y\r\no\r\n1 \r\nk\r\n0\r\nTrailer: 1\r\n\r\n", False, b"ok"),
         ("POST", b"HTTP/1.1 200\nContent-Length: 2\n\nok", False, b"ok"),
         ("POST", b"HTTP/1.0 200 OK\r\n\r\nok", True, b"ok"),
         ("POST", b"HTTP/1.1 204 No Content\r\n\r\n", False, b""),
         ("GET", b"HTTP/1.1 304 Not Modified\r\nContent-Length: 9\r\n\r\n", False, b""),
         ("HEAD", OK, False, b""),
-        ("HEAD", chunked, False, b""),
+        ("HEAD", CHUNKED, False, b""),
     ]
     failed = [
         (OK[:-1], Ending.BROKEN, b"o"),
-        (chunked + b"1\r\no\r\n", Ending.BROKEN, b"o"),
-        (chunked + b"1\r\no\r\nno size\r\n", Ending.BROKEN, b"o"),
+        (CHUNKED + b"1\r\no\r\n", Ending.BROKEN, b"o"),
+        (CHUNKED + b"1\r\no\r\nno size\r\n", Ending.BROKEN, b"o"),
         (b"SSH-2.0\r\n", Ending.UNREACHABLE, None),
         (b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n", Ending.UNREACHABLE, None),
     ]
