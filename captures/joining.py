@@ -19,15 +19,16 @@ from captures.store import Store
 from captures.store.database import session_part
 
 
-def join_strays(store: Store, turn: Turn, exchange: Exchange) -> None:
-    """For a turn whose reply has just been stored."""
-    if not turn.has_tools:
+def join_strays(store: Store, turn: Turn, exchange: Exchange, *, is_last: bool) -> None:
+    """For a turn whose reply has just been stored. `is_last` if it is known that no later turn is stored."""
+    may_have_titles = exchange.named_session is None and turn.role is Role.MAIN and turn.parent and not turn.is_automatic
+    if not turn.has_tools or (is_last and not may_have_titles):
         return
     # Damage elsewhere must not keep this turn out.
     with suppress(StoreDamaged, ValueError, RecursionError), store.db.attempt():
         for first in _early_subagents(store, turn, exchange.named_session):
             _join(store, first.session, turn.session, first.seq)
-        if exchange.named_session is None and turn.role is Role.MAIN and turn.parent and not turn.is_automatic:
+        if may_have_titles:
             for session in find_later_titles(store.derived, turn, lambda: read_request(exchange).messages[-1].text):
                 _join(store, session, turn.session)
 

@@ -12,7 +12,7 @@ from captures.apis.reader import read_request
 from captures.errors import StoreDamaged
 from captures.exchange import Exchange
 from captures.joining import join_strays
-from captures.recording import POISON, OnEnded, analyse_again, part_of, record
+from captures.recording import POISON, Job, OnEnded, analyse_again, part_of, record_job
 from captures.sessions.placement import place
 from captures.sessions.records import Turn
 from captures.store import Store
@@ -34,15 +34,21 @@ def record_in_order(
     on_ended: OnEnded = None,
 ) -> Turn | None:
     """As `record`. A session's journal files come with `reorder` false, but for the last, to do the work once."""
+    return record_job_in_order(store, Job(exchange, POISON if is_poison else None, on_ended), writer, reorder)
+
+
+def record_job_in_order(store: Store, job: Job, writer: str | None, reorder: bool | None) -> Turn | None:
+    exchange = job.exchange
     with store.db.writing(part_of(exchange)):
         before = store.raw.find(exchange.id)
-        turn = record(store, exchange, writer, raw_because=POISON if is_poison else None, on_ended=on_ended)
+        turn = record_job(store, job, writer, before)
         if turn is None:
             return None
-        if before is None and came_before_reset(store, exchange, turn):
-            turn = _put_before_reset(store, turn)
+        is_last = before is None
+        if is_last and came_before_reset(store, exchange, turn):
+            turn, is_last = _put_before_reset(store, turn), False
         if exchange.ending and not (before and before.ending):
-            join_strays(store, turn, exchange)
+            join_strays(store, turn, exchange, is_last=is_last)
         # The next turn was read without this reply.
         is_stale = bool(before and before.ending is None and exchange.ending and turn.is_continued)
         if reorder is None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -45,11 +46,13 @@ class Ended(NamedTuple):
 OnEnded = Callable[[Ended], None] | None
 
 
-class _Job:
+class Job:
     """An exchange with its request read. With `failure`, which says why, nothing at all is read."""
 
-    def __init__(self, exchange: Exchange, failure: str | None, on_ended: OnEnded = None) -> None:
+    def __init__(self, exchange: Exchange, failure: str | None = None, on_ended: OnEnded = None) -> None:
         self.exchange, self.failure, self.on_ended = exchange, failure, on_ended
+        # If its analysis raises, the whole transaction fails, and the caller tries each exchange alone.
+        self.is_in_a_batch = False
         # None for a lookup, and for a request that could not be read.
         self.request: Request | None = None
         # Why the request was not read.
@@ -65,22 +68,36 @@ class _Job:
             except Exception as error:
                 self.fail(error)
 
+    @cached_property
+    def reply(self) -> Reply:
+        return read_reply(self.exchange, self.request or Request())
+
     def fail(self, error: Exception) -> None:
         self.request, self.failure = None, shorten(f"analysis failed: {type(error).__name__}: {error}")
 
 
+def read_together(exchanges: list[Exchange], on_ended: OnEnded) -> list[Job]:
+    """All the requests and then all the replies, since one kind of work at a time stays in the processor's caches."""
+    jobs = [Job(exchange, None, on_ended) for exchange in exchanges]
+    for job in jobs:
+        job.is_in_a_batch = True
+        if job.request and job.exchange.ending:
+            _ = job.reply
+    return jobs
+
+
 def record(
-    store: Store,
-    exchange: Exchange,
-    writer: str | None = None,
-    *,
-    raw_because: str | None = None,
-    on_ended: OnEnded = None,
+    store: Store, exchange: Exchange, writer: str | None = None, *, raw_because: str | None = None
 ) -> Turn | None:
     """Stores the request if it is new, and the reply if it has ended. Doing it twice changes nothing."""
-    job = _Job(exchange, raw_because, on_ended)
+    job = Job(exchange, raw_because)
     with store.db.writing(part_of(exchange)):
-        return _with_fallback(store, job, lambda: _record(store, job, writer))
+        return record_job(store, job, writer, store.raw.find(exchange.id))
+
+
+def record_job(store: Store, job: Job, writer: str | None, entry: Entry | None) -> Turn | None:
+    """As `record`, under the exchange's lock. `entry` is what the store has of it."""
+    return _with_fallback(store, job, lambda: _record(store, job, writer, entry))
 
 
 def part_of(exchange: Exchange | Piece) -> str:
@@ -110,7 +127,7 @@ def derive_stored(
     source: Store, target: Store, seq: int, session: str, before: Turn | None, *, is_poison: bool = False
 ) -> None:
     """Derives into `target` the turn of an exchange that `source` holds. `before` is how it was read until now."""
-    job = _Job(source.raw.load(seq), POISON if is_poison else None)
+    job = Job(source.raw.load(seq), POISON if is_poison else None)
     # The session that warmed the backend's cache may have been removed since.
     if before and before.may_be_cached:
         job.exchange.cache = "warm"
@@ -118,8 +135,8 @@ def derive_stored(
     _with_fallback(target, job, lambda: _derive(target, job, _place(target, job, session), seq, session, source))
 
 
-def _with_fallback(store: Store, job: _Job, work: Callable[[], Turn | None]) -> Turn | None:
-    if job.failure is None:
+def _with_fallback(store: Store, job: Job, work: Callable[[], Turn | None]) -> Turn | None:
+    if job.failure is None and not job.is_in_a_batch:
         try:
             with store.db.attempt():
                 return work()
@@ -131,9 +148,8 @@ def _with_fallback(store: Store, job: _Job, work: Callable[[], Turn | None]) -> 
     return work()
 
 
-def _record(store: Store, job: _Job, writer: str | None) -> Turn | None:
+def _record(store: Store, job: Job, writer: str | None, entry: Entry | None) -> Turn | None:
     exchange = job.exchange
-    entry = store.raw.find(exchange.id)
     if entry and entry.session and exchange.named_session is None and store.location.is_shared:
         store.db.claim(session_part(entry.session))
         entry = store.raw.find(exchange.id)
@@ -161,7 +177,7 @@ def _was_ended_too_soon(store: Store, entry: Entry, exchange: Exchange) -> bool:
     )
 
 
-def _begin(store: Store, job: _Job, writer: str | None) -> Turn | None:
+def _begin(store: Store, job: Job, writer: str | None) -> Turn | None:
     exchange = job.exchange
     is_inference = api_of(exchange.method, exchange.path) is not None
     # What it joins may have been merged or removed since.
@@ -189,11 +205,11 @@ def _begin(store: Store, job: _Job, writer: str | None) -> Turn | None:
     return _derive(store, job, placement, seq, session, store)
 
 
-def _place(store: Store, job: _Job, session: str | None) -> Placement | None:
+def _place(store: Store, job: Job, session: str | None) -> Placement | None:
     return place(store.derived, job.request, session, job.exchange.started_at) if job.request else None
 
 
-def _derive(store: Store, job: _Job, placement: Placement | None, seq: int, session: str, source: Store) -> Turn:
+def _derive(store: Store, job: Job, placement: Placement | None, seq: int, session: str, source: Store) -> Turn:
     """Adds the turn after all others of its session. `source` holds the runs and the lookups."""
     turn = _open(store, job, placement, seq, session)
     if job.exchange.ending:
@@ -204,7 +220,7 @@ def _derive(store: Store, job: _Job, placement: Placement | None, seq: int, sess
     return turn
 
 
-def _open(store: Store, job: _Job, placement: Placement | None, seq: int, session: str) -> Turn:
+def _open(store: Store, job: Job, placement: Placement | None, seq: int, session: str) -> Turn:
     exchange = job.exchange
     turn = Turn(seq, session, exchange.started_at, exchange.order, exchange.clock, exchange.uptime_s)
     if (api := api_of(job.exchange.method, job.exchange.path)) and not api.can_be_a_turn:
@@ -221,7 +237,7 @@ def _open(store: Store, job: _Job, placement: Placement | None, seq: int, sessio
         store.derived.settle_call(call)
     store.derived.add_findings(seq, settlement.findings)
     if turn.parent and any(call.position is None for call in settlement.calls):
-        store.derived.withdraw(turn.parent, lambda finding: was_run(finding, settlement.calls))
+        store.derived.withdraw(turn.parent, "leaked_call", lambda finding: was_run(finding, settlement.calls))
     if not job.exchange.run and (opening := placement.opening):
         store.catalog.describe(session, opening)
     return turn
@@ -242,11 +258,11 @@ def _may_hold_history(exchange: Exchange) -> bool:
 
 
 def _close(
-    store: Store, job: _Job, turn: Turn, source: Store, parent: Turn | None = None, *, is_new: bool = False
+    store: Store, job: Job, turn: Turn, source: Store, parent: Turn | None = None, *, is_new: bool = False
 ) -> None:
     """Fills in `turn` and stores it. With `is_new` it has no row yet, and `parent` has just been read."""
     exchange = job.exchange
-    reply = Reply(unreadable=job.failure) if job.failure else read_reply(exchange, job.request or Request())
+    reply = Reply(unreadable=job.failure) if job.failure else job.reply
     limit_is_meant = exchange.run is not None and source.runs.sets_lengths(exchange.run, turn.session)
     server = TurnServer(source, turn, exchange)
     findings = close_turn(turn, exchange, job.request, reply, limit_is_meant=limit_is_meant, server=server)

@@ -6,7 +6,7 @@ JSON is parsed in Python, and a query whose order matters says so.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol
 
 from captures.errors import StoreDamaged, StoreError, StoreRefused
@@ -225,11 +225,11 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def _transaction(self, begin: Callable[[], object]) -> AbstractContextManager[None]:
+        return nullcontext() if self._is_within else self._new_transaction(begin)
+
     @contextmanager
-    def _transaction(self, begin: Callable[[], object]) -> Iterator[None]:
-        if self._is_within:
-            yield
-            return
+    def _new_transaction(self, begin: Callable[[], object]) -> Iterator[None]:
         try:
             begin()
             self._is_within = True

@@ -137,10 +137,11 @@ class Derived:
         self._db.delete("calls", "session = ? AND turn >= ?", since)
         self._db.delete("turns", "session = ? AND seq >= ?", since)
 
-    def withdraw(self, turn: int, is_wrong: Callable[[Finding], bool]) -> None:
+    def withdraw(self, turn: int, kind: str, is_wrong: Callable[[Finding], bool]) -> None:
         """Removes the findings of a turn that a later request has shown to be wrong."""
-        for row in self._db.all("SELECT rowid, kind, fault, message, details FROM findings WHERE turn = ?", (turn,)):
-            if is_wrong(Finding(row["kind"], row["fault"], row["message"], jsonio.loads(row["details"]))):
+        query = "SELECT rowid, fault, message, details FROM findings WHERE turn = ? AND kind = ?"
+        for row in self._db.all(query, (turn, kind)):
+            if is_wrong(Finding(kind, row["fault"], row["message"], jsonio.loads(row["details"]))):
                 self._db.run("DELETE FROM findings WHERE rowid = ?", (row["rowid"],))
 
     def save_call(self, call: Call) -> None:

@@ -13,8 +13,8 @@ from captures.exchange import Exchange, Piece
 from captures.journal.files import Loaded, files_in, left_behind
 from captures.journal.take_in import settle_interrupted, take_in
 from captures.jsonio import shorten
-from captures.ordering import awaits_another_proxy, record_in_order
-from captures.recording import Ended, OnEnded, part_of
+from captures.ordering import awaits_another_proxy, record_job_in_order
+from captures.recording import POISON, Ended, Job, OnEnded, part_of, read_together
 from captures.sample import Sample
 from captures.sessions.limits import Limits
 from captures.sessions.records import Turn
@@ -159,9 +159,10 @@ class Recorder:
             if batch[0] in self._queue.asking and self._must_wait(store, loaded[0]):
                 return False
             self._parts = list(map(part_of, exchanges))
+            jobs = self._read(batch, loaded, ended.append)
             # A verdict is given under the session's lock, so that two proxies cannot both let its last turn through.
             with store.db.writing(*self._parts):
-                results = [self._record(store, *pair, ended.append) for pair in zip(batch, loaded, strict=True)]
+                results = [self._record(store, *each) for each in zip(batch, loaded, jobs, strict=True)]
         except (StoreUnavailable, StoreRefused):
             raise
         except Exception as error:
@@ -223,20 +224,26 @@ class Recorder:
             return False
         return awaits_another_proxy(store, loaded.exchange, self._writer)
 
+    def _read(self, batch: list[Waiting], loaded: list[Loaded], on_ended: OnEnded) -> list[Job | None]:
+        if len(batch) > 1:
+            jobs = iter(read_together([each.exchange for each in loaded if each.exchange], on_ended))
+            return [each.exchange and next(jobs) for each in loaded]
+        exchange, _, is_poison = loaded[0]
+        with self._reader.attempt(batch[0]):
+            return [exchange and Job(exchange, POISON if is_poison else None, on_ended)]
+
     def _record(
-        self, store: Store, waiting: Waiting, loaded: Loaded, on_ended: OnEnded
+        self, store: Store, waiting: Waiting, loaded: Loaded, job: Job | None
     ) -> tuple[Turn | None, Stored | Verdict | None]:
-        exchange = loaded.exchange
         failure = "its file is damaged, and only what came before the damage is stored" if loaded.is_damaged else None
-        if exchange is None:
+        if job is None:
             return None, Stored(waiting.name, failure=failure)
+        exchange = job.exchange
         # Sessions with no name cannot be told apart in the journal, so each of their exchanges finds its own place.
         is_in_a_series = waiting.is_late and exchange.named_session is not None
         reorder = self._queue.is_last_late(waiting) if is_in_a_series else None
         with self._reader.attempt(waiting):
-            turn = record_in_order(
-                store, exchange, waiting.file.writer, is_poison=loaded.is_poison, reorder=reorder, on_ended=on_ended
-            )
+            turn = record_job_in_order(store, job, waiting.file.writer, reorder)
         if waiting.has_ended:
             return turn, Stored(waiting.name, failure=failure)
         self._begin_streaming(store, waiting, exchange)
