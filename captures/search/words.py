@@ -21,7 +21,8 @@ _IGNORED = re.compile("[\xad\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f]+")
 _SYMBOLS = {symbol: crc32(bytes([symbol])) for symbol in string.punctuation.encode()}
 # Four bits of a checksum are about a byte in the index. With 26, a search seldom reads even one text in vain.
-_DROPPED_BITS = 6
+# The top bit of each byte is left for the index's own use.
+_KEPT_BITS = 0x1F7F7F7F
 _ONLY_LETTERS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 # Around a word they belong to the sentence.
 _PUNCTUATION = "\"'`.,:;!?()“”\u2018\u2019«»。、「」"
@@ -53,7 +54,7 @@ def terms_of(text: str) -> list[int]:
     if folded != text:
         checksums += [crc32(piece.encode()) for name in set(_names_in(text)) for piece in _pieces_of(name)]
     checksums += [checksum for symbol, checksum in _SYMBOLS.items() if symbol in data]
-    return sorted({checksum >> _DROPPED_BITS for checksum in checksums})
+    return sorted({checksum & _KEPT_BITS for checksum in checksums})
 
 
 def _names_in(text: str) -> Iterator[str]:

@@ -73,9 +73,6 @@ class Terms(NamedTuple):
     def key(self) -> bytes:
         return sha256(self.packed).digest()[:10]
 
-    def __str__(self) -> str:
-        return self.packed.hex(" ", 4)
-
 
 class Mention(NamedTuple):
     message: int
@@ -123,7 +120,7 @@ class Index:
 
     def mentions_in(self, session: str, checksum: int, since: int) -> list[tuple[int, int]]:
         """The turn and the message of each of a session's indexed texts with this term, from the turn `since` on."""
-        values = {"words": self._words.query([str(Terms.of([checksum]))]), "session": session, "since": since}
+        values = {"words": self._words.query(Terms.of([checksum]).packed), "session": session, "since": since}
         return [(turn, message) for turn, message in self._db.all(_MENTIONS_IN.format(self._words.matching), values)]
 
     def keys_at(self, turn: int, message: int) -> list[bytes]:
@@ -148,7 +145,7 @@ class Index:
                         db.run(_MENTION, (turn.seq, message, number))
             # Together, since other statements would make FTS5 write a segment for each.
             for text, terms in new.items():
-                self._words.add(text, str(terms))
+                self._words.add(text, terms.packed)
         return len(marked)
 
     def was_said(self, terms: Terms, turn: Turn) -> bool:
@@ -165,7 +162,7 @@ class Index:
     def candidates(self, checksums: Sequence[int], wanted: SessionFilter) -> Iterator[Candidate]:
         """The messages with all these terms, and the turns that are not indexed: of recordings and then of runs."""
         sql, values = wanted.condition(self._db)
-        values["words"] = self._words.query(str(Terms.of(checksums[:_MOST_TERMS])).split())
+        values["words"] = self._words.query(Terms.of(checksums[:_MOST_TERMS]).packed)
         few = self._db.column(f"{self._words.matching} LIMIT {_FEW_TEXTS}", values) if checksums else []
         matches = f"m.text IN ({', '.join(map(str, few)) or 'NULL'})"
         if len(few) == _FEW_TEXTS:
@@ -221,7 +218,7 @@ class Index:
                     # The row stays for now, as the sign that `words` is still to be compacted.
                     empty = f"UPDATE texts SET key = NULL, terms = 0 WHERE id = ? AND terms > 0 AND {_UNUSED}"
                     for text in [text for text, _ in batch if db.run(empty, (text,))]:
-                        self._words.remove(text, terms.get(text, ""))
+                        self._words.remove(text, terms.get(text, b""))
         is_due = is_first = bool(unused)
         while is_due:
             with writing(INDEX_PART):

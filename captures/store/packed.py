@@ -8,8 +8,10 @@ from operator import sub
 from captures.errors import StoreDamaged
 from captures.zstd import zstd
 
-# What the details of most exchanges have in common.
+# What the details of most exchanges have in common. A frame counts back from its end, so more may go at its start.
 _USUAL_DETAILS = zstd.ZstdDict(
+    b'"unknown_tool"],"max_backend_errors":,"max_turns":,"max_session_tokens":,"max_wall_time":,"max_repeats":'
+    b'"]],"clock":"","uptime_s":,"limits":{"max_errors":"]],"held_ns":,"connect_ns":'
     b'"overrides":{"model":"","temperature":0,"seed":0,"max_tokens":,"stream_options":{"include_usage":true}},'
     b'"limits":{"max_errors":,"error_kinds":["invalid_json","schema_violation","tool_error","truncated_call",'
     b'"unknown_tool"]},"run":"run-","history_is_borrowed":true,"suspect":["the proxy itself ran "],'

@@ -266,6 +266,7 @@ UPDATE exchanges SET backend = backend || '/v1' WHERE backend LIKE '%://%/v%' AN
 );
 CREATE INDEX exchanges_by_session ON exchanges (session, steady_at);
 CREATE INDEX exchanges_in_order ON exchanges (steady_at);
+CREATE INDEX lookups_by_session ON exchanges (session, steady_at) WHERE api IS NULL;
 
 ALTER TABLE turns ADD COLUMN steady_at {real} NOT NULL DEFAULT 0;
 ALTER TABLE turns ADD COLUMN clock TEXT;

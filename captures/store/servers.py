@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from itertools import compress
 from math import inf
 
 from captures.exchange import Exchange
@@ -41,6 +42,11 @@ SELECT e.seq FROM sessions setup, exchanges e
 WHERE setup.run = :run AND setup.id LIKE :setup || '' AND e.session = setup.id AND {_WANTED}
 ORDER BY e.steady_at DESC LIMIT :most
 """
+_WHERE_TO_LOOK = """
+SELECT run, EXISTS (SELECT 1 FROM exchanges WHERE session = ?1 AND api IS NULL),
+    EXISTS (SELECT 1 FROM exchanges WHERE session IS NULL AND api IS NULL)
+FROM sessions WHERE id = ?1
+"""
 
 
 class SessionServers:
@@ -77,25 +83,28 @@ class TurnServer:
     def server(self) -> Server:
         if (server := Evidence([Observation.of_turn(self._exchange)]).server) is not UNKNOWN:
             return server
-        return self._evidence("%").server
+        evidence = self._evidence("%")
+        return evidence.server if evidence else UNKNOWN
 
     @property
     def denies_tools(self) -> bool:
-        return self._evidence("%/props%").about(self._turn.model).supports_tools is False
+        evidence = self._evidence("%/props%")
+        return evidence is not None and evidence.about(self._turn.model).supports_tools is False
 
-    def _evidence(self, path: str) -> Evidence:
-        """From the lookups whose path is like that."""
+    def _evidence(self, path: str) -> Evidence | None:
+        """From the lookups whose path is like that, if there are any."""
         exchange = self._exchange
         until = exchange.last_seen_at + _LATER_S
         lookups = _lookups(self._store, self._turn.session, _OWN, _OPENING, path, until)
         said = [Observation.of_lookup(one) for one in lookups if one.backend == exchange.backend]
-        return Evidence([*said, Observation.of_turn(exchange)] if said else [])
+        return Evidence([*said, Observation.of_turn(exchange)]) if said else None
 
 
 def _lookups(store: Store, session: str, own: str, most: int, path: str = "%", until: float = inf) -> list[Exchange]:
     """Oldest first. A damaged part reads as empty, and so shows nothing."""
-    run = store.db.value("SELECT run FROM sessions WHERE id = ?", (session,))
+    run, has_own, has_loose = store.db.one(_WHERE_TO_LOOK, (session,)) or (None, True, False)
+    if not (queries := list(compress((own, _LOOSE, _OF_RUN), (has_own, has_loose, run)))):
+        return []
     values = {"session": session, "run": run, "most": most, "setup": f"%.{SETUP}%", "path": path, "until": until}
-    queries = (own, _LOOSE, _OF_RUN) if run else (own, _LOOSE)
     seqs = dict.fromkeys(seq for query in queries for seq in sorted(store.db.column(query, values)))
     return sorted((store.raw.read(seq)[0] for seq in seqs), key=lambda exchange: exchange.order)

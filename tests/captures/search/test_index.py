@@ -149,16 +149,20 @@ def filled(bench, sessions, words=400):
 
 
 def test_removing_takes_its_texts_out_and_leaves_the_shared_ones(bench):
+    def traces():
+        stored = (bench.folder / "captures.db").read_bytes()
+        terms = [(terms_of(f"only{n}")[0] | 0x80808080).to_bytes(4) for n in range(6)]
+        return [trace for trace in [b"only", *terms] if trace in stored]
+
     filled(bench, 6)
+    bench.store.db.checkpoint(wait=True)
+    assert bench.store.location.is_shared or set(traces()) - {b"only"}
     remove(bench.store, ["s1", "s4"], [])
     gone, kept, shared = found(bench, "only1", "only2", "rules")
     assert (gone, len(kept), len(shared), rows(bench, "texts"), list(damage(bench.store))) == ([], 1, 4, 6, [])
     remove(bench.store, ["s0", "s2", "s3", "s5"], [])
     assert [rows(bench, "texts"), rows(bench, "mentions"), list(damage(bench.store))] == [0, 0, []]
-    if not bench.store.location.is_shared:
-        stored = (bench.folder / "captures.db").read_bytes()
-        traces = [f"{terms_of(f'only{n}')[0]:08x}"[2:] for n in range(6)]
-        assert [trace for trace in ["only", *traces] if trace.encode() in stored] == []
+    assert bench.store.location.is_shared or traces() == []
 
 
 def test_pruning_to_a_size_counts_on_what_the_index_will_free(bench):
