@@ -21,7 +21,8 @@ from captures.store.database import session_part
 
 def join_strays(store: Store, turn: Turn, exchange: Exchange, *, is_last: bool) -> None:
     """For a turn whose reply has just been stored. `is_last` if it is known that no later turn is stored."""
-    may_have_titles = exchange.named_session is None and turn.role is Role.MAIN and turn.parent and not turn.is_automatic
+    is_asked_again = turn.role is Role.MAIN and turn.parent and not turn.is_automatic
+    may_have_titles = is_asked_again and exchange.named_session is None
     if not turn.has_tools or (is_last and not may_have_titles):
         return
     # Damage elsewhere must not keep this turn out.

@@ -19,6 +19,14 @@ AGENTS = (Hermes(), Opencode(), Codex(), Goose(), PydanticAi(), OpenAiAgents(), 
 ASKING_TOOLS = frozenset(name for agent in AGENTS for name in agent.asking_tools)
 
 
+def _with_own(method: str) -> list[Agent]:
+    """Those that do not leave it to the base class, which finds nothing."""
+    return [agent for agent in AGENTS if getattr(type(agent), method) is not getattr(Agent, method)]
+
+
+_WITH_SIDE_CALLS, _WITH_WRAPPERS, _WITH_SAME_RESULTS = map(_with_own, ("side_call", "unwrap", "same_result"))
+
+
 def agent_named(name: str | None) -> Agent:
     return next((agent for agent in AGENTS if agent.name == name), Agent())
 
@@ -31,7 +39,7 @@ def sender_of(request: Request, user_agent: str = "") -> Agent | None:
 def role_of(request: Request) -> Role:
     if not request.messages:
         return Role.AUXILIARY if request.only_loads else Role.MAIN
-    return next(filter(None, (agent.side_call(request) for agent in AGENTS)), Role.MAIN)
+    return next(filter(None, (agent.side_call(request) for agent in _WITH_SIDE_CALLS)), Role.MAIN)
 
 
 def fewer_tools(request: Request, called: set[str]) -> FewerTools | None:
@@ -42,8 +50,15 @@ def is_automatic(user_text: str) -> bool:
     return any(agent.is_automatic(user_text) for agent in AGENTS)
 
 
+def unwrap(content: str) -> str:
+    text = content.strip()
+    for agent in _WITH_WRAPPERS:
+        text = agent.unwrap(text)
+    return text
+
+
 def same_result(unwrapped: str) -> SameResult | None:
-    return next(filter(None, (agent.same_result(unwrapped) for agent in AGENTS)), None)
+    return next(filter(None, (agent.same_result(unwrapped) for agent in _WITH_SAME_RESULTS)), None)
 
 
 def text_results(messages: list[Message]) -> list[TextResult]:

@@ -140,6 +140,8 @@ class Hermes(Agent):
         return user_text.startswith(_AUTOMATIC) and (last_part.startswith(_AUTOMATIC) or not last_part.strip())
 
     def unwrap(self, result: str) -> str:
+        if not result.endswith("]") and not result.startswith(("<", "[")):
+            return result
         for _ in range(2):  # The note may be inside the wrapper or after it.
             for start in _LOOP_NOTES:
                 if result.endswith("]") and start in result:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from captures import jsonio
-from captures.agents import AGENTS
+from captures.agents import AGENTS, unwrap
 
 
 class Verdict(StrEnum):
@@ -61,13 +61,6 @@ _PREVIEW = re.compile("|".join(pattern for agent in AGENTS for pattern in agent.
 _PLACEHOLDER = re.compile("|".join(pattern for agent in AGENTS for pattern in agent.placeholders))
 _FAILED_STATES = ("error", "failed", "failure", "timeout", "timed_out", "blocked")
 _EXIT_KEYS = ("exit_code", "returncode", "exitCode")
-
-
-def unwrap(content: str) -> str:
-    text = content.strip()
-    for agent in AGENTS:
-        text = agent.unwrap(text)
-    return text
 
 
 def is_placeholder(content: str) -> bool:

@@ -9,9 +9,9 @@ _ONLY_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else 32 for by
 # The words of a long text would take many times its memory.
 _SLICE_BYTES, _OVERLAP = 1 << 17, 3
 _MOST_STARTS = 10_000
-# Cues by four of their letters, read as one number, and those that have too few.
+# Cues by four of their letters, read as one number, and those that have too few by their last sign or letter.
 _by_letters: dict[int, tuple[str, ...]] = {}
-_with_few_letters: set[str] = set()
+_by_character: dict[str, tuple[str, ...]] = {}
 
 
 def watch_for(cues: Iterable[str]) -> frozenset[str]:
@@ -20,7 +20,8 @@ def watch_for(cues: Iterable[str]) -> frozenset[str]:
     for cue in cues:
         letters = max(re.findall(b"[a-z]*", cue.encode()), key=len)
         if len(letters) < 3:
-            _with_few_letters.add(cue)
+            character = (re.findall(r"[^a-z\d ]", cue) or re.findall("[a-z]", cue) or cue)[-1]
+            _by_character[character] = (*_by_character.get(character, ()), cue)
             continue
         for start in {(letters + bytes([following]))[:4] for following in set(_ONLY_LETTERS)}:
             number = int.from_bytes(start, sys.byteorder)
@@ -32,7 +33,7 @@ class Lower:
     """A text in lower case and in ASCII, of the same length."""
 
     def __init__(self, text: str) -> None:
-        data, possible = text.encode("ascii", "replace").lower(), set(_with_few_letters)
+        data, possible = text.encode("ascii", "replace").lower(), set[str]()
         for start in range(0, len(data), _SLICE_BYTES):
             words = b" ".join(set(data[start : start + _SLICE_BYTES + _OVERLAP].translate(_ONLY_LETTERS).split()))
             padded, size = memoryview(words + b"       "), len(words) // 4 * 4 + 4
@@ -40,6 +41,9 @@ class Lower:
                 for letters in _by_letters.keys() & padded[shift : shift + size].cast("I"):
                     possible.update(_by_letters[letters])
         self.text = data.decode()
+        # One character is found many times faster than several.
+        for character in filter(self.text.__contains__, _by_character):
+            possible.update(_by_character[character])
         self.cues = set(filter(self.text.__contains__, possible))
 
 

@@ -31,11 +31,23 @@ def digest(*parts: str) -> bytes:
 
 def call_digest(call: ToolCall) -> bytes:
     """The same for the same tool and arguments, whatever the id or the order of keys."""
+    key = hash((call.name, call.arguments))
+    return _digests.get(key) or _remember(key, _call_digest(call))
+
+
+def _call_digest(call: ToolCall) -> bytes:
     try:
         arguments = jsonio.dumps(jsonio.loads_bounded(call.arguments or "{}"), sort=True).decode()
     except ValueError:
         arguments = call.arguments
     return digest(call.name, arguments)
+
+
+def _remember(key: int, known: bytes) -> bytes:
+    if len(_digests) > _REMEMBERED:
+        _digests.clear()
+    _digests[key] = known
+    return known
 
 
 def answer_key(calls: list[ToolCall], text: str) -> bytes:
@@ -72,11 +84,7 @@ def message_digest(message: Message) -> bytes:
     if message.attachments:
         return _message_digest(message)
     key = hash((message.role, message.text, message.call_id, *[(call.name, call.arguments) for call in message.calls]))
-    if (known := _digests.get(key)) is None:
-        if len(_digests) > _REMEMBERED:
-            _digests.clear()
-        known = _digests[key] = _message_digest(message)
-    return known
+    return _digests.get(key) or _remember(key, _message_digest(message))
 
 
 def _message_digest(message: Message) -> bytes:

@@ -3,9 +3,9 @@
 from itertools import chain
 from typing import NamedTuple
 
-from captures.agents import is_automatic, same_result, text_results
+from captures.agents import is_automatic, same_result, text_results, unwrap
 from captures.checks.finding import INVALID_CALL, Finding
-from captures.checks.results import Result, Verdict, is_placeholder, read_result, unwrap
+from captures.checks.results import Result, Verdict, is_placeholder, read_result
 from captures.jsonio import shorten
 from captures.sessions.conversation import Conversation, call_digest, has_digest
 from captures.sessions.lineage import Link

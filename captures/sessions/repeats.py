@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from captures.agents import same_result
+from captures.agents import same_result, unwrap
 from captures.checks.finding import Finding, found
-from captures.checks.results import unwrap
 from captures.sessions.conversation import Conversation, call_digest, message_digest, split_digests
 from captures.sessions.records import Call, History, Turn
 from captures.wire.request import Message

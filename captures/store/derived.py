@@ -25,13 +25,16 @@ _OF_END = (
 _NOT_AS_THEY_STAND = ("stop", "is_continued", "digests", "report")
 _OF_START = [field.name for field in fields(Turn) if field.name not in (*_OF_END, *_NOT_AS_THEY_STAND)]
 _start_of, _end_of = attrgetter(*_OF_START), attrgetter(*_OF_END)
-_TURN_FLAGS = [field.name for field in fields(Turn) if field.type is bool]
+_TURN_FLAGS = [place for place, field in enumerate(fields(Turn)) if field.type is bool]
 _UNSET = asdict(Report())
 _values_of = attrgetter(*_UNSET)
-_READ = (*_OF_START, *_OF_END, "report", "stop_code", "stop_reason")
 _IS_CONTINUED = "EXISTS (SELECT 1 FROM turns WHERE parent = t.seq)"
-_TURNS = f"SELECT {', '.join(_READ)}, {_IS_CONTINUED}, digests, digests_hash, digests_parent FROM turns t"
-_IN_BRIEF = f"SELECT {', '.join(_READ)}, FALSE FROM turns WHERE seq = ?"
+# In the order of a turn's fields, and then three that go into other fields.
+_READ = {field.name: field.name for field in fields(Turn)} | {"stop": "stop_code", "is_continued": _IS_CONTINUED}
+_BESIDES = "stop_reason, digests_hash, digests_parent"
+_TURNS = f"SELECT {', '.join(_READ.values())}, {_BESIDES} FROM turns t"
+_BRIEFLY = _READ | {"digests": "NULL", "is_continued": "FALSE"}
+_IN_BRIEF = f"SELECT {', '.join(_BRIEFLY.values())}, {_BESIDES} FROM turns WHERE seq = ?"
 _CALL_COLUMNS = [field.name for field in fields(Call)]
 _CALLS = f"SELECT {', '.join(_CALL_COLUMNS)} FROM calls"
 _DIGESTS = f"SELECT session, {', '.join(StoredDigests._fields)} FROM turns WHERE seq = ?"
@@ -349,13 +352,14 @@ def _report(stored: str) -> Report:
 
 
 def _turn(row: Row, digests: bytes) -> Turn:
-    # By place, since SQLite's rows search for a name.
-    values = dict(zip((*_READ, "is_continued"), row, strict=False))
-    for name in _TURN_FLAGS:
-        values[name] = bool(values[name])
-    code, reason, outcome = values.pop("stop_code"), values.pop("stop_reason"), values["outcome"]
-    values.update(role=Role(values["role"]), outcome=outcome and Outcome(outcome), report=_report(values["report"]))
-    return Turn(**values, stop=code and Stop(code, reason), digests=digests)
+    *values, reason, _, _ = row
+    for place in _TURN_FLAGS:
+        values[place] = bool(values[place])
+    turn = Turn(*values)
+    turn.role, turn.outcome = Role(turn.role), turn.outcome and Outcome(turn.outcome)
+    turn.digests, turn.report = digests, _report(row["report"])
+    turn.stop = Stop(row["stop_code"], reason) if turn.stop else None
+    return turn
 
 
 def _call(row: Row) -> Call:

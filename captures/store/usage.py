@@ -1,7 +1,7 @@
 """What a session has used: in all, and of each limit that is set."""
 
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from captures import jsonio
 from captures.errors import NotFound
@@ -99,22 +99,21 @@ def session_totals(store: Store, session: str, counted: ErrorCount | None = None
 def tally(store: Store, session: str, limits: Limits, arriving: Turn | None = None) -> Tally:
     """With `arriving`, as of that turn and since the last reset. Without, the worst of the whole session."""
     counter = _Counter(store, session, store.catalog.reset_turn(session) if arriving else 0)
-    used = Tally()
+    used: dict[str, Any] = {}
     if limits.max_errors is not None:
-        errors, unsettled = counter.errors(limits.error_kinds, settled_only=arriving is not None)
-        used = replace(used, errors=len(errors), unsettled_errors=unsettled)
+        errors, used["unsettled_errors"] = counter.errors(limits.error_kinds, settled_only=arriving is not None)
+        used["errors"] = len(errors)
     if limits.max_backend_errors is not None:
-        used = replace(used, backend_errors=counter.backend_errors(last_run_only=arriving is not None))
+        used["backend_errors"] = counter.backend_errors(last_run_only=arriving is not None)
     if limits.max_turns is not None:
-        used = replace(used, turns=counter.turns())
+        used["turns"] = counter.turns()
     if limits.max_session_tokens is not None:
-        used = replace(used, tokens=counter.tokens())
+        used["tokens"] = counter.tokens()
     if limits.max_wall_time is not None:
-        used = replace(used, wall_s=counter.wall_s(arriving))
+        used["wall_s"] = counter.wall_s(arriving)
     if limits.max_repeats is not None:
-        repeats, tool = counter.longest_streak()
-        used = replace(used, repeats=repeats, repeated_tool=tool)
-    return used
+        used["repeats"], used["repeated_tool"] = counter.longest_streak()
+    return Tally(**used)
 
 
 def error_count(store: Store, session: str) -> ErrorCount:
@@ -191,5 +190,6 @@ class _Counter:
         return max(streaks, key=lambda streak: streak[0], default=(0, ""))
 
     def _turn(self, order: str) -> Turn | None:
-        seq = self._db.value(f"SELECT seq {_COUNTED} ORDER BY {order} LIMIT 1", self._counted)
-        return self._store.derived.turn(seq) if seq else None
+        """Only its times."""
+        query = f"SELECT seq, session, started_at, steady_at, clock, uptime_s {_COUNTED} ORDER BY {order} LIMIT 1"
+        return Turn(*row) if (row := self._db.one(query, self._counted)) else None

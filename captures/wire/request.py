@@ -200,7 +200,7 @@ def _total(messages: list[Message], measure: Callable[[Message], Total], add: Ca
         return add(list(map(measure, messages)))
     parts = list(map(measure, messages[: len(messages) - messages.in_blocks]))
     for block in messages.blocks:
-        if measure not in block.totals:
-            block.totals[measure] = add(list(map(measure, block.messages)))
-        parts.append(block.totals[measure])
+        if (total := block.totals.get(measure)) is None:
+            total = block.totals[measure] = add(list(map(measure, block.messages)))
+        parts.append(total)
     return add(parts)

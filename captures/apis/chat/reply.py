@@ -185,7 +185,8 @@ class ChatAssembler(Assembler):
                 if template.channel and start >= singly_until:
                     texts, ends = template.run_in(stream, start)
                     if texts:
-                        self._add_run(template.channel, texts, [read_times[bisect_left(read_ends, e)] for e in ends])
+                        reads_of_ends = map(bisect_left, repeat(read_ends), ends)
+                        self._add_run(template.channel, texts, [read_times[read] for read in reads_of_ends])
                         start = ends[-1]
                     elif ends:
                         singly_until = ends[-1]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from captures.agents import same_result, text_results
-from captures.checks.results import Verdict, read_result, unwrap
+from captures.agents import same_result, text_results, unwrap
+from captures.checks.results import Verdict, read_result
 from captures.exchange import Exchange, header
 from captures.jsonio import as_count
 from captures.wire.request import Message

@@ -227,10 +227,10 @@ class Recorder:
     def _read(self, batch: list[Waiting], loaded: list[Loaded], on_ended: OnEnded) -> list[Job | None]:
         if len(batch) > 1:
             jobs = iter(read_together([each.exchange for each in loaded if each.exchange], on_ended))
-            return [each.exchange and next(jobs) for each in loaded]
+            return [next(jobs) if each.exchange else None for each in loaded]
         exchange, _, is_poison = loaded[0]
         with self._reader.attempt(batch[0]):
-            return [exchange and Job(exchange, POISON if is_poison else None, on_ended)]
+            return [Job(exchange, POISON if is_poison else None, on_ended) if exchange else None]
 
     def _record(
         self, store: Store, waiting: Waiting, loaded: Loaded, job: Job | None
