@@ -114,11 +114,14 @@ class Server:
     @contextmanager
     def frozen(self):
         """Its connections stay open and new ones are accepted, and nothing is answered."""
-        self._signal(signal.SIGSTOP)
+        processes = self._signal(signal.SIGSTOP)
         try:
+            eventually(lambda: all(map(_stands_still, processes)))
             yield
         finally:
+            has_stayed = all(map(_stands_still, processes))
             self._signal(signal.SIGCONT)
+            assert has_stayed, "something else woke the server"
 
     def stop(self):
         if self._process:
@@ -129,11 +132,18 @@ class Server:
         parent = psutil.Process(self._process.pid)
         # Or it might start another child meanwhile.
         parent.suspend()
+        eventually(lambda: _stands_still(parent))
         processes = [*parent.children(), parent]
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
         return processes
+
+
+def _stands_still(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    return True
 
 
 def is_running(process):

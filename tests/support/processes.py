@@ -134,6 +134,10 @@ class Served:
         """Waits until that many are stored."""
         return eventually(lambda: found if len(found := stored(self.captures)) >= count else None, 60)
 
+    def hears_of(self, count):
+        """Waits until the proxy knows that so many turns are stored. It learns that after the store has them."""
+        eventually(lambda: self.metric("requests_total") == count, 60)
+
     def stop(self):
         self.process.terminate()
         return self.process.wait(40)

@@ -50,15 +50,15 @@ def test_a_deadline_never_fires_early_frees_the_backend_and_gives_its_reason(ser
     proxy = serve(flag, "400ms")
     asked_at = time.monotonic()
     answer = proxy.send(request(stream=stream), "s")
-    (sent,), (exchange,) = backend.received, proxy.exchanges()
+    (sent,), (exchange,) = eventually(lambda: backend.received), proxy.exchanges()
     assert sent.freed.wait(60)
     assert sent.freed_at - (sent.sent_at[0] if code == "stall_timeout" else asked_at) >= 0.4
     assert (answer.status, answer.is_broken) == (status, False)
     assert answer.error == {"message": exchange.stop.message, "type": "tachograph_stop", "code": code}
     assert all(json.loads(line[6:]) for line in answer.body.splitlines() if line.startswith(b"data: "))
     assert (exchange.outcome, exchange.stop.code) == ("stopped", code)
-    assert proxy.metric("stops_total", code=code) == 1
     eventually(lambda: f"stopped ({code})" in proxy.log)
+    assert proxy.metric("stops_total", code=code) == 1
 
 
 def test_a_connection_that_never_opens(serve):

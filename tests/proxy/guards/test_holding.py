@@ -73,7 +73,7 @@ def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_
     # The proxy learns the counts when a turn is stored.
     for turn in (1, 2):
         agent.ask(proxy)
-        eventually(lambda turn=turn: proxy.metric("requests_total") == turn)
+        proxy.hears_of(turn)
     recorder = proxy.recorder
     recorder.suspend()
     assert agent.ask(proxy).status == 200
@@ -89,6 +89,7 @@ def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_
 def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve):
     proxy, agent = serve("--max-turns", 6), Agent(None)
     assert agent.statuses(proxy, proxy) == [200] * 2
+    proxy.hears_of(2)
     proxy.recorder.suspend()
     assert agent.statuses(*[proxy] * 4) == [200] * 4
     assert proxy.metric("recorder_failures_total") == 0

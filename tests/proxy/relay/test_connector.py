@@ -50,22 +50,22 @@ class Pair:
         self.accepted.append(self.tls.wrap_socket(connection, server_side=True) if self.tls else connection)
         return self.accepted[-1]
 
-    async def turn(self, connection=None, answer=OK, closes=False, resets=False, **request):
+    def play(self, connection=None, answer=OK, closes=False, resets=False):
         """Answers one request, on a new connection unless one is given."""
+        own, got = connection or self.accept(), b""
+        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while not got.endswith(b"{}"):
+            got += (data := own.recv(4096))
+            assert data
+        own.sendall(answer)
+        if resets:
+            reset(own)
+        elif closes:
+            own.close()
 
-        def play():
-            own, got = connection or self.accept(), b""
-            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while not got.endswith(b"{}"):
-                got += (data := own.recv(4096))
-                assert data
-            own.sendall(answer)
-            if resets:
-                reset(own)
-            elif closes:
-                own.close()
-
-        return (await asyncio.gather(self.send(**request), asyncio.to_thread(play)))[0]
+    async def turn(self, connection=None, answer=OK, closes=False, resets=False, **request):
+        playing = asyncio.to_thread(self.play, connection, answer, closes, resets)
+        return (await asyncio.gather(self.send(**request), playing))[0]
 
     async def kept_connection(self, monkeypatch):
         """Lets one connection last its time, and returns the next, which is kept for as long as the test needs."""
@@ -84,6 +84,9 @@ class Pair:
 
 @pytest.fixture
 def with_pair(monkeypatch):
+    # No connection lasts its time merely because the test is slow.
+    monkeypatch.setattr(connector, "KEEP_S", 600)
+
     def run(main, is_tls=False, host="127.0.0.1"):
         server = None
         if is_tls:
@@ -124,7 +127,7 @@ def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair
             kept.close()
         # The request goes out before the loop has looked at the socket again.
         pair.wait_for_news()
-        answering = asyncio.get_running_loop().run_in_executor(None, lambda: pair.accept().sendall(OK))
+        answering = asyncio.get_running_loop().run_in_executor(None, pair.play)
         assert (await pair.send()).body == b"ok"
         await answering
 
@@ -161,9 +164,7 @@ def test_neither_a_refusal_nor_an_untried_kind_of_reply_is_followed_by_a_request
     with_pair(main)
 
 
-def test_no_connection_is_used_again_until_one_has_lasted(with_pair, monkeypatch):
-    monkeypatch.setattr(connector, "KEEP_S", 600)
-
+def test_no_connection_is_used_again_until_one_has_lasted(with_pair):
     async def main(pair):
         assert [(await pair.turn()).body for _ in range(3)] == [b"ok"] * 3
 

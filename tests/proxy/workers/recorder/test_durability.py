@@ -5,7 +5,6 @@ import resource
 import shutil
 import signal
 import threading
-import time
 from contextlib import closing, contextmanager, suppress
 
 import psutil
@@ -37,20 +36,29 @@ def test_a_second_proxy_leaves_live_streams_alone_and_the_recorder_outlives_a_ki
 
 
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "crash"), (signal.SIGSTOP, "hang")])
-def test_a_recorder_that_crashes_or_hangs_is_replaced(serve, backend, number, cause):
-    proxy = serve("--max-errors", "3")
-    backend.reply = [content("a"), 1, *text_reply("b")]
+def test_a_recorder_that_crashes_or_hangs_is_replaced(serve, backend, captures, number, cause):
+    proxy, may_end = serve("--max-errors", "3"), threading.Event()
+
+    def reply(_):
+        yield content("a")
+        may_end.wait(60)
+        yield from text_reply("b")
+
+    backend.reply = reply
     with closing(proxy.open()) as spanning:
-        eventually(lambda: backend.received)
-        time.sleep(0.5)
+        eventually(lambda: '"a"' in cli("show", "--turn", 1, "--body", "response", "--captures", captures).stdout)
         proxy.recorder.send_signal(number)
+        # One reply ends under the old recorder, and the other under the new one.
+        if cause == "hang":
+            may_end.set()
         backend.reply = text_reply()
         assert proxy.send(request(user("meanwhile"))).status == 200
+        may_end.set()
         spanning.getresponse().read()
     assert [(exchange.outcome, exchange.content) for exchange in proxy.exchanges(2)] == [("ok", "ab"), ("ok", "Fine.")]
     assert proxy.metric("recorder_failures_total", cause=cause) == 1
     assert "being restarted" in proxy.log
-    assert proxy.health()["status"] == "ok"
+    eventually(lambda: proxy.health()["status"] == "ok")
 
 
 NO_RECORDER = """
@@ -121,7 +129,7 @@ OF_A_FILE = (full, full_for_the_journal_too, read_only)
 def test_the_relay_and_the_cap_go_on_while_the_store_is_out_and_recording_resumes(serve, backend, outage):
     proxy, agent, backend.reply = serve("--max-errors", "3"), Agent("s", ALWAYS), next_call
     assert agent.statuses(proxy, proxy) == [200] * 2
-    proxy.exchanges(2)
+    proxy.hears_of(2)
     with outage(proxy):
         assert agent.statuses(*[proxy] * 4) == [200, 200, 422, 422]
         assert agent.ask(proxy).error["code"] == "error_cap"
@@ -130,7 +138,9 @@ def test_the_relay_and_the_cap_go_on_while_the_store_is_out_and_recording_resume
         assert (proxy.metric("recorder_up"), proxy.metric("recorder_backlog_exchanges")) == (0, 5)
     assert [exchange.outcome for exchange in proxy.exchanges(7)] == ["ok"] * 4 + ["stopped"] * 3
     eventually(lambda: "Recording has resumed" in proxy.log and not files_in(local_folder(proxy.captures)))
-    assert (proxy.health()["status"], proxy.metric("recorder_up"), proxy.health()["dropped"]) == ("ok", 1, 0)
+    # The recorder says that it is well after it has said what it stored.
+    eventually(lambda: proxy.health()["status"] == "ok")
+    assert (proxy.metric("recorder_up"), proxy.health()["dropped"]) == (1, 0)
 
 
 def test_a_burst_larger_than_memory_waits_on_disk_and_the_next_command_stores_it(serve, captures):
@@ -182,11 +192,12 @@ def test_with_no_recorder_at_all_a_guarded_request_is_refused_with_the_cause(ser
 
 
 @pytest.mark.sqlite_only
-def test_a_store_deleted_under_the_proxy_is_made_again(serve, captures):
+def test_a_store_deleted_under_the_proxy_is_made_again(serve, captures, tmp_path):
     proxy = serve()
     proxy.send()
-    proxy.exchanges()
-    shutil.rmtree(captures)
+    proxy.hears_of(1)
+    # In one step, since the proxy adds and removes files there at any moment.
+    shutil.rmtree(captures.rename(tmp_path / "deleted"), ignore_errors=True)
     proxy.send(session="after")
     assert [exchange.session for exchange in proxy.exchanges()] == ["after"]
 
