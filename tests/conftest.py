@@ -1,13 +1,16 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.backend import Backend
 from tests.support.bench import Bench
-from tests.support.hermes import PROGRAM, Hermes, forked_hermes
+from tests.support.command import PRODUCT
+from tests.support.hermes import HERMES, PROGRAM, Hermes, forked_hermes
+from tests.support.memory_disk import quick_folder
 from tests.support.offline import loopback_only
 from tests.support.postgres import Address, running_server
 from tests.support.processes import Served
@@ -52,6 +55,7 @@ SAME_ON_BOTH_STORES = (
 
 def pytest_addoption(parser):
     parser.addoption("--store", choices=["sqlite", "postgresql"], default="sqlite", help="the store that tests use")
+    parser.addoption("--keep-files", action="store_true", help="keep each test's files, in pytest's folder on disk")
 
 
 def pytest_configure(config):
@@ -60,6 +64,24 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite_only: about SQLite's files, or long and about no store")
     config.addinivalue_line("markers", "fresh_start: what it starts is not forked, as for memory or what `ps` shows")
     config.addinivalue_line("markers", "both_stores: runs on PostgreSQL too, unlike the tests around it")
+    config.addinivalue_line("markers", "long: takes ten seconds or more, so it starts first")
+    for server, address in zip((PRODUCT, HERMES), getattr(config, "workerinput", {}).get("servers", ()), strict=False):
+        server.address = address
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """The workers share the fork servers."""
+    node.workerinput["servers"] = [PRODUCT.address]
+    if PROGRAM.exists():
+        with loopback_only():
+            node.workerinput["servers"].append(HERMES.address)
+
+
+def pytest_ignore_collect(collection_path, config):
+    # All of them would be deselected, and they import much.
+    is_real = collection_path == Path(__file__).with_name("real")
+    return True if is_real and config.getoption("markexpr") == "not real" else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -75,6 +97,7 @@ def pytest_collection():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
     # One worker takes them all: the model is converted once, and only one runs at a time.
     for item in items:
         if item.get_closest_marker("model"):
@@ -88,6 +111,18 @@ def _runs_on_postgresql(item):
     if item.nodeid.startswith(SAME_ON_BOTH_STORES):
         return item.get_closest_marker("both_stores")
     return "captures" in item.fixturenames and not item.get_closest_marker("sqlite_only")
+
+
+@pytest.fixture
+def tmp_path(request, tmp_path_factory):
+    """In memory and gone after the test, except for `real` tests: a sandbox would hide it."""
+    if request.config.getoption("keep_files") or request.node.get_closest_marker("real"):
+        yield tmp_path_factory.mktemp(request.node.originalname[:30])
+    else:
+        with quick_folder() as folder:
+            # Some tests look at its parent.
+            (own := Path(folder, "test").resolve()).mkdir()
+            yield own
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.apis import COMPLETIONS, FUNCTIONS, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES
 from tests.support.bench import kinds
-from tests.support.clients import ERRORS, ask
+from tests.support.clients import ask, client_errors
 from tests.support.command import cli_json
 from tests.support.processes import stored
 from tests.support.read_times import assert_the_decode_rate_is_of_the_later_tokens
@@ -53,7 +53,7 @@ def test_a_tool_loop_in_each_api_is_read_capped_and_replayed(offline, request, s
     proxy = serve("--max-errors", "0", "--total-timeout", "2m", *STEADY, url=url)
     agents = [by_responses, by_messages, *[by_ollama] * (server == "ollama")]
     for agent in agents:
-        with pytest.raises(ERRORS, match="Stopped by tachograph: 1 tool error,"):
+        with pytest.raises(client_errors(), match="Stopped by tachograph: 1 tool error,"):
             agent(proxy.url)
 
     answered = proxy.exchanges(2 * len(agents))[::2]

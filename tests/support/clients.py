@@ -2,11 +2,15 @@
 
 import warnings
 
-import anthropic
 import ollama
 import openai
 
-ERRORS = (openai.APIError, anthropic.APIError, ollama.ResponseError)
+
+def client_errors():
+    # Importing it takes seconds, and each worker collects every test.
+    import anthropic
+
+    return openai.APIError, anthropic.APIError, ollama.ResponseError
 
 
 def ask(speaker, root, body, stream=True):
@@ -36,6 +40,8 @@ def _completions(root, fields, stream):
 
 
 def _messages(root, fields, stream):
+    import anthropic
+
     with anthropic.Anthropic(base_url=root, api_key="any", max_retries=0) as client:
         if stream:
             with client.messages.stream(**fields) as events:

@@ -7,13 +7,13 @@ the command: pass `under` for that.
 import json
 import os
 import sys
-import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
 from unittest import mock
 
+from tests.support.memory_disk import quick_folder
 from tests.support.starting.server import Forked, Server
 
 PRODUCT = Server(sys.executable, "tests.support.starting.product")
@@ -37,7 +37,7 @@ def cli(*arguments, status=None, env=None, cwd=None, stdin="", text=True, under=
     `under` makes a context manager that the command runs in. It is pickled, so it cannot be a lambda or a closure.
     """
     words = ["tachograph", *map(str, arguments)]
-    with tempfile.TemporaryDirectory() as folder:
+    with quick_folder() as folder:
         given, out, err = (Path(folder, name) for name in ("in", "out", "err"))
         given.write_text(stdin)
         with given.open() as first, out.open("a") as second, err.open("a") as third:

@@ -16,19 +16,22 @@ from tests.support.wire import CHAT, call, call_reply, completion, said, text_re
 
 TOOLS_FOLDER = Path(__file__).parents[2] / ".tools"
 PROGRAM = TOOLS_FOLDER / "hermes" / "bin" / "hermes"
+HERMES = Server(PROGRAM.with_name("python"), "tests.support.starting.hermes")
 
 
 @cache
 def forked_hermes():
     """A program that stands for PROGRAM: it has the real Hermes forked from a server, in a quarter of the time."""
     assert PROGRAM.exists(), "Hermes is not installed; `make test` installs it"
-    address = Server(PROGRAM.with_name("python"), "tests.support.starting.hermes").address
+    address = HERMES.address
     lines = (
         f"#!{sys.executable} -IS",
         f"import sys; sys.path.append({str(TOOLS_FOLDER.parent)!r})",
         f"from tests.support.starting.server import stand_in; stand_in({address!r})",
     )
-    (program := Path(address).with_name("hermes")).write_text("\n".join(lines))
+    # Other processes share the server, and may be running their own.
+    (folder := Path(address).with_name(str(os.getpid()))).mkdir()
+    (program := folder / "hermes").write_text("\n".join(lines))
     program.chmod(0o700)
     return program
 

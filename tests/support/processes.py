@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +24,12 @@ COMMAND = [sys.executable, "-P", "-m", "tachograph"]
 
 
 def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        # Each look takes time from the process that it waits for.
+        time.sleep(min(0.01 + waited / 2, 0.1))
     return value
 
 
@@ -58,9 +60,10 @@ class Served:
     """A command that listens, in a process group of its own.
 
     It starts as a user's would, unless `may_fork` is set and nothing in `env` is read as Python starts.
+    Only then can it run `under` a context, as `cli` does.
     """
 
-    def __init__(self, arguments, captures, log_path, env=None, port=0, *, may_fork=False):
+    def __init__(self, arguments, captures, log_path, env=None, port=0, *, may_fork=False, under=nullcontext):
         self.captures, self._log_path = captures, log_path
         self._is_forked = may_fork and can_fork(os.environ | (env or {}))
         words = [*map(str, arguments), "--port", str(port), "--captures", str(captures)]
@@ -68,8 +71,9 @@ class Served:
         env = os.environ | {"SSL_CERT_FILE": os.devnull} | (env or {})
         with log_path.open("wb") as log, Path(os.devnull).open() as nothing:
             if self._is_forked:
-                self.process = Forked(PRODUCT.address, ["tachograph", *words], (nothing, log, log), env)
+                self.process = Forked(PRODUCT.address, ["tachograph", *words], (nothing, log, log), env, under=under)
             else:
+                assert under is nullcontext
                 streams = {"stdin": nothing, "stdout": log, "stderr": log}
                 self.process = subprocess.Popen([*COMMAND, *words], env=env, start_new_session=True, **streams)
         found = eventually(lambda: re.search(r"http://[\d.]+:(\d+)", self.log) or self.process.poll() is not None)
@@ -126,7 +130,8 @@ class Served:
         return json.loads(self.get("/_tachograph/health").body)
 
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.get("/metrics").body.decode())
+        lines = (line for line in self.get("/metrics").body.decode().split("\n") if name in line)
+        families = text_string_to_metric_families("\n".join(lines))
         samples = (sample for family in families for sample in family.samples if sample.name == f"tachograph_{name}")
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

@@ -2,10 +2,10 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import openai
 import pytest
-from anthropic.types import Message
 from openai.types.responses import ResponseErrorEvent
 
 from captures.apis import APIS
@@ -23,7 +23,7 @@ from tests.support.apis import (
 )
 from tests.support.backend import HANG, Head, document
 from tests.support.bench import exchange_of
-from tests.support.clients import ERRORS, ask
+from tests.support.clients import ask, client_errors
 from tests.support.ports import dead_url
 from tests.support.wire import call, called, result, user
 
@@ -33,7 +33,7 @@ CIRCLE = ["I will check that again. "] * 60
 
 
 def error_of(api, root, body=None, **options):
-    with pytest.raises(ERRORS) as raised:
+    with pytest.raises(client_errors()) as raised:
         ask(api, root, body or api.request(), **options)
     return raised.value
 
@@ -128,7 +128,7 @@ def test_every_api_has_an_answer_of_its_own_that_reads_back_whole(api, stream):
     reply = read_reply(exchange_of(chunks=[own.body], path=api.path), request)
     assert (reply.content, reply.finish_reason, reply.streamed, reply.quirks) == (stop.message, "stop", stream, {})
     if api.name == "messages" and not stream:
-        Message.model_validate_json(own.body)
+        import_module("anthropic.types").Message.model_validate_json(own.body)
 
 
 def test_a_backend_that_is_down_is_told_in_each_clients_shape(serve):

@@ -72,6 +72,7 @@ def test_a_client_that_is_a_little_slow_does_not_skew_the_timing(serve, backend)
 
 
 @pytest.mark.fresh_start
+@pytest.mark.long
 def test_a_client_that_stops_reading_is_dropped_in_bounded_memory(serve, backend):
     backend.reply = lambda _: itertools.repeat(content("x" * 60_000))
     proxy = serve()

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from tests.support.backend import HANG, document
-from tests.support.command import cli, cli_json
+from tests.support.command import cli, cli_json, patched
 from tests.support.ports import dead_url
 from tests.support.processes import eventually, stored
 from tests.support.wire import CHAT, call, call_reply, called, request, result, text_reply, user
@@ -39,7 +39,9 @@ def aux(new_backend):
 @pytest.fixture
 def pair(listen, backend, aux):
     both = ("--backend", f"main={backend.url}", "--backend", f"aux={aux.url}/v1")
-    return lambda *arguments, **options: listen("serve", *both, *arguments, **options)
+    # Or a busy machine would send a request on before the lists of models have come.
+    patient = patched({"proxy.routing.router.FIRST_WAIT_S": 600})
+    return lambda *arguments, **options: listen("serve", *both, *arguments, under=patient, **options)
 
 
 def reached(proxy, backends, *arguments, **options):

@@ -238,6 +238,7 @@ def test_a_mistake_gets_one_line(replay, arguments, cause):
     assert (message.count("\n"), cause in message) == (1, True), message
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_a_sessions_length(bench, server):
     # Each request is 50 KB, so holding those between the two readings would take 40 MB.
     for turn in range(1000):

@@ -7,7 +7,7 @@ from captures.apis import api_of
 from captures.exchange import Ending, Stop
 from tests.support.apis import CALLERS, COMPLETIONS, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES, SPEAKERS
 from tests.support.backend import document
-from tests.support.clients import ERRORS, ask
+from tests.support.clients import ask, client_errors
 from tests.support.command import cli
 from tests.support.wire import call, called, result, said, system, user
 
@@ -143,5 +143,5 @@ def test_playback_serves_each_client_its_replies_its_cuts_and_its_misses(bench, 
     for api in SPEAKERS:
         assert ask(api, player.url, api.request(*history_of(api, TUESDAY))) == "Done."
         for words, message in (("Stall", stop.message), ("Something new", "no recorded request matches")):
-            with pytest.raises(ERRORS, match=message):
+            with pytest.raises(client_errors(), match=message):
                 ask(api, player.url, api.request(user(words)))

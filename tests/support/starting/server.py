@@ -20,7 +20,7 @@ import threading
 import time
 import traceback
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def can_fork(env):
 
 
 class Server:
-    """Starts when it is first needed, and ends with this process.
+    """Starts when it is first needed, and ends with this process. To use another process's, set `address`.
 
     `module` does the imports. Its `main` is called in each child.
     """
@@ -44,7 +44,7 @@ class Server:
     def __init__(self, python, module):
         self._command, self._lock, self._process = [python, "-P", __file__, module], threading.Lock(), None
 
-    @property
+    @cached_property
     def address(self):
         with self._lock:
             if not self._process:

@@ -1,9 +1,12 @@
 from pathlib import Path
 
+import pytest
+
 import tachograph
 from tests.support.command import cli
 
 
+@pytest.mark.long
 def test_the_demo_says_that_it_is_simulated(captures):
     done = cli("demo", "--captures", captures)
     assert (done.returncode, "SIMULATED" in done.stderr, "Where the time went" in done.stdout) == (0, True, True)

@@ -36,6 +36,7 @@ def test_a_second_proxy_leaves_live_streams_alone_and_the_recorder_outlives_a_ki
 
 
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "crash"), (signal.SIGSTOP, "hang")])
+@pytest.mark.long
 def test_a_recorder_that_crashes_or_hangs_is_replaced(serve, backend, captures, number, cause):
     proxy, may_end = serve("--max-errors", "3"), threading.Event()
 

@@ -65,6 +65,7 @@ LATER_SEEDS = [pytest.param(seed, marks=[pytest.mark.real, pytest.mark.sqlite_on
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.sqlite_only), *LATER_SEEDS])
+@pytest.mark.long
 def test_nothing_older_than_a_second_is_lost_or_stored_twice_and_the_cap_holds(serve, backend, captures, seed):
     stream = [step for n in range(2000) for step in (content(f"{n} "), 0.02)]
     backend.reply = lambda got: stream if b'"long"' in got.body else next_call(got)
