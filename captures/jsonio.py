@@ -91,9 +91,15 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
+# Kept, since making one takes longer than reading a call's arguments.
+_STRICT = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def loads_exact(data: bytes | str, *, strict: bool = False) -> Any:
     """Parses with integers of any length exact. `strict` refuses NaN and Infinity. Raises ValueError."""
     try:
+        if strict and isinstance(data, str) and not data.startswith("\ufeff"):
+            return _STRICT.decode(data)
         return json.loads(data, parse_constant=_refuse_constant if strict else None)
     except RecursionError:
         raise ValueError("nested too deeply") from None

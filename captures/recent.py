@@ -36,8 +36,9 @@ class Recent(Generic[Key, Value]):
             self.drop(next(iter(self._values)))
 
     def drop(self, key: Key) -> None:
-        self._values.pop(key, None)
-        self._bytes -= self._sizes.pop(key, 0)
+        if key in self._sizes:
+            del self._values[key]
+            self._bytes -= self._sizes.pop(key)
 
     def _is_over_budget(self) -> bool:
         excess = self._bytes - self._budget

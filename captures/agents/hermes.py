@@ -1,4 +1,5 @@
 import re
+from functools import lru_cache
 
 from captures.agents.base import OPENING_CHARS, Agent, AgentRemedies, FewerTools, Role, SameResult
 from captures.jsonio import Json, as_text
@@ -101,7 +102,7 @@ class Hermes(Agent):
         opening = first.text[:OPENING_CHARS]
         last_user = asked.text if (asked := last_from_user(messages)) else ""
         if request.tools:
-            if first.is_system and "You are a focused subagent" in first.text:
+            if first.is_system and _is_for_a_subagent(first.text):
                 return Role.SUBAGENT
             is_review = last_user.startswith("Review the conversation above")
             return Role.REVIEW if is_review and any(m.role == "assistant" for m in messages) else None
@@ -158,6 +159,12 @@ class Hermes(Agent):
     def accepts_exit_code(self, result: Json, code: int) -> bool:
         meaning = as_text(result.get("exit_code_meaning"))
         return "not an error" in meaning or (bool(meaning) and code == 1)
+
+
+@lru_cache(1)
+def _is_for_a_subagent(system_prompt: str) -> bool:
+    """It is long, and comes again with each turn."""
+    return "You are a focused subagent" in system_prompt
 
 
 def _passage(text: str, start: str, end: str) -> str:

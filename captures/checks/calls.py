@@ -35,11 +35,11 @@ def hit_token_limit(request: Request, reply: Reply) -> bool:
 def _check_call(request: Request, reply: Reply, call: ToolCall, position: int, budget: TimeBudget) -> Iterator[Finding]:
     against = partial(found, call=position, tool=call.name)
     may_be_cut = position == len(reply.calls) - 1 and hit_token_limit(request, reply)
-    cut = against("truncated_call", f"the token limit cut the call of {call.name}")
+    cut = partial(against, "truncated_call", f"the token limit cut the call of {call.name}")
     tool = request.tools.get(call.name)
     if tool is None:
         if may_be_cut and not call.arguments and any(name.startswith(call.name) for name in request.tools):
-            yield cut
+            yield cut()
             return
         nearest = _nearest(call.name, request.tools)
         hint = "no offered name is like it" if request.tools else "the request offered none"
@@ -51,7 +51,7 @@ def _check_call(request: Request, reply: Reply, call: ToolCall, position: int, b
         arguments = jsonio.loads_exact(call.arguments, strict=True) if call.arguments.strip() else {}
     except ValueError as error:
         is_cut = may_be_cut and _only_lacks_its_end(error)
-        yield cut if is_cut else against("invalid_json", f"the arguments of {call.name} are not JSON: {error}")
+        yield cut() if is_cut else against("invalid_json", f"the arguments of {call.name} are not JSON: {error}")
         return
     if tool is None:
         return
@@ -62,7 +62,7 @@ def _check_call(request: Request, reply: Reply, call: ToolCall, position: int, b
         yield against("bad_schema", f"the schema of {call.name} is unusable: {error}")
         return
     if problems and may_be_cut and not call.arguments.strip():
-        yield cut
+        yield cut()
         return
     for path, rule, message in problems:
         yield against("schema_violation", f"{call.name} at {path}: {message}", path=path, rule=rule)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from captures import jsonio
@@ -67,7 +68,16 @@ class Mark:
         self._patterns = [(b"".join(re.findall(rb'\A"\w+":', pattern)), re.compile(pattern)) for pattern in patterns]
 
     def is_in(self, data: bytes) -> bool:
-        return any((start := data.find(key)) >= 0 and pattern.search(data, start) for key, pattern in self._patterns)
+        for key, pattern in self._patterns:
+            if (start := _place_of(key, data)) >= 0 and pattern.search(data, start):
+                return True
+        return False
+
+
+@lru_cache(32)
+def _place_of(key: bytes, data: bytes) -> int:
+    """Several servers' marks have the same key."""
+    return data.find(key)
 
 
 class Server:

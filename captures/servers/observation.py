@@ -41,7 +41,7 @@ class Observation:
     @classmethod
     def of_turn(cls, exchange: Exchange) -> "Observation":
         body = _body(exchange)
-        return cls(*_head(exchange), reply_ends=body[:_END_BYTES] + b"\n" + body[-_END_BYTES:])
+        return cls(*_head(exchange), reply_ends=b"\n".join((body[:_END_BYTES], body[-_END_BYTES:])))
 
     @classmethod
     def of_lookup(cls, exchange: Exchange) -> "Observation":

@@ -179,10 +179,15 @@ def _ends_with_results(messages: list[Message]) -> bool:
 
 def _claim(waiting: list[Call], call_id: str | None, asked: ToolCall, position: int) -> Call | None:
     """By id. Where the backend or the agent has no usable one, by the call itself, then by its place."""
+    for call in waiting:
+        if call_id and call.id == call_id:
+            waiting.remove(call)
+            return call
     nameless = [call for call in waiting if call_id is None or call.id is None or "bad_call_id" in call.kinds]
-    digest = call_digest(asked) if nameless else None
+    if not nameless:
+        return None
+    digest = call_digest(asked)
     candidates = (
-        *(call for call in waiting if call_id and call.id == call_id),
         *(call for call in nameless if call.digest == digest),
         *(call for call in nameless if call.position == position and call.name == asked.name),
         *(call for call in nameless if call_id is None),

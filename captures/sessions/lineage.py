@@ -57,7 +57,9 @@ def find_link(history: History, conversation: Conversation, session: str | None,
     last_answer = conversation.answers[-1]
     message = conversation.messages[last_answer]
     before = history.turns_with_request(conversation.key(last_answer), session)
-    parent = max(before, key=lambda turn: (_gave(history, turn, message), *_fit(turn, conversation)), default=None)
+    if len(before) > 1:
+        before = [max(before, key=lambda turn: (_gave(history, turn, message), *_fit(turn, conversation)))]
+    parent = before[0] if before else None
     if parent and not parent.is_continued and (not same or _gave(history, parent, message)):
         return Link(parent)
     # With no recorded turn before it, this history is an opening with examples in it, which agents may share.

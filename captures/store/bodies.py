@@ -32,7 +32,7 @@ _CONTEXT_FACTOR, _LEAST_CONTEXT_BYTES = 4, 8 << 10
 _SHORT_GAP_BYTES = 16 << 10
 # A long body has little in common with one that is this many times shorter.
 _UNLIKE = 16
-_HASH_STRIDE = 16 << 10
+_HASH_BYTES, _HASH_STRIDE = 16, 16 << 10
 QUICK_LEVEL = 1
 # Kept, since making a compressor takes as long as compressing a reply.
 _QUICK = zstd.ZstdCompressor(QUICK_LEVEL, zstd_dict=USUAL_REPLY)
@@ -65,7 +65,8 @@ class Bodies:
             if not position.step and 2 * sum(len(edit.data) for edit in edits) > len(body):
                 parent = None
         if parent is None:
-            position, hashed, data = position.as_whole_copy(), _hashed(body), _compress(body, b"", level)
+            position, data = position.as_whole_copy(), _compress(body, b"", level)
+            hashed = _hashed(body) if keep else _Body(body, sha256(body).digest()[:_HASH_BYTES], [])
         elif edits is None:
             hashed, data = _hashed(body), _compress(body, parent.data, level)
         else:
@@ -160,7 +161,7 @@ def _hashed(data: bytes, earlier: _Body | None = None, same_bytes: int = 0) -> _
     for start in range(len(states) * _HASH_STRIDE, len(data) + 1, _HASH_STRIDE):
         states.append(state.copy())
         state.update(view[start : start + _HASH_STRIDE])
-    return _Body(data, state.digest()[:16], states)
+    return _Body(data, state.digest()[:_HASH_BYTES], states)
 
 
 def _compressed(edit: Edit, parent: bytes, level: int) -> Edit:

@@ -298,10 +298,12 @@ class Derived:
         # The index has only the start of an id, because PostgreSQL refuses a long key.
         # With a plain `id = ?2`, SQLite would fill that into the other term, which then fits no index.
         same = "session = ?1 AND substr(id, 1, 64) = substr(?2, 1, 64) AND id || '' = ?2"
-        return next(iter(self._calls(f"WHERE {same} ORDER BY seq DESC LIMIT 1", session, call_id)), None)
+        row = self._db.one(f"{_CALLS} WHERE {same} ORDER BY seq DESC LIMIT 1", (session, call_id))
+        return _call(row) if row else None
 
     def last_call(self, session: str) -> Call | None:
-        return next(iter(self._calls("WHERE session = ? ORDER BY seq DESC LIMIT 1", session)), None)
+        row = self._db.one(f"{_CALLS} WHERE session = ? ORDER BY seq DESC LIMIT 1", (session,))
+        return _call(row) if row else None
 
     def _candidates(self, column: str, key: bytes, session: str | None) -> list[Turn]:
         newest = f"ORDER BY seq DESC LIMIT {_CANDIDATES}"
@@ -367,5 +369,6 @@ def _call(row: Row) -> Call:
     call = Call(*own)
     call.kinds, call.status, call.detail, call.seq = kinds.split(), CallStatus(status), detail, seq
     call.settled_by, call.has_result = settled_by, bool(has_result)
-    call.tasks = [Task(*task.partition(":")[::2]) for task in tasks.split()]
+    if tasks != "":
+        call.tasks = [Task(*task.partition(":")[::2]) for task in tasks.split()]
     return call

@@ -262,6 +262,8 @@ class Sqlite(Database):
             connection.execute("PRAGMA synchronous = NORMAL")
             # Or each savepoint's journal would go through a temporary file.
             connection.execute("PRAGMA temp_store = MEMORY")
+            # In KB. A writer keeps to the last pages of each table and index.
+            connection.execute("PRAGMA cache_size = -1000")
             connection.execute("PRAGMA journal_size_limit = 4194304")
         return connection
 

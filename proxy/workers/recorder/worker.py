@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -185,19 +185,12 @@ class Recorder:
         if isinstance(verdict := results[-1][1], Verdict):
             standings = {verdict.session: verdict.standing} if verdict.session and verdict.standing else {}
             self._channel.send(*self._finish(done.pop()[0], verdict))
-        for waiting, (exchange, _, _), (turn, answer) in reversed(done):
-            # Another proxy's turn is no part of this one's log, metrics or exit status.
-            if isinstance(answer, Stored) and exchange and turn and not waiting.is_adopted:
-                try:
-                    with store.db.reading():
-                        answer.summary = summarise(store, exchange, turn)
-                        if turn.session not in standings and not self._queue.has_stuck(waiting.key):
-                            standings[turn.session] = standing_after(store, turn, self._limits)
-                    answer.standing = standings.get(turn.session)
-                except StoreError as error:
-                    # The batch stays on the queue, so that the log and the metrics get it when the store is back.
-                    if isinstance(error, StoreUnavailable):
-                        raise
+        # One transaction costs less than one for each.
+        with store.db.reading() if len(done) > 1 else nullcontext():
+            for waiting, (exchange, _, _), (turn, answer) in reversed(done):
+                # Another proxy's turn is no part of this one's log, metrics or exit status.
+                if isinstance(answer, Stored) and exchange and turn and not waiting.is_adopted:
+                    self._describe(store, waiting, exchange, turn, answer, standings)
         answers = [message for waiting, _, (_, answer) in done for message in self._finish(waiting, answer)]
         self._channel.send(*answers)
         self._indexer.note_stored(store, [turn for turn, _ in results], ended)
@@ -205,6 +198,26 @@ class Recorder:
             for session in {turn.session for turn, _ in results if turn}:
                 self._cache.refresh(store, session)
         return True
+
+    def _describe(
+        self,
+        store: Store,
+        waiting: Waiting,
+        exchange: Exchange,
+        turn: Turn,
+        answer: Stored,
+        standings: dict[str, Standing | None],
+    ) -> None:
+        try:
+            with store.db.reading():
+                answer.summary = summarise(store, exchange, turn)
+                if turn.session not in standings and not self._queue.has_stuck(waiting.key):
+                    standings[turn.session] = standing_after(store, turn, self._limits)
+            answer.standing = standings.get(turn.session)
+        except StoreError as error:
+            # The batch stays on the queue, so that the log and the metrics get it when the store is back.
+            if isinstance(error, StoreUnavailable):
+                raise
 
     def _is_one_sessions_damage(self, store: Store, exchanges: list[Exchange]) -> bool:
         """Whether the only session that is kept out is one whose own turns cannot be read."""
