@@ -17,7 +17,7 @@ PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob
 OF_OTHER_PROGRAMS = {
     *("--yolo", "--provider", "--add-host", "--help", "--base-url", "--json-file"),
     *("--url", "--streaming", "--custom-dataset-type", "--input-file"),
-    *("--pwprompt", "--owner", "--unnamed", "--store"),
+    *("--pwprompt", "--owner", "--unnamed", "--keep-files", "--store"),
     *("--count-steps", "--storage", "--web", "--globoff", "--no-buffer", "--data-binary", "--chat-template-file"),
     *("--api-key", "--stat", "--tuning"),
     *("--jinja", "--models-preset", "--max-model-len", "--enable-auto-tool-choice", "--tool-call-parser"),
