@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from heapq import merge
 from typing import NamedTuple, Self
 
@@ -32,13 +33,14 @@ _REMEMBERED_CHARS = 200_000
 class NewTexts(NamedTuple):
     """What a turn brought. With each text, the number of its message and whether it may only repeat older text."""
 
+    # Without its digests, which grow with the history.
     turn: Turn
     texts: list[tuple[int, bool, Text]]
 
     @classmethod
     def of(cls, source: TurnTexts) -> Self:
-        messages = source.new_messages()
-        return cls(source.turn, [(n, is_history, text) for n, is_history in messages for text in source.texts(n)])
+        texts = [(n, is_history, text) for n, is_history in source.new_messages() for text in source.texts(n)]
+        return cls(replace(source.turn, digests=b""), texts)
 
     @property
     def chars(self) -> int:

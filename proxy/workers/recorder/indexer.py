@@ -87,7 +87,7 @@ class Indexer:
         if (chars := new.chars) > _MOST_CHARS:
             self._left_out.add(turn.seq)
         else:
-            self._new.put(turn.seq, new, chars + len(turn.digests))
+            self._new.put(turn.seq, new, chars)
 
     def _take(self, seq: int) -> NewTexts | None:
         new = self._new.get(seq)

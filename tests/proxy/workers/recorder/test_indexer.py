@@ -73,3 +73,16 @@ def test_turns_that_came_late_or_were_not_kept_or_are_gone(bench, indexer, monke
     assert [[hit.turn for hit in hits(bench, f"answer{turn}")] for turn in range(4)] == [[1], [2], [3], [4]]
     assert (bench.store.db.value("SELECT count(*) FROM texts"), list(damage(bench.store))) == (8, [])
     assert_as_from_the_store(bench.store)
+
+
+def test_a_long_history_takes_none_of_the_room_for_new_texts(bench, indexer, monkeypatch):
+    monkeypatch.setattr("proxy.workers.recorder.indexer._KEPT_BYTES", 16 << 10)
+    history = [each for n in range(200) for each in (user("a"), said("b"))]
+    for n in range(10):
+        history += [user(f"question{n}")]
+        bench.put(request(*history), text_reply(f"answer{n}"), "s")
+        history += [said(f"answer{n}")]
+    with monkeypatch.context() as patched:
+        patched.setattr(Raw, "read", None)
+        finish(indexer, bench.store)
+    assert_as_from_the_store(bench.store)
