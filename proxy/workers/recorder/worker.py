@@ -28,7 +28,7 @@ from proxy.workers.recorder.queue import Queue, Reader, Streamed, Waiting
 from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, standing_after, verdict_on
 
 # One commit for several exchanges costs far less. These bound how long a verdict waits behind one.
-_BATCH, _BATCH_BYTES, _PIECES = 16, 2 << 20, 64
+_BATCH, _BATCH_BYTES, _PIECES = 16, 8 << 20, 64
 _MOST_SAMPLES = 3600
 # A commit survives a killed process at once, and a power cut after the next checkpoint.
 CHECKPOINT_IDLE_S, CHECKPOINT_BUSY_S = 0.8, 10
