@@ -23,6 +23,8 @@ ONE_CHAR_UNFINISHED, ONE_CHAR_FINISHED = 30, 200
 
 _STRIDE = 200
 _NEEDLE = 48
+# After a place where no cycle is under way, none can be long enough within so many characters.
+QUIET_CHARS = PROSE_CHARS - PROSE_CHARS // MIN_PARAGRAPH_REPEATS - _NEEDLE
 _CANDIDATES = 12
 _WINDOW = DATA_CHARS + MAX_PERIOD
 _ESCAPES = re.compile(r"\\+(?:[nrt\"]|x[0-9a-fA-F]{2}|u00[0-9a-fA-F]{2})")
@@ -30,6 +32,7 @@ _LITERALS = re.compile(r"\b(?:0x[0-9a-f]++|[0-9a-f]{2}|\d++[eflu]|none|null|nil|
 _SYNTAX = re.compile(r"[=(){}\[\]<>;_|\t]|\w,\w")
 # A table's row, an array of strings, or a run of one byte in base64.
 _DATA = re.compile(r"""\n\s?\||\|\s?\n|["'],\s{0,40}["']|\A\n?(?:[A-Z/+]++\n?)++\Z""")
+_GAP = re.compile(r"[\s,]")
 _SHORT_LINE_WORDS = 4
 
 
@@ -45,35 +48,35 @@ class LoopDetector:
     def __init__(self) -> None:
         self._tail = ""
         self._fresh: list[str] = []
-        self._fresh_chars = 0
+        # How many more characters it takes before it looks again.
+        self.patience = self._stride = QUIET_CHARS
         # The period and the span of the cycle that is going on, so that its unit is classed once.
         self._known = (0, 0)
 
     def feed(self, text: str) -> Loop | None:
         self._fresh.append(text)
-        self._fresh_chars += len(text)
-        return self.flush() if self._fresh_chars >= _STRIDE else None
+        self.patience -= len(text)
+        return None if self.patience > 0 else self._look()
 
-    def flush(self) -> Loop | None:
-        text = "".join(self._fresh)
-        self._fresh, self._fresh_chars = [], 0
-        for start in range(0, len(text), _STRIDE):
+    def _look(self) -> Loop | None:
+        text, start, loop = "".join(self._fresh), 0, None
+        while start < len(text) and not loop:
             if len(self._tail) > _WINDOW + 4096:
                 self._tail = self._tail[-_WINDOW:]
-            self._tail += text[start : start + _STRIDE]
-            if loop := self._cycle():
-                return loop
-        return None
+            self._tail += text[start : (start := start + self._stride)]
+            loop = self._cycle()
+        self._fresh, self.patience = [], self._stride
+        return loop
 
     def _cycle(self) -> Loop | None:
         """Each earlier place where the last few characters occur suggests a period."""
         tail = self._tail
-        needle, end = tail[-_NEEDLE:], len(tail) - 1
+        needle, end, self._stride = tail[-_NEEDLE:], len(tail) - 1, QUIET_CHARS
         for _ in range(_CANDIDATES):
             place = tail.rfind(needle, max(0, len(tail) - _NEEDLE - MAX_PERIOD), end)
             if place < 0:
                 break
-            period = len(tail) - _NEEDLE - place
+            period, self._stride = len(tail) - _NEEDLE - place, _STRIDE
             repeats = MIN_PARAGRAPH_REPEATS if period >= PARAGRAPH_CHARS else MIN_REPEATS
             if self._repeats_over(period, max(PROSE_CHARS, period * repeats)):
                 if self._known[0] != period:
@@ -90,8 +93,9 @@ class LoopDetector:
 
 
 def _least_span(unit: str) -> int:
-    # Repeated, because the unit may begin in the middle of a word or an escape.
-    text = _ESCAPES.sub(" ", re.sub(r"\\+n", "\n", (unit * 3).replace('\\"', '"')))
+    # The unit may begin anywhere, as in the middle of a word or an escape.
+    start = gap.end() if (gap := _GAP.search(unit)) else 0
+    text = _ESCAPES.sub(" ", re.sub(r"\\+n", "\n", ((unit[start:] + unit[:start]) * 3).replace('\\"', '"')))
     words = _LITERALS.sub("0", text)
     letters = sum(map(str.isalpha, words))
     is_numeric = any(map(str.isdigit, words)) and letters < len(words) / 4
@@ -120,9 +124,8 @@ def check_loops(reply: Reply, *, was_cut: bool = False) -> Iterator[Finding]:
 
 
 def _may_cycle(text: str) -> bool:
-    """A quick look. Past its first period a cycle is longer than this step, so some needle falls in that part."""
-    step = PROSE_CHARS - PROSE_CHARS // MIN_PARAGRAPH_REPEATS - _NEEDLE
-    starts = range(step, len(text) - _NEEDLE + 1, step) if len(text) >= PROSE_CHARS else ()
+    """A quick look. Past its first period a cycle is longer than the step, so some needle falls in that part."""
+    starts = range(QUIET_CHARS, len(text) - _NEEDLE + 1, QUIET_CHARS) if len(text) >= PROSE_CHARS else ()
     return any(text.find(text[at : at + _NEEDLE], max(0, at - MAX_PERIOD), at + _NEEDLE - 1) >= 0 for at in starts)
 
 

@@ -68,7 +68,8 @@ def test_a_cycle_is_cut(unit, within):
     ids=range(16),
 )
 def test_tables_code_lists_and_arrays_are_not_loops(text):
-    assert chars_until_cut(text) is None
+    # Its start decides at which character of the unit the detector looks.
+    assert {chars_until_cut(text[start:], 50) for start in range(32)} | {chars_until_cut(text)} == {None}
 
 
 def test_python_own_library_has_no_false_cut():
