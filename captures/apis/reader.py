@@ -37,6 +37,13 @@ class ReplyReader:
         """How many of the last bytes belong to an event that has not ended."""
         return self._events.unfinished
 
+    def most_text_in(self, events: bytes) -> int:
+        """About how many characters these whole events can add to the reply. It parses nothing."""
+        around = self._template.around if self._template else 0
+        text = len(events) - around * (events.count(b"\n") // len(EVENT_END))
+        # Events of another form may be shorter.
+        return text if text > 0 else len(events)
+
     def feed(self, data: bytes, at_ns: int) -> None:
         self._last_ns = at_ns
         if self.is_document is None and self._has_lines:

@@ -1,6 +1,7 @@
 """Follows one reply for the deadlines and the loop cut, and says which bytes may go on to the client."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,12 +9,14 @@ from operator import itemgetter
 
 from captures.apis.base import Api
 from captures.apis.reader import ReplyReader
-from captures.checks.loops import LoopDetector
+from captures.checks.loops import QUIET_CHARS, LoopDetector
 from captures.exchange import Headers, Stop, header
 from captures.wire.encoding import Decoder, Undecodable
 from captures.wire.reply import Channel
 from captures.wire.request import Request
 from proxy.settings import Cuts
+
+log = logging.getLogger("tachograph")
 
 _MAX_DECODED_READ = 256 << 10
 _MAX_HELD_BYTES = 16 << 20
@@ -30,6 +33,9 @@ class Watch:
         self._decoder: Decoder | None = None
         self._detectors: dict[Channel, LoopDetector] = defaultdict(LoopDetector)
         self._held = bytearray()
+        # Reads that have gone on and are not parsed, with their times, and how much more text may join them.
+        self._unread: list[tuple[bytes, int]] = []
+        self._patience = QUIET_CHARS
         self._began_ns = clock()
         self.is_connected = False
         # The proxy has stopped reading, so the silence is not the backend's.
@@ -55,6 +61,7 @@ class Watch:
 
     @property
     def reply_is_over(self) -> bool:
+        self._catch_up()
         if self._reader is None:
             return False
         reply = self._reader.reply
@@ -76,7 +83,47 @@ class Watch:
         is_whole_events = data.startswith((b"data:", b"event:")) and data.endswith(b"\n\n")
         return is_whole_events and not (self._held or self._is_one_body)
 
+    def note(self, data: bytes, now_ns: int) -> None:
+        """As `feed`, for bytes that `will_pass`. They are parsed when a deadline or a loop may turn on them."""
+        if self._reader is None or self.last_token_ns is None:
+            self.feed(data, now_ns)
+            return
+        self._unread.append((data, now_ns))
+        self._patience -= self._reader.most_text_in(data)
+        # A reply that has ended is not cut.
+        if self._patience <= 0 and not self._api.has_ended(data):
+            self._catch_up()
+
     def feed(self, data: bytes, now_ns: int) -> bytes:
+        """Returns the bytes that may go on."""
+        self._catch_up()
+        return self._take(data, now_ns)
+
+    def resume(self) -> None:
+        """After a pause, whose silence was not the backend's."""
+        self._catch_up()
+        self.is_paused, self.last_token_ns = False, self.clock()
+
+    def _catch_up(self) -> None:
+        reads, self._unread = self._unread, []
+        if len(reads) > 1 and self._reader and self._decoder is None:
+            joined = b"".join([data for data, _ in reads])
+            if (tokens := self._reader.bare_text(joined)) and tokens[2] == len(joined):
+                self._look_for_loop(*tokens[:2])
+                self.last_token_ns, reads = reads[-1][1], []
+        for read in reads:
+            self._take(*read)
+        self._patience = min([QUIET_CHARS, *(detector.patience for detector in self._detectors.values())])
+
+    def _take(self, data: bytes, now_ns: int) -> bytes:
+        try:
+            return self._parse(data, now_ns)
+        except Exception as error:
+            log.warning("The guards cannot read this reply (%s), and now watch only its bytes", type(error).__name__)
+            self._reader, self.last_token_ns = None, now_ns
+            return self.release() + data
+
+    def _parse(self, data: bytes, now_ns: int) -> bytes:
         reader, self._has_bytes = self._reader, True
         if reader is None:
             self.last_token_ns = now_ns
@@ -118,12 +165,8 @@ class Watch:
         held, self._held = bytes(self._held), bytearray()
         return held
 
-    def stop_parsing(self) -> bytes:
-        """From here on, any bytes count as a token. Returns those that were held back."""
-        self._reader = None
-        return self.release()
-
     def next_deadline(self) -> tuple[int, Stop] | None:
+        self._catch_up()
         cuts, began = self._cuts, self._began_ns
         running = [(cuts.total_timeout, began, "total_timeout", "the reply was not finished after")]
         if not self.is_connected:

@@ -1,7 +1,6 @@
 """Sends one request to the backend, stamps each read, and hands the bytes on. Every measurement is made here."""
 
 import asyncio
-import logging
 import os
 import socket
 import ssl
@@ -24,8 +23,6 @@ from proxy.relay.downstream import ClientGone, Sink, Upload
 from proxy.routing.mount import mounted_under
 from proxy.settings import Cuts
 from proxy.workers.recorder.capture import Capture
-
-log = logging.getLogger("tachograph")
 
 SLOW_CLIENT = "the client read slowly, so later reads were stamped late"
 SLOW_DISK = "the reply came faster than the journal took it, so later reads were stamped late"
@@ -200,12 +197,8 @@ class Transfer:
             self._take_head(reply.head)
         if data := reply.take():
             capture.add(data, connection.tap.arrived_ns)
-            if watch and watch.will_pass(data):
-                self._write(data)
-                self._watched(watch, data, watch.clock())
-                data = b""
-            elif watch:
-                data = self._watched(watch, data, watch.clock())
+            if watch:
+                data = self._watched(watch, data)
         if not (self._unsent_head and watch and watch.holds_headers):
             self._write(data)
         if reply.is_over or self._client_is_behind or capture.is_ahead:
@@ -236,13 +229,15 @@ class Transfer:
         elif data:
             self._client_is_behind = self._sink.write(data)
 
-    def _watched(self, watch: Watch, data: bytes, now_ns: int) -> bytes:
+    def _watched(self, watch: Watch, data: bytes) -> bytes:
+        """Returns what is still to be written."""
         had_token = watch.last_token_ns is not None
-        try:
-            data = watch.feed(data, now_ns)
-        except Exception as error:
-            log.warning("The guards cannot read this reply (%s), and now watch only its bytes", type(error).__name__)
-            data, watch.last_token_ns = watch.stop_parsing() + data, now_ns
+        if watch.will_pass(data):
+            self._write(data)
+            watch.note(data, watch.clock())
+            data = b""
+        else:
+            data = watch.feed(data, watch.clock())
         if self._alarm and not had_token and watch.last_token_ns is not None:
             self._alarm.set()
         return data
@@ -256,7 +251,7 @@ class Transfer:
             watch.is_paused = True
         await until()
         if watch and self._alarm:
-            watch.is_paused, watch.last_token_ns = False, watch.clock()
+            watch.resume()
             self._alarm.set()
 
     def _cut(self, stop: Stop) -> None:

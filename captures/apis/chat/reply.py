@@ -2,7 +2,9 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from itertools import accumulate, repeat
+from operator import add, itemgetter
 from typing import Any
 
 import orjson
@@ -31,6 +33,8 @@ class EventTemplate:
     def __init__(self) -> None:
         self.channel: Channel | None = None
         self._before = self._after = b""
+        # How many bytes an event has around its quoted text.
+        self.around = 0
         self._run_bytes = _MOST_RUN_BYTES
 
     def text_of(self, data: bytes) -> tuple[Channel, str] | None:
@@ -75,11 +79,10 @@ class EventTemplate:
         if not (stream.startswith(before, start) and stream.endswith(after, start, first_end)):
             return [], []
         window, text = stream[start : start + self._run_bytes], slice(len(before), -len(self._after))
-        values = [line[text] for line in window.split(b"\n")[::2]]
+        values = list(map(itemgetter(text), window.split(b"\n")[::2]))
         # Each line is cut as if it fitted. Putting the events together again shows how far that is true.
         same = common_start(b"%s%s%s" % (before, (after + before).join(values), after), window)
-        around = len(before) + len(after)
-        ends = list(accumulate([len(value) + around for value in values], initial=start))
+        ends = list(accumulate(map(add, map(len, values), repeat(self.around)), initial=start))
         count = bisect_right(ends, start + same) - 1
         self._run_bytes = min(_MOST_RUN_BYTES, _LEAST_RUN_BYTES + same + same // 8)
         try:
@@ -121,6 +124,7 @@ class EventTemplate:
         # The value ends at the first quote that is not escaped.
         if data.count(key) == 1 and (value := _STRING.match(data, start)):
             self.channel, self._before, self._after = channel, data[:start], data[value.end() :]
+            self.around = len(EVENT_START + self._before + self._after + EVENT_END)
             return True
         return False
 
@@ -186,13 +190,13 @@ class ChatAssembler(Assembler):
                     texts, ends = template.run_in(stream, start)
                     if texts:
                         reads_of_ends = map(bisect_left, repeat(read_ends), ends)
-                        self._add_run(template.channel, texts, [read_times[read] for read in reads_of_ends])
+                        self._add_run(template.channel, texts, map(read_times.__getitem__, reads_of_ends))
                         start = ends[-1]
                     elif ends:
                         singly_until = ends[-1]
         return True
 
-    def _add_run(self, channel: Channel, texts: list[str], times_ns: list[int]) -> None:
+    def _add_run(self, channel: Channel, texts: list[str], times_ns: Iterable[int]) -> None:
         if channel is not Channel.CALL:
             (self._content if channel is Channel.CONTENT else self._reasoning).extend(texts)
         elif not self._calls.add_run(self._template_call_index, texts):

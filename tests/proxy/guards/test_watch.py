@@ -12,7 +12,7 @@ from captures.wire.reply import Channel
 from captures.wire.request import Request
 from proxy.guards.watch import Watch
 from proxy.settings import Cuts
-from tests.support.wire import ROLE, content, ending
+from tests.support.wire import ROLE, content, ending, event, fragment
 
 
 def watched(reads):
@@ -37,6 +37,23 @@ def test_a_read_of_one_event_counts_as_it_would_among_others(split, offset, repe
     assert (watch.last_token_ns, watch.reply_is_over) == (len(reads), True)
     assert watch.loop == watched([b"".join(events)])[0].loop
     assert bool(watch.loop) == bool(repeated)
+
+
+OTHERS = [b": alive\n\n", ROLE, event({"reasoning": "Hm. "}), fragment("{}", "find_book", "c1"), b"data: {\n\n"]
+
+
+@given(st.dictionaries(st.integers(0, 300), st.sampled_from(OTHERS), max_size=6), st.integers(0, 300), st.booleans())
+def test_putting_off_the_parsing_moves_no_deadline_and_cuts_a_loop_no_later(others, length, is_looping):
+    reads = [others.get(n) or content("All work. " if is_looping and n > 50 else f"{n} ") for n in range(length)]
+    eager, lazy = (Watch(Cuts(cut_loops=True, stall_timeout=1), CHAT, lambda: 0) for _ in range(2))
+    for watch in (eager, lazy):
+        watch.start(200, [("Content-Type", "text/event-stream")])
+    for number, data in enumerate(reads, 1):
+        eager.feed(data, number)
+        (lazy.note if lazy.will_pass(data) else lazy.feed)(data, number)
+        if eager.loop or lazy.loop:
+            break
+    assert (lazy.loop, lazy.next_deadline()) == (eager.loop, eager.next_deadline())
 
 
 def test_a_loading_notice_runs_down_the_first_token_deadline_and_starts_no_stall():
