@@ -4,13 +4,15 @@ Writing a frame parses and compresses nothing. A file that `kill -9` cut short r
 """
 
 import struct
-import zlib
 from collections.abc import Iterable
 from dataclasses import fields
 from enum import IntEnum
 from itertools import starmap
 from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple
+
+# The same sums as zlib's, many times faster. Each request is summed when it is written, and again when it is read.
+from zlib_ng.zlib_ng import crc32
 
 from captures import jsonio
 from captures.exchange import Ending, Exchange, Stop
@@ -66,12 +68,12 @@ def bytes_in(frames: Iterable[Frame]) -> int:
 
 def encoded(frames: Iterable[Frame]) -> list[bytes]:
     """The bytes to append, in parts, so that no body is copied."""
-    return [part for kind, data in frames for part in (_header(kind, len(data), zlib.crc32(data)), data)]
+    return [part for kind, data in frames for part in (_header(kind, len(data), crc32(data)), data)]
 
 
 def _header(kind: int, size: int, check: int) -> bytes:
     """Its own check tells a damaged length from a file that was cut short."""
-    return _HEADER.pack(kind, size, zlib.crc32(struct.pack("<BQ", kind, size)), check)
+    return _HEADER.pack(kind, size, crc32(struct.pack("<BQ", kind, size)), check)
 
 
 def read_frames(file: BinaryIO, start: int, end: int) -> tuple[list[Frame], bool]:
@@ -88,7 +90,7 @@ def read_frames(file: BinaryIO, start: int, end: int) -> tuple[list[Frame], bool
             return frames, True
         if (start := start + _HEADER.size + size) > end:
             break
-        if zlib.crc32(data := file.read(size)) != check:
+        if crc32(data := file.read(size)) != check:
             return frames, True
         frames.append(Frame(Kind(kind), data))
     return frames, False
@@ -132,7 +134,7 @@ def _exchange_from(values: dict[str, Any]) -> Exchange:
 def read_spooled(data: bytes) -> tuple[Exchange, bool]:
     """The exchange in a spool file of format 1, and whether it is known to kill a recorder that analyses it."""
     # A line of JSON with the sizes of the parts, the parts, and a CRC-32.
-    if _CHECK.pack(zlib.crc32(memoryview(data)[: -_CHECK.size])) != data[-_CHECK.size :] or b"\n" not in data:
+    if _CHECK.pack(crc32(memoryview(data)[: -_CHECK.size])) != data[-_CHECK.size :] or b"\n" not in data:
         raise Unreadable("it fails its checksum")
     start = data.index(b"\n") + 1
     head = jsonio.loads_exact(data[:start])
