@@ -2,13 +2,13 @@
 
 import logging
 import os
-import queue
 import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 
 from captures.output import text
 from proxy.guards.advice import with_reset_advice
@@ -22,7 +22,7 @@ class LiveLog(logging.Handler):
     def __init__(self, *, names_backends: bool = False, store_options: Sequence[str] = ()) -> None:
         super().__init__(logging.WARNING)
         self._names_backends, self._store_options = names_backends, store_options
-        self._lines: queue.Queue[str | None] = queue.Queue(_MAX_WAITING)
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
         self._skipped = 0
         self._has_colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
         self._thread = threading.Thread(target=self._write, daemon=True)
@@ -34,8 +34,7 @@ class LiveLog(logging.Handler):
 
     def __exit__(self, *_: object) -> None:
         logging.getLogger().removeHandler(self)
-        with suppress(queue.Full):
-            self._lines.put(None, timeout=1)
+        self._lines.put(None)
         self._thread.join(1)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -52,10 +51,10 @@ class LiveLog(logging.Handler):
             message = f"\x1b[{colour}m{message}\x1b[0m"
         if self._skipped:
             message = f"tachograph: {self._skipped} log lines were skipped while nothing read them\n{message}"
-        try:
-            self._lines.put_nowait(message)
+        if self._lines.qsize() < _MAX_WAITING:
+            self._lines.put(message)
             self._skipped = 0
-        except queue.Full:
+        else:
             self._skipped += 1
 
     def _write(self) -> None:
