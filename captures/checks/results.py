@@ -40,8 +40,9 @@ _FAILED = re.compile("|".join(chain(_COMMON_FAILURES, *(agent.failed for agent i
 _ACKNOWLEDGED = r"(?i:ok|done|success)[.!]?\Z"
 _WORKED = re.compile("|".join(chain([_ACKNOWLEDGED], *(agent.worked for agent in AGENTS))))
 # Words that a failure often has, and good output sometimes. They make no error, and take away the benefit of the doubt.
+# In lower case, since ignoring case takes three times as long.
 _DOUBT = re.compile(
-    r"(?i)\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
+    r"\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
     r"|(?:could|did)(?: not|n't)|unable to|fail(?:s|ed|ure)|invalid|denied|refused|rejected|forbidden|timed out|sorry"
     r"|went wrong|unknown (?:tool|function)|unavailable|is required|missing|try again|fatal|an error)\b"
     r"|(?:error|exception)['\"]?[:\]>]|\berror -?\d|\bexit(?:ed with)?[ _](?:code|status)\W{1,4}[1-9]"
@@ -76,6 +77,12 @@ def read_result(content: str, *, is_error: bool | None = None, tool: str = "") -
     return Result(Verdict.OK) if is_error is False and result.verdict is Verdict.PLAIN else result
 
 
+def may_have_failed(content: str) -> bool:
+    """A quicker look, which is true of every text that `read_result` takes for a failure."""
+    text = unwrap(content)
+    return bool(_FAILED.match(text)) or (text.startswith("{") and _by_value(text, "").verdict is Verdict.FAILED)
+
+
 def _by_value(text: str, tool: str) -> Result:
     if _PREVIEW.match(text):
         return Result(Verdict.UNKNOWN, "the agent kept only a preview of the result")
@@ -97,7 +104,7 @@ def _by_value(text: str, tool: str) -> Result:
             line = ends[ends.rfind("\n", 0, sign.start()) + 1 :].partition("\n")[0]
             return Result(Verdict.DOUBTFUL, f"the result has no exit code, and says: {jsonio.shorten(line)}")
         return Result(Verdict.NO_STATUS, "the result has no exit code")
-    if _DOUBT.search(text if value is None else _remark(value), 0, _DOUBT_CHARS):
+    if _DOUBT.search((text if value is None else _remark(value))[:_DOUBT_CHARS].lower()):
         return Result(Verdict.DOUBTFUL, f"the result may report a failure: {jsonio.shorten(text)}")
     return Result(Verdict.PLAIN, "plain text, which does not say if it worked") if value is None else Result(Verdict.OK)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from captures.agents import same_result, text_results, unwrap
-from captures.checks.results import Verdict, read_result
+from captures.checks.results import may_have_failed
 from captures.exchange import Exchange, header
 from captures.jsonio import as_count
 from captures.wire.request import Message
@@ -64,6 +64,4 @@ def of_reply(exchange: Exchange, body: bytes | bytearray) -> Growth | None:
 
 def _may_be_an_error(result: Message) -> bool:
     # It stands for an earlier result, which may have been one.
-    if same_result(unwrap(result.text)):
-        return True
-    return read_result(result.text, is_error=result.is_error or None).verdict is Verdict.FAILED
+    return bool(same_result(unwrap(result.text)) or result.is_error) or may_have_failed(result.text)

@@ -77,16 +77,17 @@ class Headroom:
             if not self._limits.counts_calls:
                 turn.request = _NOTHING
             elif messages is not None:
-                turn.request = of_results(messages, before)
+                turn.request = of_results(messages, before, read=True) or of_results(messages, before)
                 if turn.history and turn.request:
                     turn.history.results = turn.request.calls
-                if self._fits(turn.session, exchange):
-                    return True
-                turn.request = of_results(messages, before, read=True) or turn.request
         except Exception:
             # Whatever is wrong with the request, the recorder will meet it too, and say so.
             return False
         return self._fits(turn.session, exchange)
+
+    def may_bring_errors(self, exchange_id: str) -> bool:
+        """Of a request that had enough."""
+        return (request := self._unstored[exchange_id].request) is None or request.errors > 0
 
     def take_verdict(self, exchange_id: str, verdict: Verdict) -> None:
         if (turn := self._unstored.get(exchange_id)) is None or verdict.session is None:

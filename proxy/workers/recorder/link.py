@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,8 @@ _HOLD_WAIT_S = 3
 # These waits grow by a second for each this many bytes.
 _BYTES_A_SECOND = 4 << 20
 _MOST_SAMPLES = 3600
+# While so many end within this time, the recorder hears of them together. It works faster on many in a row.
+_DENSE, _DENSE_S = 8, 0.3
 
 
 @dataclass(slots=True)
@@ -66,6 +69,7 @@ class RecorderLink:
         is_bounded = self._has_limits and not self._is_shared
         self._headroom = Headroom(self._limits, home, self.writer) if is_bounded else None
         self._hold_ends_at = self._told_at = 0.0
+        self._ended_at = deque([-math.inf], maxlen=_DENSE)
         # What the recorder has yet to hear of. With each that it has heard of: whether that had ended.
         self._news: dict[Pending, None] = {}
         self._told: dict[Pending, bool] = {}
@@ -131,9 +135,9 @@ class RecorderLink:
             verdict = await self._ask(pending, len(capture.exchange.request_body))
             capture.exchange.known_reset = verdict.known_reset
             return verdict
-        if self._has_limits:
-            # The errors that it brings must count even if the proxy is killed the next moment.
-            pending.can_wait = True
+        pending.can_wait = self._has_limits
+        if self._headroom and self._headroom.may_bring_errors(pending.id):
+            # They must count even if the proxy is killed the next moment.
             await self.journal.write_now(pending)
         return Verdict(pending.name, session=capture.exchange.joins)
 
@@ -143,8 +147,10 @@ class RecorderLink:
             self._hold_ends_at = uptime_s() + HOLD_S
         # A guard, a run or another replica may need what has ended.
         pending = self.journal.end(capture, at_once=self._has_limits or self._is_shared or exchange.run is not None)
-        if self._headroom and pending:
-            pending.can_wait = self._headroom.end(capture) and not exchange.run
+        if pending:
+            self._ended_at.append(uptime_s())
+            has_room = self._headroom is not None and self._headroom.end(capture)
+            pending.can_wait = (has_room or self._is_dense) and not (exchange.run or self._is_shared)
         elif self._headroom:
             self._headroom.forget(exchange.id)
         if pending and exchange.run and capture.api:
@@ -188,6 +194,10 @@ class RecorderLink:
         limit = self._settings.capacity.max_backlog
         return f"the journal cannot be written ({self.journal.trouble}), and --max-backlog ({limit} bytes) is used up"
 
+    @property
+    def _is_dense(self) -> bool:
+        return self._ended_at[0] > uptime_s() - _DENSE_S
+
     def _may_be_refused(self, capture: Capture) -> bool:
         if self._has_limits and not (self._headroom and self._headroom.is_enough(capture)):
             return True
@@ -226,11 +236,12 @@ class RecorderLink:
         # What waits in memory goes to the recorder only when it begins and when it ends.
         if not pending.unwritten or self._told.get(pending) != pending.is_whole:
             self._news[pending] = None
+            gather_s = _DENSE_S if self._is_dense else GATHER_S
             # At a turn's end the agent is busy, and its next turn need not be stored in two halves.
-            if not pending.can_wait or (pending.is_whole and uptime_s() > self._told_at + GATHER_S):
+            if not pending.can_wait or (pending.is_whole and uptime_s() > self._told_at + gather_s):
                 self._has_news.set()
             elif self._gathering is None:
-                self._gathering = asyncio.get_running_loop().call_later(2 * GATHER_S, self._has_news.set)
+                self._gathering = asyncio.get_running_loop().call_later(gather_s + GATHER_S, self._has_news.set)
 
     async def _supervise(self) -> None:
         location, pause_s, after_crash = self._settings.captures, 0.0, False

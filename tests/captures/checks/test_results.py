@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captures.checks.results import read_result
+from captures.checks.results import may_have_failed, read_result
 
 FAILED = [
     {"output": "no", "exit_code": 3, "error": None},
@@ -56,7 +56,9 @@ WRAPPINGS = {
 @pytest.mark.parametrize("wrapping", WRAPPINGS.values(), ids=WRAPPINGS)
 def test_results_are_judged_by_value(wrapping):
     def verdict(value):
-        return read_result(wrapping.format(value if isinstance(value, str) else json.dumps(value))).verdict
+        result = read_result(text := wrapping.format(value if isinstance(value, str) else json.dumps(value)))
+        assert may_have_failed(text) == (result.verdict == "failed")
+        return result.verdict
 
     assert [value for value in FAILED if verdict(value) != "failed"] == []
     assert [value for value in GOOD if verdict(value) != "ok"] == []
@@ -80,3 +82,4 @@ def test_any_result_gets_a_verdict_that_wrapping_does_not_change(value, wrapping
     result = read_result(wrapping.format(json.dumps(value)))
     assert result == read_result(json.dumps(value))
     assert len(result.detail.encode()) <= 800
+    assert may_have_failed(wrapping.format(json.dumps(value))) == (result.verdict == "failed")

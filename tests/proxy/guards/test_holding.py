@@ -7,10 +7,11 @@ import signal
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
+from captures.journal.files import files_in
 from tests.support.agent import ALWAYS, Agent, locked, next_call, suspend_without_a_lock
 from tests.support.backend import HANG
 from tests.support.command import cli, cli_json
@@ -22,6 +23,15 @@ LIMITS = {
     "turns": (("--max-turns", 5), 5),
     "tokens": (("--max-session-tokens", 350), 4),
 }
+
+
+def journalled_requests(captures):
+    bodies = []
+    for file in files_in(captures):
+        # The file of a stored turn may go at any moment.
+        with suppress(FileNotFoundError):
+            bodies += [exchange.request_body] if (exchange := file.load().exchange) else []
+    return bodies
 
 
 @pytest.fixture(autouse=True)
@@ -86,15 +96,27 @@ def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_
 
 
 @pytest.mark.sqlite_only
-def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve):
+def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve, captures):
     proxy, agent = serve("--max-turns", 6), Agent(None)
     assert agent.statuses(proxy, proxy) == [200] * 2
     proxy.hears_of(2)
     proxy.recorder.suspend()
     assert agent.statuses(*[proxy] * 4) == [200] * 4
     assert proxy.metric("recorder_failures_total") == 0
+    eventually(lambda: any(b"shelf 4" in body for body in journalled_requests(captures)))
     proxy.kill()
     assert agent.ask(serve("--max-turns", 6)).error["code"] == "budget"
+
+
+@pytest.mark.sqlite_only
+def test_a_request_that_brings_an_error_is_in_the_journal_before_the_backend_has_it(serve, backend, captures):
+    proxy, agent, were_written = serve("--max-errors", 999), Agent(None, ALWAYS), []
+    assert agent.statuses(proxy, proxy) == [200] * 2
+    proxy.hears_of(2)
+    proxy.recorder.suspend()
+    backend.reply = lambda got: were_written.append(got.body in journalled_requests(captures)) or next_call(got)
+    assert agent.statuses(proxy, proxy) == [200] * 2
+    assert (were_written, proxy.metric("recorder_failures_total")) == ([True, True], 0)
 
 
 def test_deadlines_alone_wait_for_no_recorder(serve):
