@@ -8,6 +8,8 @@ from tests.support.hermes import main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import CHAT, call, call_reply, completion, said, text_reply, usage
 
+pytestmark = pytest.mark.real
+
 
 def small_model(received):
     if received.path == "/v1/models":
@@ -25,7 +27,6 @@ def failing(number):
 @pytest.mark.parametrize(
     "where", [{}, {"provider": "custom", "base_url": "${TACHOGRAPH_URL_AUX}"}], ids=["by model", "by url"]
 )
-@pytest.mark.real
 def test_the_auxiliary_model_is_recorded_in_the_same_session(hermes, backend, new_backend, where):
     aux = new_backend()
     backend.reply, aux.reply = scripted(*map(failing, range(1, 12)), text_reply()), small_model

@@ -1,7 +1,11 @@
+import pytest
+
 from tests.support.backend import document
 from tests.support.command import cli_json
 from tests.support.hermes import USAGE, scripted
 from tests.support.wire import call, call_reply
+
+pytestmark = pytest.mark.real
 
 
 def test_a_slow_command_and_a_refusal_are_explained_with_hermes_own_setting(hermes, backend):

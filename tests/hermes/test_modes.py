@@ -14,6 +14,8 @@ from tests.support.hermes import scripted
 from tests.support.processes import stored
 from tests.support.wire import call
 
+pytestmark = pytest.mark.real
+
 MODES = {RESPONSES: {"api_mode": "codex_responses"}, MESSAGES: {"api_mode": "anthropic_messages"}}
 each_mode = pytest.mark.parametrize("api", MODES, ids=repr)
 HALF_A_FILE = call("write_file", json.dumps({"path": "half.txt", "content": "first line"})[:-2], "call_1")
@@ -59,7 +61,6 @@ def test_the_error_cap_stops_it(hermes, backend, api):
     assert "prefix_changed" not in shown["session"]["findings"]
 
 
-@pytest.mark.real
 @each_mode
 @pytest.mark.parametrize("place", ["arguments", "text"])
 def test_a_cut_ends_it_with_the_reason_and_runs_nothing(hermes, backend, api, place):
@@ -75,7 +76,6 @@ def test_a_cut_ends_it_with_the_reason_and_runs_nothing(hermes, backend, api, pl
     assert not list(hermes.work.iterdir())
 
 
-@pytest.mark.real
 @each_mode
 def test_stop_as_text_is_the_last_answer_of_a_named_provider(hermes, backend, api):
     provider = {"name": "box", "base_url": "${CUSTOM_BASE_URL}", **MODES[api]}
@@ -89,7 +89,6 @@ def test_stop_as_text_is_the_last_answer_of_a_named_provider(hermes, backend, ap
     assert [(e.outcome, e.status) for e in main_turns(hermes)] == [("ok", 200), ("stopped", 200)]
 
 
-@pytest.mark.real
 @each_mode
 def test_the_count_survives_compression_in_a_session_with_no_id(hermes, backend, serve, api, monkeypatch):
     def failing(number):

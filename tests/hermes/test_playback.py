@@ -1,9 +1,13 @@
 from datetime import date, timedelta
 
+import pytest
+
 from captures.recording import record
 from captures.store import Store
 from tests.support.hermes import TOOL_LOOP, Hermes, scripted
 from tests.support.processes import stored
+
+pytestmark = pytest.mark.real
 
 
 def a_day_older(folder, copy):

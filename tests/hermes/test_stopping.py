@@ -10,6 +10,8 @@ from tests.support.hermes import four_errors, main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import ROLE, call, call_reply, content, event, fragment, text_reply, usage
 
+pytestmark = pytest.mark.real
+
 
 def test_the_error_cap_stops_a_resumed_run_at_its_fourth_error(hermes, backend):
     (hermes.work / "notes.txt").write_text("rain\n")

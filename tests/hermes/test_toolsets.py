@@ -13,6 +13,8 @@ from tests.support.command import cli, cli_json
 from tests.support.hermes import PROGRAM, main_requests, scripted
 from tests.support.wire import call, call_reply, text_reply
 
+pytestmark = pytest.mark.real
+
 RESOLVE = """
 import json, sys, model_tools, toolsets
 print(json.dumps({name: toolsets.resolve_toolset(name) for name in sys.argv[1:]}))

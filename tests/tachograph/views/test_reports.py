@@ -18,10 +18,10 @@ from tests.support.wire import call, call_reply, called, content, event, request
 MARKUP = '<script>alert(1)</script><img src=x onerror=alert(1)>[a](//x)|"'
 
 
-def reports(bench, reference="last", redact=False, mask=True):
+def reports(bench, reference="last", redact=False, mask=True, endings=(".html", ".md", ".json", ".csv")):
     flags = [f"--{'' if is_on else 'no-'}{name}" for name, is_on in (("redact", redact), ("mask", mask))]
     written = {}
-    for ending in (".html", ".md", ".json", ".csv"):
+    for ending in endings:
         path = bench.store.folder / f"report{ending}"
         path.parent.mkdir(parents=True, exist_ok=True)
         done = cli("report", reference, *flags, "-o", path, "--captures", bench.folder)
@@ -232,7 +232,7 @@ def test_redaction_drops_a_made_up_name_even_in_a_reply_that_broke_off(bench):
 
 def test_a_long_session_does_not_repeat_its_history(bench):
     record_long_session(bench, "long", 500)
-    html = reports(bench)[".html"]
+    html = reports(bench, endings=[".html"])[".html"]
     assert len(html.encode()) < 5_000_000
     assert html.count("Go on for a long time") == 1
     assert html.count("Token arrival <span>") == 500
