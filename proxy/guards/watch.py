@@ -89,9 +89,9 @@ class Watch:
             self.feed(data, now_ns)
             return
         self._unread.append((data, now_ns))
-        self._patience -= self._reader.most_text_in(data)
-        # A reply that has ended is not cut.
-        if self._patience <= 0 and not self._api.has_ended(data):
+        is_overdue, self._patience = self._patience <= 0, self._patience - self._reader.most_text_in(data)
+        # A reply that has ended is not cut, so its last read is parsed only if more follows.
+        if is_overdue or (self._patience <= 0 and not self._api.has_ended(data)):
             self._catch_up()
 
     def feed(self, data: bytes, now_ns: int) -> bytes:

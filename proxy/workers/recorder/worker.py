@@ -191,12 +191,13 @@ class Recorder:
                 # Another proxy's turn is no part of this one's log, metrics or exit status.
                 if isinstance(answer, Stored) and exchange and turn and not waiting.is_adopted:
                     self._describe(store, waiting, exchange, turn, answer, standings)
-        answers = [message for waiting, _, (_, answer) in done for message in self._finish(waiting, answer)]
-        self._channel.send(*answers)
-        self._indexer.note_stored(store, [turn for turn, _ in results], ended)
+        # Before their files go, so that an outage finds each turn in the journal or in these counts.
         if self._keeps_counts:
             for session in {turn.session for turn, _ in results if turn}:
                 self._cache.refresh(store, session)
+        answers = [message for waiting, _, (_, answer) in done for message in self._finish(waiting, answer)]
+        self._channel.send(*answers)
+        self._indexer.note_stored(store, [turn for turn, _ in results], ended)
         return True
 
     def _describe(

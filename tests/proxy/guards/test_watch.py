@@ -12,7 +12,7 @@ from captures.wire.reply import Channel
 from captures.wire.request import Request
 from proxy.guards.watch import Watch
 from proxy.settings import Cuts
-from tests.support.wire import ROLE, content, ending, event, fragment
+from tests.support.wire import DONE, ROLE, content, ending, event, fragment
 
 
 def watched(reads):
@@ -54,6 +54,13 @@ def test_putting_off_the_parsing_moves_no_deadline_and_cuts_a_loop_no_later(othe
         if eager.loop or lazy.loop:
             break
     assert (lazy.loop, lazy.next_deadline()) == (eager.loop, eager.next_deadline())
+
+
+def test_reads_do_not_pile_up_behind_a_last_event_that_keeps_coming():
+    watch, _ = watched([ROLE, content("a")])
+    for number in range(1000):
+        watch.note(DONE, number)
+    assert len(watch._unread) < 100
 
 
 def test_a_loading_notice_runs_down_the_first_token_deadline_and_starts_no_stall():
