@@ -91,7 +91,7 @@ class _Reader:
     def __init__(self, store: Store, query: Query, masker: Masker | None) -> None:
         self._store, self._query, self._snippets = store, query, Snippets(masker)
         self._copies = Copies(store)
-        self._numbers = cache(lambda session: {e.seq: n for e, n in store.raw.turn_numbers(session).items()})
+        self._numbers = cache(store.raw.numbers_by_seq)
 
     def hits(self, page: Sequence[Candidate]) -> list[Hit]:
         """In the order of the page."""

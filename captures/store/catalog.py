@@ -245,8 +245,9 @@ class Catalog:
             uses = using(self._db, table, column, text)
             matches, values = f"{matches} OR {uses.sql}", values | uses.values
         ascii_lowered = re.sub("[A-Z]+", lambda capitals: capitals[0].lower(), pattern)
+        matching = f"SELECT id FROM sessions s WHERE run IS NULL AND {sql} AND ({matches})"
         return self._db.column(
-            f"SELECT id FROM sessions s WHERE run IS NULL AND {sql} AND ({matches}) ORDER BY last_at DESC LIMIT :limit",
+            f"{matching} ORDER BY steady_at DESC LIMIT :limit",
             values | {"lowered": pattern.lower(), "ascii_lowered": ascii_lowered, "limit": limit or NO_LIMIT},
         )
 

@@ -111,6 +111,11 @@ class Raw:
     def turn_numbers(self, session: str) -> dict[Entry, int]:
         return numbered_turns(self.entries(session))
 
+    def numbers_by_seq(self, session: str) -> dict[int, int]:
+        """As `turn_numbers`, and quicker."""
+        query = "SELECT seq FROM exchanges WHERE session = ? AND api IS NOT NULL ORDER BY steady_at, seq"
+        return {seq: number for number, seq in enumerate(self._db.column(query, (session,)), 1)}
+
     def has_later_turn(self, session: str, steady_at: float) -> bool:
         query = "SELECT 1 FROM exchanges WHERE session = ? AND steady_at > ? AND api IS NOT NULL LIMIT 1"
         return bool(self._db.value(query, (session, steady_at)))

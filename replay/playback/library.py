@@ -27,7 +27,7 @@ class Library:
         self._by_request: dict[bytes, list[int]] = {}
         # Only of the requests that have a reply.
         self._body_hashes: dict[int, int] = {}
-        self._turn_numbers = {entry.seq: number for entry, number in store.raw.turn_numbers(session).items()}
+        self._turn_numbers = store.raw.numbers_by_seq(session)
         self.turns = len(self._turn_numbers)
         self._served: Counter[tuple[int, ...]] = Counter()
         for seq in store.raw.loose_lookups(session):

@@ -38,7 +38,7 @@ def add_queues(
 
     @cache
     def numbers(session: str) -> dict[int, int]:
-        return {entry.seq: number for entry, number in store.raw.turn_numbers(session).items()}
+        return store.raw.numbers_by_seq(session)
 
     models, shared = {one.model: one for one in served}, {one.seq for one, _ in overlaps}
     alone = [one.spans.waiting_s for _, one in turns if one.seq not in shared and one.ttft_s and one.role == "main"]

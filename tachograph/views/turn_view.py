@@ -52,7 +52,7 @@ def turn_view(
         with decoding(f"the calls of turn {number}"):
             made, errors = store.derived.calls_shown_at(stored.turn.seq), error_count(store, session).numbers
         turn = turn_facts(stored, opening_of(store, stored.turn), made, errors)
-        numbers = {entry.seq: place for entry, place in store.raw.turn_numbers(session).items()}
+        numbers = store.raw.numbers_by_seq(session)
         with suppress(StoreDamaged), decoding(f"the turns before turn {number}"):
             last_main = store.derived.last_main_turn(session, before=stored.turn.seq)
             add_lineage(turn, stored.turn, last_main, numbers, store.derived.turn, store.derived.calls_of)
