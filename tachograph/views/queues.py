@@ -36,10 +36,7 @@ def add_queues(
             until = _waited_until(*own[one.seq]) + _SLACK_S
             seen[one.model] = max(seen[one.model], 1 + sum(it.ended_at > until for it in beside))
 
-    @cache
-    def numbers(session: str) -> dict[int, int]:
-        return store.raw.numbers_by_seq(session)
-
+    numbers = cache(store.raw.numbers_by_seq)
     models, shared = {one.model: one for one in served}, {one.seq for one, _ in overlaps}
     alone = [one.spans.waiting_s for _, one in turns if one.seq not in shared and one.ttft_s and one.role == "main"]
     least_wait_s = min(alone, default=0)
