@@ -20,8 +20,6 @@ from tests.support.hermes import PROGRAM, USAGE, main_requests, scripted
 from tests.support.processes import stored
 from tests.support.wire import CHAT, call, call_reply, text_reply
 
-pytestmark = pytest.mark.real
-
 KEY = "made-" + "up-key-one"
 OTHER_KEY = "made-" + "up-key-two"
 HELLO = text_reply("Hello.", usage=USAGE)

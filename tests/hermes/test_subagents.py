@@ -10,8 +10,6 @@ from tests.support.hermes import USAGE, scripted
 from tests.support.processes import COMMAND
 from tests.support.wire import CHAT, call, call_reply, text_reply
 
-pytestmark = pytest.mark.real
-
 
 @pytest.fixture
 def under_serve(hermes, backend, serve):

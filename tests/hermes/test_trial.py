@@ -15,7 +15,7 @@ from tests.support.hermes import four_errors, main_requests
 from tests.support.trials import CHECK, RIGHT, WRONG, models
 from tests.support.wire import CHAT, ROLE, call, call_reply, content
 
-pytestmark = [pytest.mark.real, pytest.mark.sqlite_only]
+pytestmark = pytest.mark.sqlite_only
 
 
 def trial(hermes, *words):

@@ -238,14 +238,15 @@ def test_a_mistake_gets_one_line(replay, arguments, cause):
     assert (message.count("\n"), cause in message) == (1, True), message
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_a_sessions_length(bench, server):
-    # Each request is 200 KB, so holding those between the two readings would take 40 MB.
-    for turn in range(360):
-        record(bench.store, exchange_of(request(user("x" * 200_000), user(f"turn {turn}")), named_session="long"))
+    # Each request is 50 KB, so holding those between the two readings would take 40 MB.
+    for turn in range(1000):
+        record(bench.store, exchange_of(request(user("x" * 50_000), user(f"turn {turn}")), named_session="long"))
     sizes = []
 
     def answer(_):
-        if len(backend.received) in (150, 350):
+        if len(backend.received) in (150, 950):
             sizes.append(sum(member.memory_info().rss for member in (process, *process.children())) >> 20)
         return text_reply()
 

@@ -326,7 +326,7 @@ def test_memory_does_not_grow_with_the_file(bench, command, tmp_path, name):
 
     for number in range(115):
         # Few words, because tracing each allocation is slow.
-        text = f"{number} " + "lorem".ljust(400) * 105
+        text = f"{number} " + "lorem".ljust(40) * 1050
         exchange = exchange_of(request(user(text)), named_session="small" if number < 65 else "rest")
         record(bench.store, exchange)
     small, large = (tmp_path / f"{size}{WRITERS[name].ENDINGS[0]}" for size in ("small", "large"))
