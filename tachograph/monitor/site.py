@@ -91,7 +91,7 @@ def _of_a_session(store: Store, route: str, query: Mapping[str, str], sessions: 
     if "exchange" in query:
         if not ((entry := store.raw.find(query["exchange"])) and entry.session and entry.api):
             raise NotFound("that turn is not in the store")
-        query = {**query, "id": entry.session, "n": str(store.raw.turn_numbers(entry.session)[entry])}
+        query = {**query, "id": entry.session, "n": str(store.raw.numbers_by_seq(entry.session)[entry.seq])}
     session = store.catalog.resolve(query.get("id", ""))
     sessions.put(session, followed := sessions.get(session) or Followed(session), 0)
     return (causes_update if route == "causes" else session_page)(store, followed, query)

@@ -40,4 +40,6 @@ def _evictor(store: Store, turn: Turn, loss: Finding) -> Evictor | None:
         return None
     other, is_own = store.derived.turn_in_brief(entry.seq), entry.session == turn.session
     name = None if is_own else entry.session
-    return Evictor(store.raw.turn_numbers(entry.session)[entry], is_own, name, other.prompt_tokens if other else None)
+    return Evictor(
+        store.raw.numbers_by_seq(entry.session)[entry.seq], is_own, name, other.prompt_tokens if other else None
+    )

@@ -35,7 +35,7 @@ _MOST_ALIKE = 5
 def stored_turn(store: Store, session: str, number: int) -> tuple[StoredTurn, int]:
     """One turn, with none of the others read, and how many there are."""
     with store.db.reading():
-        entries = list(store.raw.turn_numbers(session))
+        entries = store.raw.turn_entries(session)
         if number > len(entries):
             raise NotFound(f"there is no turn {number}; the session has {text.plural(len(entries), 'turn')}")
         if not (found := read_turn(store, entries[number - 1])):

@@ -65,7 +65,7 @@ class Recording:
 
     def __init__(self, store: Store, session: str) -> None:
         self._store, self.snapshots = store, Snapshots(store.folder, session)
-        self._entries = list(store.raw.turn_numbers(session))
+        self._entries = store.raw.turn_entries(session)
         name = store.catalog.label_of(session) or session
         if not self._entries:
             raise NotFound(f"session {name} has no turn in this store; name its store with --captures")
