@@ -167,4 +167,4 @@ class Piece(NamedTuple):
 
 
 def header(headers: Headers, name: str) -> str:
-    return ", ".join(value for key, value in headers if key.lower() == name)
+    return ", ".join([value for key, value in headers if key.lower() == name])

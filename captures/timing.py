@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import sub
 
 from captures.exchange import Ending, Exchange
 from captures.output.sharing import Safe
-from captures.wire.reply import Channel, Delta, Reply
+from captures.wire.reply import Channel, Reply
 
 CHARS_PER_TOKEN = 4
 # Text that arrives faster than this was generated earlier and flushed, however many reads it took.
@@ -106,7 +107,7 @@ def measure(exchange: Exchange, reply: Reply, *, may_be_cached: bool = False) ->
     return timing
 
 
-def percentile(ordered: list[float], share: float) -> float:
+def percentile(ordered: Sequence[float], share: float) -> float:
     """Nearest rank, so that the result is a value that was measured."""
     return ordered[max(0, math.ceil(share * len(ordered)) - 1)]
 
@@ -121,8 +122,8 @@ def _seconds(ns: int | None) -> float | None:
     return None if ns is None else ns / 1e9
 
 
-def _chars(deltas: list[Delta]) -> int:
-    return len("".join([delta.text for delta in deltas]))
+def _chars(texts: list[str]) -> int:
+    return len("".join(texts))
 
 
 def _completion_tokens(timing: Timing, reply: Reply) -> int:
@@ -144,45 +145,47 @@ def _hides_reasoning(reply: Reply) -> bool:
 
 
 def _measure_stream(timing: Timing, reply: Reply, tokens: int) -> None:
-    deltas = reply.deltas
-    first_ns = deltas[0].at_ns
+    times, channels, texts = reply.deltas.times_ns, reply.deltas.channels, reply.deltas.texts
+    first_ns = times[0]
     timing.ttft_s = first_ns / 1e9
-    timing.first_visible_s = _seconds(next((d.at_ns for d in deltas if d.channel is not Channel.REASONING), None))
+    visible = (at_ns for at_ns, channel in zip(times, channels, strict=True) if channel is not Channel.REASONING)
+    timing.first_visible_s = _seconds(next(visible, None))
     timing.mark_unknown(("first_visible_s",), "the reply holds only reasoning")
 
-    in_first = next((index for index, delta in enumerate(deltas) if delta.at_ns != first_ns), len(deltas))
-    first, later = deltas[:in_first], deltas[in_first:]
-    span_s = (deltas[-1].at_ns - first_ns) / 1e9
+    in_first = next((index for index, at_ns in enumerate(times) if at_ns != first_ns), len(times))
+    span_s = (times[-1] - first_ns) / 1e9
     wait_s = timing.ttft_s - (timing.load_s or 0)
-    is_brief = span_s < FLUSH_SHARE * wait_s and tokens > 2 * len(deltas)
+    is_brief = span_s < FLUSH_SHARE * wait_s and tokens > 2 * len(times)
     if (
         span_s < BURST_SPAN_S
         or tokens / span_s > BURST_TOK_S
-        or _chars(first) > BURST_FIRST_SHARE * _chars(deltas)
-        or (is_brief and len({delta.at_ns for delta in deltas}) <= FLUSH_READS)
+        or _chars(texts[:in_first]) > BURST_FIRST_SHARE * _chars(texts)
+        or (is_brief and len(set(times)) <= FLUSH_READS)
     ):
         timing.mark_unknown(("decode_tok_s", "after_ttft_tok_s", *_GAPS), "the reply came in one burst")
         return
 
-    gaps = sorted((b.at_ns - a.at_ns) / 1e9 for a, b in pairwise(deltas) if b.at_ns != a.at_ns)
-    timing.gap_p50_s, timing.gap_p99_s, timing.gap_max_s = percentile(gaps, 0.5), percentile(gaps, 0.99), gaps[-1]
+    gaps = sorted(filter(None, map(sub, times[1:], times)))
+    timing.gap_p50_s, timing.gap_p99_s, timing.gap_max_s = (percentile(gaps, share) / 1e9 for share in (0.5, 0.99, 1))
     if timing.duration_s and timing.duration_s > timing.ttft_s:
         timing.after_ttft_tok_s = tokens / (timing.duration_s - timing.ttft_s)
     if reply.several_choices:
         timing.mark_unknown(("decode_tok_s",), "usage covers several choices")
         return
-    later_tokens, doubt = _tokens_after_first_read(reply, tokens, first, later)
+    later_tokens, doubt = _tokens_after_first_read(reply, tokens, in_first)
     timing.decode_tok_s = later_tokens / span_s
     if doubt:
         timing.estimated["decode_tok_s"] = doubt
 
 
-def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], later: list[Delta]) -> tuple[float, str]:
-    """The count, and why it is an estimate, if it is one."""
-    before, after = first[-1].tokens_so_far, later[-1].tokens_so_far
+def _tokens_after_first_read(reply: Reply, tokens: int, in_first: int) -> tuple[float, str]:
+    """The count, and why it is an estimate, if it is one. `in_first` deltas came with the first read."""
+    deltas = reply.deltas
+    first, later = deltas.texts[:in_first], deltas.texts[in_first:]
+    before, after = deltas.tokens_so_far[in_first - 1], deltas.tokens_so_far[-1]
     if before and after and after > before:
         return after - before, ""
-    if not any(delta.channel is Channel.REASONING for delta in reply.deltas):
+    if Channel.REASONING not in deltas.channels:
         # Reasoning that the server keeps to itself was generated before the first token.
         hidden = reply.usage.reasoning_tokens or 0
         tokens -= hidden if hidden < tokens else 0
@@ -192,8 +195,8 @@ def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], late
     if tokens == events or (tokens == events + 1 and reply.finish_reason != "length"):
         # One token an event. The one left over ends the turn, and has no text.
         return len(later), ""
-    by_events, by_chars = tokens * len(later) / events, tokens * _chars(later) / _chars(reply.deltas)
-    if first[-1].channel is not Channel.CALL:
+    by_events, by_chars = tokens * len(later) / events, tokens * _chars(later) / _chars(deltas.texts)
+    if deltas.channels[in_first - 1] is not Channel.CALL:
         # Whatever a tool parser held back was generated after this first text, so it belongs to the span.
         by_chars = max(len(later), min(by_chars, tokens - len(first)))
         is_even = 0.5 <= _chars(first) / len(first) / (_chars(later) / len(later)) <= 2
@@ -203,13 +206,14 @@ def _tokens_after_first_read(reply: Reply, tokens: int, first: list[Delta], late
 
     doubt = "the server's tool parser may have held back tokens before the first fragment"
     calls = max(len(reply.calls), 1)
-    if sum(delta.channel is Channel.CALL for delta in reply.deltas) <= calls:
+    if deltas.channels.count(Channel.CALL) <= calls:
         return by_chars, doubt
     if _chars(later) / len(later) < SINGLE_TOKEN_CHARS:
         # The parser swallows tokens between fragments too. The usual pause is one token, so it counts them.
-        arrivals = Counter(delta.at_ns for delta in later)
-        token_ns = median((b - a) / arrivals[b] for a, b in pairwise([first[-1].at_ns, *arrivals]))
-        return max(len(later), min(tokens - len(first), (later[-1].at_ns - first[-1].at_ns) / token_ns)), doubt
+        times = deltas.times_ns
+        arrivals = Counter(times[in_first:])
+        token_ns = median((b - a) / arrivals[b] for a, b in pairwise([times[0], *arrivals]))
+        return max(len(later), min(tokens - len(first), (times[-1] - times[0]) / token_ns)), doubt
     shown = events * _chars(later) / len(later) / CHARS_PER_TOKEN
     held = min(HELD_TOKENS_PER_CALL * calls, max(0.0, tokens - shown))
     return (tokens - held) * len(later) / events + held * (calls - 1) / calls, doubt
@@ -227,7 +231,7 @@ def _measure_prefill(timing: Timing, reply: Reply, may_be_cached: bool) -> None:
         reason = "the first token came together with the end of the model's load"
     else:
         timing.prefill_tok_s = (prompt - (cached or 0)) / (timing.ttft_s - (timing.load_s or 0))
-        if reply.deltas[0].channel is Channel.CALL or "decode_tok_s" in timing.unknown or _hides_reasoning(reply):
+        if reply.deltas.channels[0] is Channel.CALL or "decode_tok_s" in timing.unknown or _hides_reasoning(reply):
             timing.estimated["prefill_tok_s"] = "a lower bound: output may have been held back until the first token"
         return
     timing.mark_unknown(("prefill_tok_s",), reason)

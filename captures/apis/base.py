@@ -10,7 +10,7 @@ from captures import jsonio
 from captures.apis.fields import model_of
 from captures.jsonio import Json, TooComplex, as_dict, as_list
 from captures.wire.framing import Framing
-from captures.wire.reply import Channel, Delta, Reply, cached_in_timings, new_delta
+from captures.wire.reply import Channel, Deltas, Reply, cached_in_timings
 from captures.wire.request import Message, Request
 from captures.wire.thinking import split_thinking
 
@@ -60,7 +60,7 @@ class Assembler(ABC):
         if channel is not Channel.CALL:
             (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
         if at_ns is not None:
-            self.reply.deltas.append(new_delta((at_ns, channel, text, None)))
+            self.reply.deltas.add(at_ns, channel, text)
 
     def _read_event(self, name: bytes, data: bytes) -> Json | None:
         """None for an error, and for what is not an object. Either is noted in the reply. Raises TooComplex."""
@@ -113,14 +113,14 @@ class Assembler(ABC):
             }
 
 
-def _mark_thinking(deltas: list[Delta], hidden_chars: int) -> None:
+def _mark_thinking(deltas: Deltas, hidden_chars: int) -> None:
     """Moves to the reasoning channel each content delta that lies within the first `hidden_chars`."""
     for index, delta in enumerate(deltas):
         if delta.channel is Channel.CONTENT:
             hidden_chars -= len(delta.text)
             if hidden_chars < 0:
                 return
-            deltas[index] = delta._replace(channel=Channel.REASONING)
+            deltas.channels[index] = Channel.REASONING
 
 
 class Api(ABC):

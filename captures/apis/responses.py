@@ -11,7 +11,7 @@ from captures.apis.base import FAILED_ENDINGS, OWN_MODEL, Assembler, Events, Lis
 from captures.apis.fields import arguments_of, attachments_of, id_of, model_of, name_of, text_of
 from captures.exchange import new_id
 from captures.jsonio import Json, as_count, as_dict, as_list, as_text, objects_in
-from captures.wire.reply import Channel, Delta, Reply, new_delta
+from captures.wire.reply import Channel, Reply
 from captures.wire.request import Message, Request, ServerState, ToolCall
 
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
@@ -57,7 +57,7 @@ class ResponsesAssembler(Assembler):
         if channel := _DELTAS.get(kind):
             if text := as_text(event.get("delta")):
                 self._growing_item(channel, id_of(event.get("item_id")), index).parts.append(text)
-                self.reply.deltas.append(new_delta((at_ns, channel, text, None)))
+                self.reply.deltas.add(at_ns, channel, text)
         elif kind == "response.function_call_arguments.done":
             item = self._find(Channel.CALL, [id_of(event.get("item_id")), index])
             self._take_whole(item, arguments_of(event.get("arguments")), at_ns)
@@ -136,7 +136,7 @@ class ResponsesAssembler(Assembler):
     def _take_whole(self, item: _Item, text: str, at_ns: int | None) -> None:
         """Clients take a finished item over its fragments. It is a token only if no fragment came."""
         if text and not item.parts and at_ns is not None:
-            self.reply.deltas.append(Delta(at_ns, item.channel, text))
+            self.reply.deltas.add(at_ns, item.channel, text)
         if text:
             item.parts = [text]
 

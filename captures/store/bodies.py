@@ -7,7 +7,9 @@ A frame that has no prefix may use the dictionary of usual replies.
 
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from zlib_ng.zlib_ng import adler32, crc32
 
 from captures.edits import MAX_BYTES, Edit, are_edits, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
@@ -32,7 +34,7 @@ _CONTEXT_FACTOR, _LEAST_CONTEXT_BYTES = 4, 8 << 10
 _SHORT_GAP_BYTES = 16 << 10
 # A long body has little in common with one that is this many times shorter.
 _UNLIKE = 16
-_HASH_BYTES, _HASH_STRIDE = 16, 16 << 10
+_FORMAT_1_HASH_BYTES = 16
 QUICK_LEVEL = 1
 # Kept, since making a compressor takes as long as compressing a reply.
 _QUICK = zstd.ZstdCompressor(QUICK_LEVEL, zstd_dict=USUAL_REPLY)
@@ -43,8 +45,6 @@ _POSITION = "SELECT parent, depth, coalesce(step, depth), next_parent FROM bodie
 class _Body(NamedTuple):
     data: bytes
     hash: bytes
-    # The hash's state before each stride, from which a body with the same start goes on.
-    states: list[Any]
 
 
 class Bodies:
@@ -66,12 +66,11 @@ class Bodies:
                 parent = None
         if parent is None:
             position, data = position.as_whole_copy(), _compress(body, b"", level)
-            hashed = _hashed(body) if keep else _Body(body, sha256(body).digest()[:_HASH_BYTES], [])
         elif edits is None:
-            hashed, data = _hashed(body), _compress(body, parent.data, level)
+            data = _compress(body, parent.data, level)
         else:
-            hashed = _hashed(body, parent, edits[-1].start if edits else len(body))
             data = pack_edits([_compressed(edit, parent.data, level) for edit in edits])
+        hashed = _Body(body, _hash(body))
         insert = "INSERT INTO bodies (parent, depth, step, next_parent, size, hash, data) VALUES (?, ?, ?, ?, ?, ?, ?)"
         body_id = self._db.insert(insert, (*position, len(body), hashed.hash, data), "id")
         if keep:
@@ -119,11 +118,9 @@ class Bodies:
         if known and not chain:
             return known
         data: bytes | bytearray = known.data if known else b""
-        same_bytes = len(data)
         for row in reversed(chain):
-            data, first_change = self._unpack(row["id"], row["size"], data, is_last=row is chain[0])
-            same_bytes = min(same_bytes, first_change)
-        body = _hashed(bytes(data), known, same_bytes)
+            data = self._unpack(row["id"], row["size"], data, is_last=row is chain[0])
+        body = _Body(whole := bytes(data), _hash(whole, like=chain[0]["hash"]))
         if body.hash != chain[0]["hash"]:
             which = f"body {body_id}" if len(chain) == 1 else f"body {body_id}, or one that it is stored against,"
             raise StoreDamaged(f"{which} in {self._db.name} fails its hash")
@@ -133,14 +130,12 @@ class Bodies:
             self._cache.put((body_id, body.hash), body, len(body.data))
         return body
 
-    def _unpack(
-        self, body_id: int, size: int, parent: bytes | bytearray, *, is_last: bool
-    ) -> tuple[bytes | bytearray, int]:
-        """Also where it may first differ. Edits are made in place, so that a chain does not copy the body at each."""
+    def _unpack(self, body_id: int, size: int, parent: bytes | bytearray, *, is_last: bool) -> bytes | bytearray:
+        """Edits are made in place, so that a chain does not copy the body at each."""
         data = self._db.value("SELECT data FROM bodies WHERE id = ?", (body_id,), size)
         try:
             if not are_edits(data):
-                return _decompress(data, parent, size), 0
+                return _decompress(data, parent, size)
             body, edits = parent, list(unpack_edits(data))
             for edit in edits:
                 new = _decompress(edit.data, _prefix(body, edit, _CONTEXT_BYTES), size)
@@ -151,17 +146,14 @@ class Bodies:
                     body[edit.start : edit.end] = new
         except (zstd.ZstdError, TypeError, ValueError) as error:
             raise StoreDamaged(f"body {body_id} in {self._db.name} does not decompress") from error
-        return body, min((edit.start for edit in edits), default=len(body))
+        return body
 
 
-def _hashed(data: bytes, earlier: _Body | None = None, same_bytes: int = 0) -> _Body:
-    """`data` starts with `same_bytes` of `earlier`."""
-    states = earlier.states[: same_bytes // _HASH_STRIDE + 1] if earlier else [sha256()]
-    state, view = states.pop().copy(), memoryview(data)
-    for start in range(len(states) * _HASH_STRIDE, len(data) + 1, _HASH_STRIDE):
-        states.append(state.copy())
-        state.update(view[start : start + _HASH_STRIDE])
-    return _Body(data, state.digest()[:_HASH_BYTES], states)
+def _hash(data: bytes, like: object = None) -> bytes:
+    """Two quick checksums, since only damage has to show. `like` is a stored hash, whose size tells its kind."""
+    if isinstance(like, bytes) and len(like) == _FORMAT_1_HASH_BYTES:
+        return sha256(data).digest()[:_FORMAT_1_HASH_BYTES]
+    return (crc32(data) << 32 | adler32(data)).to_bytes(8)
 
 
 def _compressed(edit: Edit, parent: bytes, level: int) -> Edit:

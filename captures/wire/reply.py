@@ -1,9 +1,9 @@
 """A reply as its reader would have it, and the arrival of its text."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import partial
 from typing import Any, NamedTuple
 
 from captures.jsonio import TooComplex, as_dict, shorten
@@ -28,8 +28,32 @@ class Delta(NamedTuple):
     tokens_so_far: int | None = None
 
 
-# `Delta._make`, without a call into Python for each token.
-new_delta = partial(tuple.__new__, Delta)
+@dataclass(slots=True)
+class Deltas:
+    """A list of `Delta` with a column for each field, so that a run of tokens takes no object for each."""
+
+    times_ns: list[int] = field(default_factory=list)
+    channels: list[Channel] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    tokens_so_far: list[int | None] = field(default_factory=list)
+
+    def add(self, at_ns: int, channel: Channel, text: str, tokens_so_far: int | None = None) -> None:
+        self.times_ns.append(at_ns)
+        self.channels.append(channel)
+        self.texts.append(text)
+        self.tokens_so_far.append(tokens_so_far)
+
+    def add_run(self, times_ns: Iterable[int], channel: Channel, texts: list[str]) -> None:
+        self.times_ns += times_ns
+        self.channels += [channel] * len(texts)
+        self.texts += texts
+        self.tokens_so_far += [None] * len(texts)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __iter__(self) -> Iterator[Delta]:
+        return map(Delta, self.times_ns, self.channels, self.texts, self.tokens_so_far)
 
 
 class Load(NamedTuple):
@@ -87,7 +111,7 @@ class Reply:
     load: Load | None = None
     usage: Usage = field(default_factory=Usage)
     server_timings: dict[str, float] | None = None
-    deltas: list[Delta] = field(default_factory=list)
+    deltas: Deltas = field(default_factory=Deltas)
     # Ways in which the bytes would break the official client: rule, then explanation.
     quirks: dict[str, str] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ from captures.apis.reader import ReplyReader
 from captures.checks.loops import QUIET_CHARS, LoopDetector
 from captures.exchange import Headers, Stop, header
 from captures.wire.encoding import Decoder, Undecodable
-from captures.wire.reply import Channel
+from captures.wire.reply import Channel, Deltas
 from captures.wire.request import Request
 from proxy.settings import Cuts
 
@@ -191,9 +191,9 @@ class Watch:
         deltas = reader.reply.deltas
         if deltas or reader.reply.other_choices_deltas or reader.is_document:
             self.last_token_ns, reader.reply.other_choices_deltas = now_ns, 0
-        for delta in deltas:
-            self._look_for_loop(delta.channel, delta.text)
-        deltas.clear()
+        for channel, text in zip(deltas.channels, deltas.texts, strict=True):
+            self._look_for_loop(channel, text)
+        reader.reply.deltas = Deltas()
 
     def _look_for_loop(self, channel: Channel, text: str) -> None:
         if self._cuts.cut_loops and self.loop is None and (loop := self._detectors[channel].feed(text)):

@@ -21,9 +21,9 @@ class Progress(NamedTuple):
 
 def progress_of(store: Store, turn: Turn, exchange: Exchange, reply: Reply) -> Progress:
     if reply.deltas:
-        ttft = text.marked(text.seconds(reply.deltas[0].at_ns / 1e9), exchange.suspect)
+        ttft = text.marked(text.seconds(reply.deltas.times_ns[0] / 1e9), exchange.suspect)
         note = f"TTFT {ttft} · {text.plural(len(reply.deltas), 'chunk')}"
-        return Progress(_DOING[reply.deltas[-1].channel], turn.started_at, note)
+        return Progress(_DOING[reply.deltas.channels[-1]], turn.started_at, note)
     if reply.load and not reply.load.is_done:
         return Progress("loading the model", turn.started_at, "")
     note = ""

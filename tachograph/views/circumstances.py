@@ -74,7 +74,7 @@ def _of_turn(store: Store, turn: Turn, facts: TurnFacts) -> Circumstances:
             found.reasoning_tokens = _reasoning_tokens(turn, _reply_of(store, turn))
     if turn.outcome is not Outcome.OK and spans.reasoning_s + spans.output_s >= _WORTH_READING_S:
         deltas = _reply_of(store, turn).deltas
-        found.silence_s = report.duration_s - deltas[-1].at_ns / 1e9 if deltas and report.duration_s else None
+        found.silence_s = report.duration_s - deltas.times_ns[-1] / 1e9 if deltas and report.duration_s else None
     return found
 
 

@@ -115,7 +115,7 @@ def message_text(message: Message) -> str:
 
 def _arrival(reply: Reply) -> list[list[float]]:
     """Seconds, and the characters that had come by then. Thinned, but both ends of the longest pause stay."""
-    totals = dict(zip((d.at_ns for d in reply.deltas), accumulate(len(d.text) for d in reply.deltas), strict=True))
+    totals = dict(zip(reply.deltas.times_ns, accumulate(map(len, reply.deltas.texts)), strict=True))
     points = [[round(at_ns / 1e9, 3), total] for at_ns, total in totals.items()]
     if len(points) <= _ARRIVAL_POINTS:
         return points

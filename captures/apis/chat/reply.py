@@ -1,7 +1,7 @@
 """Assembles a chat completion from its events, or from one JSON body."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate, repeat
 from operator import add, itemgetter
@@ -16,7 +16,7 @@ from captures.apis.fields import reasoning_of, text_of
 from captures.edits import common_start
 from captures.jsonio import SAFE_LENGTH, Json, as_count, as_dict, as_text, objects_in
 from captures.wire.framing import EVENT_END, EVENT_START
-from captures.wire.reply import Channel, Delta, Reply, new_delta
+from captures.wire.reply import Channel, Reply
 from captures.wire.request import Request
 
 # Where `prompt_tokens_details` has none: DeepSeek's, Moonshot's, Mistral's, and that of gateways to Anthropic.
@@ -32,7 +32,8 @@ class EventTemplate:
 
     def __init__(self) -> None:
         self.channel: Channel | None = None
-        self._before = self._after = b""
+        # What stands around the text in an event's data, and the same with the event's framing.
+        self._before = self._after = self._opening = self._closing = b""
         # How many bytes an event has around its quoted text.
         self.around = 0
         self._run_bytes = _MOST_RUN_BYTES
@@ -49,49 +50,45 @@ class EventTemplate:
         return (self.channel, text) if text and isinstance(text, str) else None
 
     def text_in(self, data: bytes) -> tuple[str, int] | None:
-        """The text of a read's events up to the last that looks alike, and their size. None if any other is among them.
+        """The text of a read's first events that look alike, and their size. None if one of those holds something else.
 
-        Unlike `run_in` it does not tell the events apart, so it takes no step of Python for each.
+        Unlike `run_in` it does not tell the events apart.
         """
-        before, after = EVENT_START + self._before, self._after + EVENT_END
-        last = data.rfind(before, 0, data.rfind(EVENT_END))
-        size = data.find(EVENT_END, last) + len(EVENT_END)
-        if not (data.startswith(before) and data.endswith(after, last + len(before), size)) or size > SAFE_LENGTH:
+        if not (0 < len(data) <= SAFE_LENGTH and self._opens(data, 0)):
             return None
-        events = data[len(before) : size - len(after)]
-        # No string can hold a line end, so each text is from one event alone.
-        values = events.replace(after + before, b",\n")
-        joints = (len(events) - len(values)) // (len(after) + len(before) - 2)
-        try:
-            texts = orjson.loads(b"[%s]" % values)
-            is_text = len(texts) - 1 == joints == values.count(b"\n") and all(texts)
-            return ("".join(texts), size) if is_text else None
-        except (orjson.JSONDecodeError, TypeError):
-            return None
+        values, size = self._values_in(data)
+        texts = _texts_in(values)
+        return ("".join(texts), size) if texts else None
 
     def run_in(self, stream: bytes, start: int) -> tuple[list[str], list[int]]:
         """The texts of the events from `start` on that look alike, and where each of those ends.
 
         It may leave some to the next call. It gives no texts if one of the events holds something else.
         """
-        before, after = EVENT_START + self._before, self._after + EVENT_END
-        first_end = stream.find(EVENT_END, start) + len(EVENT_END)
-        if not (stream.startswith(before, start) and stream.endswith(after, start, first_end)):
+        if not self._opens(stream, start):
             return [], []
-        window, text = stream[start : start + self._run_bytes], slice(len(before), -len(self._after))
-        values = list(map(itemgetter(text), window.split(b"\n")[::2]))
-        # Each line is cut as if it fitted. Putting the events together again shows how far that is true.
-        same = common_start(b"%s%s%s" % (before, (after + before).join(values), after), window)
-        ends = list(accumulate(map(add, map(len, values), repeat(self.around)), initial=start))
-        count = bisect_right(ends, start + same) - 1
-        self._run_bytes = min(_MOST_RUN_BYTES, _LEAST_RUN_BYTES + same + same // 8)
-        try:
-            # No string can hold a line end, so each text is from one event alone.
-            texts = orjson.loads(b"[%s]" % b",\n".join(values[:count]))
-        except orjson.JSONDecodeError:
-            texts = []
-        is_text = len(texts) == count and all(texts) and set(map(type, texts)) == {str}
-        return texts if is_text else [], ends[1 : count + 1]
+        values, size = self._values_in(stream[start : start + self._run_bytes])
+        self._run_bytes = min(_MOST_RUN_BYTES, _LEAST_RUN_BYTES + size + size // 8)
+        return _texts_in(values), list(accumulate(map(add, map(len, values), repeat(self.around)), initial=start))[1:]
+
+    def _opens(self, stream: bytes, start: int) -> bool:
+        """Whether the event at `start` looks alike."""
+        end = stream.find(b"\n", start) + len(EVENT_END)
+        return stream.startswith(self._opening, start) and stream.endswith(self._closing, start, end)
+
+    def _values_in(self, events: bytes) -> tuple[list[bytes], int]:
+        """What stands for the text in each of the first events that look alike, and the size of those events."""
+        opening, closing = self._opening, self._closing
+        # Each line is cut as if it fitted, which is several times quicker than searching for all that is around it.
+        values = list(map(itemgetter(slice(len(opening), -len(self._after))), events.split(b"\n")[:-1:2]))
+        # Putting the events together again shows how far that is true.
+        whole = b"%s%s%s" % (opening, (closing + opening).join(values), closing)
+        size = len(whole)
+        if not events.startswith(whole):
+            same = common_start(whole, events)
+            while size > same and values:
+                size -= len(values.pop()) + self.around
+        return values, size
 
     def learn(self, data: bytes, event: dict[str, Any]) -> None:
         """Only from an event that says nothing but its text."""
@@ -124,7 +121,8 @@ class EventTemplate:
         # The value ends at the first quote that is not escaped.
         if data.count(key) == 1 and (value := _STRING.match(data, start)):
             self.channel, self._before, self._after = channel, data[:start], data[value.end() :]
-            self.around = len(EVENT_START + self._before + self._after + EVENT_END)
+            self._opening, self._closing = EVENT_START + self._before, self._after + EVENT_END
+            self.around = len(self._opening) + len(self._closing)
             return True
         return False
 
@@ -143,7 +141,7 @@ class ChatAssembler(Assembler):
         if not name and (alike := self.template.text_of(data)):
             channel, text = alike
             (self._content if channel is Channel.CONTENT else self._reasoning).append(text)
-            reply.deltas.append(new_delta((at_ns, channel, text, None)))
+            reply.deltas.add(at_ns, channel, text)
             return
         if not name and (alike := self._call_template.text_of(data)):
             self._add_arguments(alike[1], at_ns)
@@ -163,7 +161,7 @@ class ChatAssembler(Assembler):
                 self._take_delta(as_dict(choice.get("delta")), at_ns, tokens_so_far)
                 self._take_ending(choice)
             if len(reply.deltas) > known:
-                self._learn(data, event, reply.deltas[-1].channel)
+                self._learn(data, event, reply.deltas.channels[-1])
 
     def _learn(self, data: bytes, event: Json, channel: Channel) -> None:
         if channel is not Channel.CALL:
@@ -203,11 +201,11 @@ class ChatAssembler(Assembler):
             for arguments, at_ns in zip(texts, times_ns, strict=True):
                 self._add_arguments(arguments, at_ns)
             return
-        self.reply.deltas += map(new_delta, zip(times_ns, repeat(channel), texts, repeat(None)))
+        self.reply.deltas.add_run(times_ns, channel, texts)
 
     def _add_arguments(self, arguments: str, at_ns: int) -> None:
         if text := self._calls.add_arguments(self._template_call_index, arguments):
-            self.reply.deltas.append(new_delta((at_ns, Channel.CALL, text, None)))
+            self.reply.deltas.add(at_ns, Channel.CALL, text)
 
     def add_document(self, document: Json) -> None:
         if self._take_error(document):
@@ -257,10 +255,12 @@ class ChatAssembler(Assembler):
 
     def _take_delta(self, delta: Json, at_ns: int, tokens_so_far: int | None) -> None:
         reasoning, content = self._take_text(delta)
-        call_text = "".join([self._calls.add_fragment(fragment) for fragment in self._calls_of(delta)])
-        for channel, text in ((Channel.REASONING, reasoning), (Channel.CONTENT, content), (Channel.CALL, call_text)):
-            if text:
-                self.reply.deltas.append(Delta(at_ns, channel, text, tokens_so_far))
+        if reasoning:
+            self.reply.deltas.add(at_ns, Channel.REASONING, reasoning, tokens_so_far)
+        if content:
+            self.reply.deltas.add(at_ns, Channel.CONTENT, content, tokens_so_far)
+        if call_text := "".join(map(self._calls.add_fragment, self._calls_of(delta))):
+            self.reply.deltas.add(at_ns, Channel.CALL, call_text, tokens_so_far)
 
     def _calls_of(self, part: Json) -> list[Json]:
         if calls := part.get("tool_calls"):
@@ -277,6 +277,16 @@ class ChatAssembler(Assembler):
                 self._end(reason)
             if reason in FAILED_ENDINGS and choice.get("error"):
                 self.reply.take_error(choice["error"])
+
+
+def _texts_in(values: list[bytes]) -> list[str]:
+    """Empty unless each is a JSON string with some text."""
+    try:
+        # No string can hold a line end, so each text is from one event alone.
+        texts: list[str] = orjson.loads(b"[%s]" % b",\n".join(values))
+        return texts if len(texts) == len(values) and all(texts) and "".join(texts) else []
+    except (orjson.JSONDecodeError, TypeError):
+        return []
 
 
 def _usage_elsewhere(event: Json) -> Any:

@@ -33,7 +33,6 @@ def _small_scale(monkeypatch):
     monkeypatch.setattr(bodies, "_SHORT_BYTES", 2_000)
     monkeypatch.setattr(bodies, "_NEAR_BYTES", 2_000)
     monkeypatch.setattr(bodies, "_SHORT_GAP_BYTES", 1_000)
-    monkeypatch.setattr(bodies, "_HASH_STRIDE", 1_000)
 
 
 def session_of(turns, name="s", has_clock=False, size=600):

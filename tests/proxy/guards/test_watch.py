@@ -95,4 +95,6 @@ def test_a_run_of_events_is_passed_over_only_if_each_holds_just_a_text(odd):
     reader, (first, second) = ReplyReader(CHAT, Request()), (content("a"), content("b"))
     reader.feed(ROLE + first, 0)
     assert reader.bare_text(first + second + ending() + first[:-1]) == (Channel.CONTENT, "ab", len(first + second))
-    assert reader.bare_text(first + second.replace(b'"b"', odd) + first) is None
+    # A line that ends early is not alike, so the run ends before it.
+    expected = (Channel.CONTENT, "a", len(first)) if b"\n" in odd else None
+    assert reader.bare_text(first + second.replace(b'"b"', odd) + first) == expected
