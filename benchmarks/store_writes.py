@@ -88,12 +88,12 @@ async def feed(recorder: RecorderProcess, lock: WriterLock, home: Path, exchange
         exchange = next(exchanges)
         file = JournalFile.named(home, lock.id, 0, len(waits), session_key(exchange.named_session))
         size = file.append(0, [*request_frames(exchange), head_frame(replace(exchange, ending=None, status=None))])
-        verdict = await ask(recorder, Notice(file.path.name, size, [], False, True))
+        verdict = await ask(recorder, Notice(file.name, size, [], False, True))
         if not isinstance(verdict, Verdict) or verdict.stop:
             raise SystemExit(f"a request was not let through: {verdict}")
         waits.append(time.monotonic() - began)
         size = file.append(size, [reply_frame(exchange.response_body, exchange.reads), head_frame(exchange)])
-        await ask(recorder, Notice(file.path.name, size, [], True, False))
+        await ask(recorder, Notice(file.name, size, [], True, False))
         file.discard()
     return waits
 

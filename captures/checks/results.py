@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from captures import jsonio
-from captures.agents import AGENTS, unwrap
+from captures.agents import AGENTS, same_result, unwrap
 
 
 class Verdict(StrEnum):
@@ -78,9 +78,11 @@ def read_result(content: str, *, is_error: bool | None = None, tool: str = "") -
 
 
 def may_have_failed(content: str) -> bool:
-    """A quicker look, which is true of every text that `read_result` takes for a failure."""
+    """A quicker look, which is true of every text that `read_result` takes for a failure, or that stands for one."""
     text = unwrap(content)
-    return bool(_FAILED.match(text)) or (text.startswith("{") and _by_value(text, "").verdict is Verdict.FAILED)
+    if same_result(text) or _FAILED.match(text):
+        return True
+    return text.startswith("{") and _by_value(text, "").verdict is Verdict.FAILED
 
 
 def _by_value(text: str, tool: str) -> Result:

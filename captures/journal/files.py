@@ -42,19 +42,32 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JournalFile:
-    path: Path
+    # Apart, because making a `Path` and its text takes as long as writing a turn.
+    folder: str
+    name: str
+
+    @classmethod
+    def at(cls, path: Path) -> "JournalFile":
+        return cls(str(path.parent), path.name)
 
     @classmethod
     def named(cls, home: Path, writer: str, born_ns: int, number: int, key: str) -> "JournalFile":
-        return cls(home.joinpath(FOLDER, f"{writer}-{born_ns:016x}.{number:012d}-{key}-{_JOURNAL}"))
+        return cls(f"{home}/{FOLDER}", f"{writer}-{born_ns:016x}.{number:012d}-{key}-{_JOURNAL}")
+
+    def __fspath__(self) -> str:
+        return f"{self.folder}/{self.name}"
+
+    @property
+    def path(self) -> Path:
+        return Path(self)
 
     @property
     def writer(self) -> str:
-        return self.path.name.split("-")[0]
+        return self.name.split("-")[0]
 
     @property
     def key(self) -> str:
-        return self.path.name.split("-")[2]
+        return self.name.split("-")[2]
 
     def append(self, size: int, frames: Sequence[Frame]) -> int:
         """Writes after its `size` bytes, and returns the new size. Raises FileNotFoundError if they are gone."""
@@ -74,13 +87,13 @@ class JournalFile:
         """As `read_frames`. A file with nothing to read need not exist."""
         if end is not None and end <= start:
             return [], False
-        with self.path.open("rb") as file:
+        with open(self, "rb") as file:  # noqa: PTH123
             return read_frames(file, start, os.fstat(file.fileno()).st_size if end is None else end)
 
     def load(self, size: int | None = None, unwritten: Sequence[Frame] = ()) -> Loaded:
         """Its first `size` bytes, then the frames that no disk took. Raises Unreadable and FileNotFoundError."""
         try:
-            if self.path.suffix == _SPOOLED:
+            if self.name.endswith(_SPOOLED):
                 exchange, is_poison = read_spooled(self.path.read_bytes())
                 return Loaded(exchange, is_poison=is_poison)
             frames, is_damaged = self.frames(0, size)
@@ -98,12 +111,12 @@ class JournalFile:
                 disk.sync(path)
 
     def discard(self) -> None:
-        _remove(self.path)
+        _remove(self)
 
     def empty(self) -> None:
         """Discards what a running proxy has yet to store. Its recorder would take a missing file for a loss."""
         with suppress(OSError):
-            os.truncate(self.path, 0)
+            os.truncate(self, 0)
 
     def set_aside(self) -> Path | None:
         """Keeps a file that the store will not take, where nothing tries it again."""
@@ -113,13 +126,13 @@ class JournalFile:
 
     def _open(self, *, is_new: bool) -> int:
         if not is_new:
-            return os.open(self.path, os.O_WRONLY)
+            return os.open(self, os.O_WRONLY)
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with suppress(FileNotFoundError):
-            return os.open(self.path, flags, 0o600)
+            return os.open(self, flags, 0o600)
         self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        return os.open(self.path, flags, 0o600)
+        return os.open(self, flags, 0o600)
 
 
 class Strikes:
@@ -156,9 +169,9 @@ class Strikes:
         return []
 
 
-def _remove(path: Path) -> None:
+def _remove(path: os.PathLike[str]) -> None:
     with suppress(OSError):
-        path.unlink()
+        os.unlink(path)  # noqa: PTH108
 
 
 def _is_running(process: int) -> bool:
@@ -176,7 +189,7 @@ def files_in(home: Path) -> list[JournalFile]:
         with suppress(OSError):
             paths = [path for path in (home / folder).iterdir() if path.suffix == suffix and path.name.count("-") > 2]
             found += sorted(paths, key=lambda path: path.name.split("-")[1])
-    return list(map(JournalFile, found))
+    return list(map(JournalFile.at, found))
 
 
 def left_behind(home: Path, but_not_by: str | None = None) -> list[JournalFile]:
@@ -188,7 +201,7 @@ def left_behind(home: Path, but_not_by: str | None = None) -> list[JournalFile]:
 
 def set_aside_of(home: Path, session: str) -> list[JournalFile]:
     """The files of a named session that the store would not take whole."""
-    return list(map(JournalFile, (home / FOLDER).glob(f"*-{session_key(session)}-{_SET_ASIDE}")))
+    return list(map(JournalFile.at, (home / FOLDER).glob(f"*-{session_key(session)}-{_SET_ASIDE}")))
 
 
 def discard_unreadable(home: Path, sessions: list[str]) -> None:
@@ -201,5 +214,5 @@ def discard_unreadable(home: Path, sessions: list[str]) -> None:
 
 def next_birth_ns(home: Path) -> int:
     """Puts a new writer's files after all that wait, even if the clock has been set back."""
-    births = (file.path.name.split("-")[1].partition(".")[0] for file in files_in(home))
+    births = (file.name.split("-")[1].partition(".")[0] for file in files_in(home))
     return max([time.time_ns(), *(int(born, 16) + 1 for born in births if re.fullmatch("[0-9a-f]{16}", born))])

@@ -10,9 +10,11 @@ from captures import jsonio
 from captures.exchange import Exchange, header
 from captures.jsonio import Json, as_dict, as_text, objects_in
 from captures.wire.encoding import Decoder, Undecodable
+from captures.wire.framing import EVENT_END
 
 MODELS_PATH = "/v1/models"
-_END_BYTES = 4096
+# A stream shows its server in its first events, and in those with the reason for finishing, the usage and `[DONE]`.
+_END_BYTES, _END_EVENTS = 4096, 3
 _MAX_BYTES = 4 << 20
 
 
@@ -41,7 +43,9 @@ class Observation:
     @classmethod
     def of_turn(cls, exchange: Exchange) -> "Observation":
         body = _body(exchange)
-        return cls(*_head(exchange), reply_ends=b"\n".join((body[:_END_BYTES], body[-_END_BYTES:])))
+        first = body[:_END_BYTES].split(EVENT_END, _END_EVENTS)[:_END_EVENTS]
+        last = body[-_END_BYTES:].rstrip().rsplit(EVENT_END, _END_EVENTS)[-_END_EVENTS:]
+        return cls(*_head(exchange), reply_ends=EVENT_END.join(first + last))
 
     @classmethod
     def of_lookup(cls, exchange: Exchange) -> "Observation":

@@ -33,7 +33,7 @@ if __name__ == "__main__":
         subprocess.run([*COMMAND, "export", "-o", DATA / f"bundle-{VERSION}.tacho", *moved], check=True)
     exchange = exchange_of(named_session="kept")
     reply = reply_frame(exchange.response_body, exchange.reads)
-    JournalFile(folder / "waiting.journal").append(0, [*request_frames(exchange), reply, head_frame(exchange)])
+    JournalFile.at(folder / "waiting.journal").append(0, [*request_frames(exchange), reply, head_frame(exchange)])
     lines = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\restrict", "\\unrestrict"))]
     heading = f"-- A store of format {version} with the demo's sessions, from pg_dump --no-owner --no-privileges."
     (folder / "postgresql.sql").write_text("\n".join([heading, *lines, ""]))

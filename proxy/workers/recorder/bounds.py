@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from captures.agents import same_result, text_results, unwrap
+from captures.agents import text_results
 from captures.checks.results import may_have_failed
 from captures.exchange import Exchange, header
 from captures.jsonio import as_count
@@ -63,5 +63,4 @@ def of_reply(exchange: Exchange, body: bytes | bytearray) -> Growth | None:
 
 
 def _may_be_an_error(result: Message) -> bool:
-    # It stands for an earlier result, which may have been one.
-    return bool(same_result(unwrap(result.text)) or result.is_error) or may_have_failed(result.text)
+    return bool(result.is_error) or may_have_failed(result.text)

@@ -28,8 +28,6 @@ class Pending:
 
     id: str
     file: JournalFile
-    # Of its file.
-    name: str
     key: str
     # None once all of it is on disk.
     capture: Capture | None
@@ -44,6 +42,10 @@ class Pending:
     was_written: "asyncio.Future[None] | None" = None
     # No verdict needs it yet, so the recorder may hear of it with others.
     can_wait: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.file.name
 
     @property
     def is_whole(self) -> bool:
@@ -87,7 +89,7 @@ class Journal:
     def add(self, capture: Capture) -> Pending:
         key = session_key(capture.exchange.named_session)
         file = JournalFile.named(self._home, self._writer, self._born_ns, next(self._numbers), key)
-        pending = Pending(capture.exchange.id, file, file.path.name, key, capture, capture.api is not None)
+        pending = Pending(capture.exchange.id, file, key, capture, capture.api is not None)
         self.pending[pending.name] = self.in_flight[capture.exchange.id] = pending
         capture.on_long = lambda: self.write(pending, at_once=True)
         return pending
@@ -253,7 +255,7 @@ class Journal:
             for pending in left:
                 with suppress(OSError):
                     frames = [*pending.file.frames(0, pending.size)[0], *pending.unwritten]
-                    JournalFile(folder / pending.name).append(0, frames)
+                    JournalFile(str(folder), pending.name).append(0, frames)
                     pending.file.discard()
                     kept += 1
         if kept:

@@ -48,7 +48,7 @@ class Waiting:
 
     @property
     def name(self) -> str:
-        return self.file.path.name
+        return self.file.name
 
     @property
     def progress(self) -> int:
@@ -97,7 +97,7 @@ class Queue:
 
     def take_notice(self, notice: Notice) -> None:
         if (waiting := self._known.get(notice.name)) is None:
-            file = JournalFile(self._folder / notice.name)
+            file = JournalFile(str(self._folder), notice.name)
             waiting = self._known[notice.name] = Waiting(file, file.key)
             if notice.wants_verdict:
                 self.asking[waiting] = None
@@ -113,7 +113,7 @@ class Queue:
     def adopt(self, files: list[JournalFile]) -> None:
         """Queues the files that ended proxies left, ahead of all that waits."""
         new = []
-        for file in (file for file in files if file.path.name not in self._known):
+        for file in (file for file in files if file.name not in self._known):
             with suppress(OSError):
                 size = file.path.stat().st_size
                 new.append(Waiting(file, file.key, size, has_ended=True, is_adopted=True, is_late=True))
@@ -138,7 +138,7 @@ class Queue:
         for file in (file for file in files_in(home) if file.key == key):
             with suppress(OSError):
                 stat = file.path.stat()
-                waiting = self._known.get(file.path.name) or Waiting(file, key, stat.st_size, is_foreign=True)
+                waiting = self._known.get(file.name) or Waiting(file, key, stat.st_size, is_foreign=True)
                 if waiting in written_at or (waiting.is_foreign and file.writer in others):
                     written_at[waiting] = stat.st_mtime_ns
         return sorted(written_at, key=written_at.__getitem__) if len(written_at) > len(own) else own

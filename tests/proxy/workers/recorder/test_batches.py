@@ -29,7 +29,7 @@ def test_an_analysis_that_fails_in_a_batch_costs_only_its_own_figures(tmp_path, 
     for number, exchange in enumerate(exchanges):
         file = JournalFile.named(tmp_path, "writer", 1, number, session_key(exchange.named_session))
         frames = [*request_frames(exchange), reply_frame(exchange.response_body, exchange.reads), head_frame(exchange)]
-        notices.append(Notice(file.path.name, file.append(0, frames), [], has_ended=True, wants_verdict=False))
+        notices.append(Notice(file.name, file.append(0, frames), [], has_ended=True, wants_verdict=False))
     news = iter([notices, None])
     channel = SimpleNamespace(
         receive=lambda _: next(news), send=lambda *some: sent.extend(some), pulse=lambda *_: None, report=lambda _: None
