@@ -36,8 +36,9 @@ class BackendConnection(asyncio.Protocol):
         self._followed: asyncio.Future[None]
         self._on_idle_end: Callable[[], None] | None = None
         self._sender: asyncio.Task[None] | None = None
-        self._may_write = asyncio.Event()
-        self._may_write.set()
+        # Made when the sender has to wait, which few do.
+        self._may_write: asyncio.Event | None = None
+        self._unwritten = 0
         self._is_chunked = self._is_paused = False
 
     @property
@@ -52,7 +53,7 @@ class BackendConnection(asyncio.Protocol):
         """Writes the start of the request at once, and any more from a task. No read counts as earlier than now."""
         self.reply.method, self._is_chunked, self._on_idle_end = request.method, request.is_chunked, None
         self.tap.arrived_ns = now_ns
-        body = memoryview(request.body)
+        body, self._unwritten = memoryview(request.body), len(request.body)
         self._write(body[:_SLICE_BYTES], request.head)
         if request.rest or len(body) > _SLICE_BYTES:
             self._sender = asyncio.create_task(self._send_rest(body, request.rest))
@@ -95,16 +96,23 @@ class BackendConnection(asyncio.Protocol):
         if self.error is None:
             # Only a FIN says how much the backend had received and sent. A broken pipe is a reset that follows one.
             is_orderly = error is None or isinstance(error, BrokenPipeError)
-            self.lost_the_request = is_orderly and not self.reply.has_begun and self.tap.note_end()
+            self.lost_the_request = not self.reply.has_begun and self._has_fallen_short(is_orderly)
             self.error = error or ConnectionError()
             self.reply.close(is_orderly)
             self._take_step()
 
     def pause_writing(self) -> None:
-        self._may_write.clear()
+        self._may_write = self._may_write or asyncio.Event()
 
     def resume_writing(self) -> None:
-        self._may_write.set()
+        if may_write := self._may_write:
+            self._may_write = None
+            may_write.set()
+
+    def _has_fallen_short(self, is_orderly: bool) -> bool:
+        """Whether the backend cannot have had all of the request. After a reset, only bytes that never left show it."""
+        self.tap.note_end()
+        return self._unwritten > 0 or (self.tap.left_unacknowledged if is_orderly else self.tap.left_unsent)
 
     def _take_step(self) -> None:
         if self._step and not self._followed.done():
@@ -129,20 +137,25 @@ class BackendConnection(asyncio.Protocol):
     async def _send_rest(self, body: memoryview, rest: AsyncIterator[bytes] | None) -> None:
         try:
             for start in range(_SLICE_BYTES, len(body), _SLICE_BYTES):
-                await self._may_write.wait()
+                await self._wait_for_room()
                 self._write(body[start : start + _SLICE_BYTES])
                 await asyncio.sleep(0)
             if rest:
                 async for data in rest:
                     self._write(data)
-                    await self._may_write.wait()
+                    await self._wait_for_room()
                 self._write(b"", LAST_CHUNK if self._is_chunked else b"")
         except Exception as error:
             self.error = self.error or error
             self._take_step()
+
+    async def _wait_for_room(self) -> None:
+        if self._may_write:
+            await self._may_write.wait()
 
     def _write(self, data: bytes | memoryview, before: bytes = b"") -> None:
         """A backend may answer and close before it has read the request, so only reading says how it ended."""
         if not (self.error or self.transport.is_closing() or self.tap.transport.is_closing()):
             parts = (b"%x\r\n" % len(data), data, b"\r\n") if self._is_chunked and data else (data,)
             self.transport.writelines([part for part in (before, *parts) if part])
+            self._unwritten -= len(data)

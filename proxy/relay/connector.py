@@ -28,15 +28,17 @@ class _Idle(NamedTuple):
 
 
 class Connector:
-    """Some servers close a connection that they said they would keep, and a request could cross that close.
+    """A request could cross the close of a kept connection, and a reset does not say whether it was read.
 
-    So a connection is used again only once another has stayed open while idle, and until one is closed early.
+    So a plain connection, which is cheap, carries one request. One with TLS is used again,
+    but only once another has stayed open while idle, and until one is closed early.
     That is learnt apart for streams, since a server may close only after those.
     """
 
     def __init__(self, root: str) -> None:
         url = urlsplit(root)
         self._tls = tls_context() if url.scheme == "https" else None
+        self.may_keep = self._tls is not None
         usual_port = 443 if self._tls else 80
         self._host, self._port = url.hostname or "", url.port or usual_port
         self.host_header = url.netloc.removesuffix(f":{usual_port}")

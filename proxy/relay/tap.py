@@ -20,8 +20,8 @@ KERNEL_STAMPED_READS = 4
 _TIMESTAMP, _SECONDS_AND_NS = 64, struct.Struct("qq")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(_SECONDS_AND_NS.size)
 _PEEK = int(socket.MSG_PEEK | socket.MSG_DONTWAIT)
-# SO_NWRITE of macOS, which Python does not name either.
-_UNSENT = 0x1024
+# SIOCOUTQNSD of Linux and SO_NWRITE of macOS, which Python does not name either.
+_NOT_SENT, _NOT_ACKNOWLEDGED = 0x894B, 0x1024
 # Only the one event loop uses it, and each read is parsed before the next.
 _buffer = memoryview(bytearray(256 << 10))
 
@@ -31,7 +31,8 @@ class Tap(asyncio.BufferedProtocol):
 
     def __init__(self, inner: asyncio.Protocol) -> None:
         self._inner: Any = inner
-        self._is_under_tls = self._has_ended = self._left_bytes_unsent = self._asks_kernel = False
+        self._is_under_tls = self._has_ended = self._asks_kernel = False
+        self.left_unsent = self.left_unacknowledged = False
         self._stamps_left = 0
         self._stamp_ns: int | None = None
         self._error: OSError | None = None
@@ -72,12 +73,12 @@ class Tap(asyncio.BufferedProtocol):
             return isinstance(error, BlockingIOError)
         return False
 
-    def note_end(self) -> bool:
-        """Returns whether the backend ended the connection before its kernel had acknowledged all that was written."""
-        if not self._has_ended:
+    def note_end(self) -> None:
+        """Notes how much of the request the backend can have had. Only a connection with TLS is kept, and needs that."""
+        if self._is_under_tls and not self._has_ended:
             self._has_ended = True
-            self._left_bytes_unsent = bool(self.transport.get_write_buffer_size() or self._unacknowledged())
-        return self._left_bytes_unsent
+            self.left_unsent = bool(self.transport.get_write_buffer_size() or self._unsent())
+            self.left_unacknowledged = self.left_unsent or bool(self._unacknowledged())
 
     def get_buffer(self, size_hint: int) -> Any:
         buffer = self._inner.get_buffer(size_hint) if self._is_under_tls else _buffer
@@ -107,9 +108,10 @@ class Tap(asyncio.BufferedProtocol):
         self.note_end()
         self._stamps_left, self._stamp_ns = 0, None
         # The loop stops reading when a write fails, though the backend's answer may be waiting in the socket.
-        with suppress(OSError):
-            while error and (size := os.readv(self._socket.fileno(), [self.get_buffer(len(_buffer))])):
-                self.buffer_updated(size)
+        if error:
+            with suppress(OSError):
+                while size := os.readv(self._socket.fileno(), [self.get_buffer(len(_buffer))]):
+                    self.buffer_updated(size)
         self._socket.detach()
         inner, self._inner = self._inner, None
         inner.connection_lost(self._error or error)
@@ -140,11 +142,17 @@ class Tap(asyncio.BufferedProtocol):
         arrived_ns = time.monotonic_ns() - age_ns
         return arrived_ns if age_ns >= 0 and arrived_ns > self.arrived_ns else None
 
+    def _unsent(self) -> int:
+        with suppress(OSError):
+            if sys.platform == "linux":
+                return int.from_bytes(fcntl.ioctl(self._socket, _NOT_SENT, bytes(4)), sys.byteorder)
+        return 0
+
     def _unacknowledged(self) -> int:
         with suppress(OSError):
             if sys.platform == "linux":
                 return int.from_bytes(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-            return self._socket.getsockopt(socket.SOL_SOCKET, _UNSENT)
+            return self._socket.getsockopt(socket.SOL_SOCKET, _NOT_ACKNOWLEDGED)
         return 0
 
 

@@ -55,6 +55,8 @@ class Transfer:
         self.watch = Watch(upstream.cuts, api, upstream.clock) if api and upstream.may_cut else None
         # Set when the request failed for a cause that is not the backend.
         self.refusal: Refusal | None = None
+        # Only inference is worth the risk that a request has to go twice.
+        self._may_keep = bool(api) and upstream.connector.may_keep
         self._alarm: Alarm | None = None
         self._connection: BackendConnection
         self._may_be_mounted = self._has_head = self._client_is_behind = False
@@ -107,8 +109,7 @@ class Transfer:
             upstream.is_base_unsure and not self._upload and bool(capture.api or target == MODELS_PATH)
         )
         request = self._request(target, headers)
-        # Only inference is worth the risk that a request has to go twice.
-        idle = upstream.connector.take_idle() if capture.api else None
+        idle = upstream.connector.take_idle() if self._may_keep else None
         connection = self._connection = idle or await upstream.connector.connect()
         try:
             try:
@@ -127,7 +128,7 @@ class Transfer:
                 self._may_be_mounted = False
                 return await self._relay()
         finally:
-            if capture.api:
+            if self._may_keep:
                 upstream.connector.give_back(connection)
             else:
                 connection.abort()
@@ -154,7 +155,7 @@ class Transfer:
             headers.append(("Transfer-Encoding", "chunked"))
         elif length or exchange.method not in _USUALLY_WITHOUT_BODY:
             headers.append(("Content-Length", str(length)))
-        headers.append(("Connection", "keep-alive" if self._capture.api else "close"))
+        headers.append(("Connection", "keep-alive" if self._may_keep else "close"))
         path = backend.url(target).partition("://")[2].partition("/")[2]
         head = head_bytes(f"{exchange.method} /{path} HTTP/1.1", headers)
         return Outgoing(exchange.method, head, body, upload.rest(exchange) if upload else None, length is None)

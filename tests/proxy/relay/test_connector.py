@@ -39,8 +39,8 @@ class Pair:
         url = f"{'https' if tls else 'http'}://{host}:{listening.getsockname()[1]}"
         self.upstream = Upstream(Backend.parse(url), Cuts(), int, None, nullcontext)
 
-    async def send(self, method="POST", path=CHAT):
-        exchange, reply = Exchange(method, path, "", request_body=b"{}"), BufferedReply()
+    async def send(self, method="POST", path=CHAT, body=b"{}"):
+        exchange, reply = Exchange(method, path, "", request_body=body), BufferedReply()
         await Transfer(self.upstream, Capture(exchange, 1 << 20), reply, None).run(path, [])
         return SimpleNamespace(ending=exchange.ending, error=exchange.error, body=getattr(reply, "body", None))
 
@@ -55,7 +55,7 @@ class Pair:
         own, got = connection or self.accept(), b""
         own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while not got.endswith(b"{}"):
-            got += (data := own.recv(4096))
+            got = got[-1:] + (data := own.recv(1 << 16))
             assert data
         own.sendall(answer)
         if resets:
@@ -111,9 +111,36 @@ def with_pair(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+def test_no_request_can_cross_the_reset_of_a_plain_connection(with_pair, monkeypatch):
+    async def main(pair):
+        earlier = await pair.kept_connection(monkeypatch)
+        sending = asyncio.create_task(pair.send())
+        assert await asyncio.to_thread(earlier.recv, 1, socket.MSG_PEEK) == b""
+        reset(earlier)
+        await asyncio.to_thread(pair.play)
+        assert (await sending).body == b"ok"
+
+    with_pair(main)
+
+
+@pytest.mark.parametrize("size", [200_000, 32 << 20], ids=["in the kernel", "in the proxy"])
+def test_a_request_goes_again_if_a_reset_came_before_all_of_it_had_left(with_pair, monkeypatch, size):
+    async def main(pair):
+        pair.listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        kept = await pair.kept_connection(monkeypatch)
+        sending = asyncio.create_task(pair.send(body=b"{}".rjust(size)))
+        assert (await asyncio.to_thread(select.select, [kept], [], [], 60))[0]
+        pair.listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+        reset(kept)
+        answering = asyncio.get_running_loop().run_in_executor(None, pair.play)
+        assert (await sending).body == b"ok"
+        await answering
+
+    with_pair(main, is_tls=True)
+
+
 @pytest.mark.parametrize("news", ["closed", "closed as the request leaves", "reset", "a stray reply"])
-def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair, monkeypatch, is_tls, news):
+def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair, monkeypatch, news):
     async def main(pair):
         kept = await pair.kept_connection(monkeypatch)
         assert [(await pair.turn(kept)).body for _ in range(2)] == [b"ok"] * 2
@@ -131,7 +158,7 @@ def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair
         assert (await pair.send()).body == b"ok"
         await answering
 
-    with_pair(main, is_tls)
+    with_pair(main, is_tls=True)
 
 
 @pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
@@ -139,8 +166,11 @@ def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair
 def test_a_request_that_the_backend_has_read_never_goes_twice(with_pair, monkeypatch, is_tls, ending):
     async def main(pair):
         kept = await pair.kept_connection(monkeypatch)
+        sending = asyncio.create_task(pair.send())
+        own = kept if is_tls else await asyncio.to_thread(pair.accept)
         pair.listening.close()
-        assert (await pair.turn(kept, b"", **{ending: True})).error.startswith("got no reply")
+        await asyncio.to_thread(pair.play, own, b"", **{ending: True})
+        assert (await sending).error.startswith("got no reply")
 
     with_pair(main, is_tls)
 
@@ -161,14 +191,14 @@ def test_neither_a_refusal_nor_an_untried_kind_of_reply_is_followed_by_a_request
         assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
         assert pair.upstream.connector.take_idle() is None
 
-    with_pair(main)
+    with_pair(main, is_tls=True)
 
 
 def test_no_connection_is_used_again_until_one_has_lasted(with_pair):
     async def main(pair):
         assert [(await pair.turn()).body for _ in range(3)] == [b"ok"] * 3
 
-    with_pair(main, host="localhost")
+    with_pair(main, is_tls=True, host="localhost")
 
 
 @pytest.mark.parametrize(
@@ -179,7 +209,7 @@ def test_a_connection_with_more_than_its_reply_is_not_used_again(with_pair, monk
         assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
         assert (await pair.turn()).body == b"ok"
 
-    with_pair(main)
+    with_pair(main, is_tls=True)
 
 
 def test_every_way_to_frame_a_reply(with_pair):
