@@ -6,6 +6,7 @@ from typing import NamedTuple
 import httptools
 
 from captures.exchange import Headers, header
+from proxy.http.sloppy_head import SloppyHead
 
 LAST_CHUNK = b"0\r\n\r\n"
 # Of heads and trailers, with no byte of the body between.
@@ -54,11 +55,10 @@ class ReplyParser:
         self._framing_bytes = 0
         # A read may hold hundreds of chunks, and none of them costs a call into Python.
         self.on_body = self._parts.append
-        self._parser = httptools.HttpResponseParser(self)
-        # Small servers end a line with LF alone, or pad a chunk's size. The client gets neither.
-        self._parser.set_dangerous_leniencies(
-            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
+        self._parser = self._new_parser()
+        # The reads that did not complete the head, in case it has to be read again.
+        self._earlier = bytearray()
+        self._sloppy: SloppyHead | None = None
 
     @property
     def has_unread(self) -> bool:
@@ -67,14 +67,22 @@ class ReplyParser:
     def feed(self, data: bytes | memoryview) -> None:
         """Raises NotHttp. What came before the fault can still be taken."""
         try:
+            # A parser that has failed fails again, so each read of a sloppy head comes this way.
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            if not self.is_over:
+            if self.head is None:
+                self._read_sloppy_head(bytes(data))
+            elif not self.is_over:
                 raise NotHttp from None
             self.keeps_alive = False
-        self._framing_bytes = 0 if self._parts else self._framing_bytes + len(data)
+        if self._parts:
+            self._framing_bytes = 0
+            return
+        self._framing_bytes += len(data)
         if self._framing_bytes > _MAX_FRAMING_BYTES:
             raise NotHttp
+        if self.head is None and self._sloppy is None:
+            self._earlier += data
 
     def take(self) -> bytes:
         """The bytes of the body that have come since the last call."""
@@ -91,6 +99,31 @@ class ReplyParser:
         # It refers back to this object, which would otherwise wait for a full collection.
         del self._parser
 
+    def _new_parser(self) -> httptools.HttpResponseParser:
+        parser = httptools.HttpResponseParser(self)
+        # Small servers end a line with LF alone, or pad a chunk's size. The client gets neither.
+        parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        return parser
+
+    def _read_sloppy_head(self, data: bytes) -> None:
+        if self._sloppy is None:
+            self._sloppy, self.has_begun, data = SloppyHead(), True, bytes(self._earlier) + data
+        sloppy = self._sloppy
+        try:
+            rest = sloppy.feed(data)
+        except ValueError:
+            raise NotHttp from None
+        if rest is not None:
+            self._take_head(sloppy.status, sloppy.reason, sloppy.fields)
+            if not self.is_over:
+                # A new parser needs only to know where the body ends.
+                self._parser = self._new_parser()
+                self.feed(b"HTTP/1.1 200 OK\r\nConnection: close\r\n%b\r\n%b" % (sloppy.framing, rest))
+
+    def _take_head(self, status: int, reason: bytes, headers: list[tuple[bytes, bytes]]) -> None:
+        self.head = ReplyHead(status, reason.decode("utf-8", "surrogateescape"), text_headers(headers))
+        self.is_over = has_no_body(self.method, status)
+
     def on_message_begin(self) -> None:
         if self.is_over:
             raise NotHttp
@@ -101,13 +134,18 @@ class ReplyParser:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.head is None:
+            # httptools would take `chunked` with a tab after it for another coding.
+            if b"\t" in value:
+                raise NotHttp
             self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status >= 200:
-            self.head = ReplyHead(status, self._reason.decode("utf-8", "surrogateescape"), text_headers(self._headers))
-            self.is_over = has_no_body(self.method, status)
+            if self.head is None:
+                self._take_head(status, self._reason, self._headers)
+            # For the trailers, which go no further.
+            self._parser.set_dangerous_leniencies(lenient_headers=True, lenient_chunked_length=True)
         # Raising is the only way to stop the parser.
         if self.is_over or status < 100 or status == 101:
             raise NotHttp

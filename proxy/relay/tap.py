@@ -74,7 +74,7 @@ class Tap(asyncio.BufferedProtocol):
         return False
 
     def note_end(self) -> None:
-        """Notes how much of the request the backend can have had. Only a connection with TLS is kept, and needs that."""
+        """Notes how much of the request the backend can have had. Only connections with TLS are used again."""
         if self._is_under_tls and not self._has_ended:
             self._has_ended = True
             self.left_unsent = bool(self.transport.get_write_buffer_size() or self._unsent())

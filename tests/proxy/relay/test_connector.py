@@ -1,6 +1,7 @@
 """The connections to a backend, on real sockets."""
 
 import asyncio
+import re
 import select
 import socket
 import ssl
@@ -12,8 +13,9 @@ import pytest
 import trustme
 import uvloop
 
-from captures.exchange import Ending, Exchange
+from captures.exchange import Ending, Exchange, header
 from proxy.backend import Backend
+from proxy.http.messages import ReplyParser
 from proxy.relay import connector
 from proxy.relay.downstream import BufferedReply
 from proxy.relay.tap import Tap
@@ -42,7 +44,8 @@ class Pair:
     async def send(self, method="POST", path=CHAT, body=b"{}"):
         exchange, reply = Exchange(method, path, "", request_body=body), BufferedReply()
         await Transfer(self.upstream, Capture(exchange, 1 << 20), reply, None).run(path, [])
-        return SimpleNamespace(ending=exchange.ending, error=exchange.error, body=getattr(reply, "body", None))
+        body, headers = (reply.body, reply._head.headers) if reply.has_started else (None, None)
+        return SimpleNamespace(ending=exchange.ending, error=exchange.error, body=body, headers=headers)
 
     def accept(self):
         connection = self.listening.accept()[0]
@@ -238,5 +241,50 @@ def test_every_way_to_frame_a_reply(with_pair):
         for answer, ending, body in failed:
             got = await pair.turn(None, answer, closes=True)
             assert (got.ending, got.body) == (ending, body), answer
+
+    with_pair(main)
+
+
+STATUS, LENGTH, CODING = b"HTTP/1.1 200 OK\r\n", b"Content-Length: 2\r\n", b"Transfer-Encoding: chunked\r\n"
+BODY, CHUNKS = b"\r\nok", b"\r\n2\r\nok\r\n0\r\n\r\n"
+# Each is accepted by httpx, curl or undici.
+SLOPPY = [
+    *(STATUS + line + b"\r\n" + LENGTH + BODY for line in (b"content-length: 2", b"Content-Length: 02,2")),
+    *(STATUS + line + b"\r\n" + LENGTH + BODY for line in (b"Transfer-Encoding: identity", b"Transfer-Encoding:")),
+    *(STATUS + line + b"\r\n" + LENGTH + BODY for line in (b"X : a", b": a", b"X Y: a", b"X\xe9: a", b" X: a")),
+    *(STATUS + line + b"\r\n" + LENGTH + BODY for line in (b"X: a\rb", b"X: a\r", b"X: a\r\n b", b"X: a\x01")),
+    *(STATUS + line + b"\r\n" + BODY for line in (b"Content-Length: 2, 2", b"Content-Length: +2", b"X : a")),
+    *(STATUS + lines + CHUNKS for lines in (LENGTH + CODING, CODING + b"Content-Length: 1\r\n")),
+    *(STATUS + line + b"\r\n" + CHUNKS for line in (b"Transfer-Encoding: chunked\t", b"Transfer-Encoding : chunked")),
+    *(
+        line + b"\r\n" + LENGTH + BODY
+        for line in (b"HTTP/1.1  200  OK", b"http/1.1 200OK", b"HTTP/1.2 200", b"HTTP/2 200")
+    ),
+    *(head + b"\r\n\r\n" + OK for head in (b"HTTP/1.0 100 Continue", b"HTTP/1.1 100 Continue\r\nConnection: close")),
+    STATUS + CODING + b"\r\n2\r\nok\r\n0\r\n" + LENGTH + b"\r\n",
+]
+
+
+@pytest.mark.parametrize("answer", SLOPPY)
+def test_a_sloppy_head_reaches_the_client_in_good_form(with_pair, answer):
+    async def main(pair):
+        got = await pair.turn(None, answer, closes=True)
+        assert (got.ending, got.body) == (Ending.COMPLETE, b"ok")
+        assert header(got.headers, "content-length") in ("2", "")
+        assert all(re.fullmatch(r"[A-Za-z-]+: [^\r\n]*", ": ".join(pair)) for pair in got.headers)
+
+    with_pair(main)
+    parser = ReplyParser()
+    for place in range(len(answer)):
+        parser.feed(memoryview(answer)[place : place + 1])
+    parser.close()
+    assert (parser.is_over, parser.head.status, parser.take()) == (True, 200, b"ok")
+
+
+@pytest.mark.parametrize("lengths", [b"2, 3", b"2\r\nContent-Length: 1", b"-2", b"two", b"9" * 5000])
+def test_a_length_in_doubt_is_not_guessed(with_pair, lengths):
+    async def main(pair):
+        got = await pair.turn(None, STATUS + b"Content-Length: %b\r\n" % lengths + BODY)
+        assert got.error.endswith("its answer is not HTTP")
 
     with_pair(main)
