@@ -39,6 +39,12 @@ class Assembler(ABC):
     @abstractmethod
     def add_document(self, document: Json) -> None: ...
 
+    def forget_text(self) -> None:
+        """For a reader that wants only the deltas and the ending. Afterwards `finish` lacks text and calls."""
+        self._content.clear()
+        self._reasoning.clear()
+        del self.reply.calls[1:]
+
     def finish(self) -> Reply:
         # The content as it came may open with reasoning between tags.
         reply, written, reasoning = self.reply, "".join(self._content), "".join(self._reasoning)

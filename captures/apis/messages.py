@@ -74,6 +74,11 @@ class MessagesAssembler(Assembler):
         self._take_ending(document.get("stop_reason"), as_dict(document.get("usage")))
         self.reply.finished = True
 
+    def forget_text(self) -> None:
+        super().forget_text()
+        self._calls.clear()
+        self._fragments.clear()
+
     def finish(self) -> Reply:
         self.reply.calls = [
             ToolCall(call.id, call.name, jsonio.clean("".join(fragments) or call.arguments))

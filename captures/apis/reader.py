@@ -88,6 +88,9 @@ class ReplyReader:
         self.is_document, self.reply.streamed = False, True
         return True
 
+    def forget_text(self) -> None:
+        self._assembler.forget_text()
+
     def finish(self) -> Reply:
         if self._document:
             self._read_document()

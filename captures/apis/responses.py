@@ -34,6 +34,9 @@ _ITEMS = {
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _CUT_BY = {"max_output_tokens": "length", "max_tokens": "length"}
 
+# Far more than a server streams at once.
+_LAST_ITEMS = 256
+
 
 @dataclass(slots=True)
 class _Item:
@@ -81,6 +84,14 @@ class ResponsesAssembler(Assembler):
             self.reply.unreadable = "the response runs in the background, so its output is not in this exchange"
         elif not self._take_error(document) and (status or "output" in document):
             self._take_response(document, status, None)
+
+    def forget_text(self) -> None:
+        self._items = self._items[-_LAST_ITEMS:]
+        kept = set(map(id, self._items))
+        self._by_key = {key: item for key, item in list(self._by_key.items())[-4 * _LAST_ITEMS :] if id(item) in kept}
+        for item in self._items:
+            # An item with no parts would take its whole text for a new token.
+            item.parts = [""] if item.parts else []
 
     def finish(self) -> Reply:
         self._content, self._reasoning = (

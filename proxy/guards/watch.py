@@ -20,6 +20,8 @@ log = logging.getLogger("tachograph")
 
 _MAX_DECODED_READ = 256 << 10
 _MAX_HELD_BYTES = 16 << 20
+# The reader assembles the reply, which no guard needs. So it forgets its text after this many bytes.
+_FORGET_AFTER_BYTES = 256 << 10
 _PLACES = {Channel.CONTENT: "text", Channel.REASONING: "reasoning", Channel.CALL: "arguments"}
 
 
@@ -36,6 +38,7 @@ class Watch:
         # Reads that have gone on and are not parsed, with their times, and how much more text may join them.
         self._unread: list[tuple[bytes, int]] = []
         self._patience = QUIET_CHARS
+        self._assembled_bytes = 0
         self._began_ns = clock()
         self.is_connected = False
         # The proxy has stopped reading, so the silence is not the backend's.
@@ -145,6 +148,10 @@ class Watch:
                 raise Undecodable("one read expands too far to parse on the event loop")
             reader.feed(decoded, now_ns)
             self._take_tokens(reader, now_ns)
+            self._assembled_bytes += len(decoded)
+            if self._assembled_bytes > _FORGET_AFTER_BYTES:
+                self._assembled_bytes = 0
+                reader.forget_text()
             if reader.is_document is None and decoded.strip():
                 # The start of one JSON body, or of a first line. Either is output.
                 self.last_token_ns = now_ns

@@ -14,6 +14,8 @@ _SIGNS = re.compile(r'[\\"{}]')
 _OPENS_AN_OBJECT = re.compile(r"\0\s*+\{")
 # No placeholder for arguments is longer.
 _SHORT_CHARS = 100
+# Longer arguments that came again would be too far apart to pass for a loop.
+_REMEMBERED_CHARS, _LAST_CALLS = 8000, 8
 
 
 @dataclass(slots=True)
@@ -123,6 +125,15 @@ class CallJoiner:
         for text in filter(None, ("".join(fragments[:-1]), fragments[-1])):
             self._by_index[index].add(text)
         return True
+
+    def forget_arguments(self) -> None:
+        """Keeps the short ones of the last few calls, so that a server that sends them again adds no text."""
+        for call in self._calls[:-_LAST_CALLS]:
+            if call.parts:
+                call.clear()
+        for call in self._calls[-_LAST_CALLS:]:
+            if call.chars > _REMEMBERED_CHARS:
+                call.clear()
 
     def calls(self) -> list[ToolCall]:
         return [

@@ -219,6 +219,10 @@ class ChatAssembler(Assembler):
             self._take_ending(choice)
             self.reply.finished = True
 
+    def forget_text(self) -> None:
+        super().forget_text()
+        self._calls.forget_arguments()
+
     def finish(self) -> Reply:
         self.reply.calls = self._calls.calls()
         return super().finish()

@@ -1,12 +1,14 @@
 """The guards' reading of a reply, without a socket."""
 
+import hashlib
+import tracemalloc
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captures.apis import CHAT
+from captures.apis import CHAT, api_of
 from captures.apis.reader import ReplyReader
 from captures.wire.reply import Channel
 from captures.wire.request import Request
@@ -98,3 +100,65 @@ def test_a_run_of_events_is_passed_over_only_if_each_holds_just_a_text(odd):
     # A line that ends early is not alike, so the run ends before it.
     expected = (Channel.CONTENT, "a", len(first)) if b"\n" in odd else None
     assert reader.bare_text(first + second.replace(b'"b"', odd) + first) == expected
+
+
+def typed(kind, **fields):
+    return {"type": kind, **fields}
+
+
+def chat(**delta):
+    return {"choices": [{"index": 0, "delta": delta}]}
+
+
+def item(number, step, **fields):
+    return typed(f"response.output_item.{step}", output_index=number, item=typed("function_call", **fields))
+
+
+LONG_REPLIES = {
+    "text": ("/v1/chat/completions", lambda n, text: [chat(content=text) | {"created": n}]),
+    "reasoning": ("/v1/chat/completions", lambda n, text: [chat(reasoning=text) | {"created": n}]),
+    "one call": (
+        "/v1/chat/completions",
+        lambda n, text: [chat(tool_calls=[{"index": 0, "function": {"arguments": text}}])],
+    ),
+    "calls": (
+        "/v1/chat/completions",
+        lambda n, text: [chat(tool_calls=[{"index": n, "function": {"arguments": text}}])],
+    ),
+    "completion": ("/v1/completions", lambda n, text: [{"choices": [{"text": text}]}]),
+    "block": ("/v1/messages", lambda n, text: [typed("content_block_delta", index=0, delta={"thinking": text})]),
+    "blocks": (
+        "/v1/messages",
+        lambda n, text: [
+            typed("content_block_start", index=n, content_block=typed("tool_use", name="f")),
+            typed("content_block_delta", index=n, delta={"partial_json": text}),
+        ],
+    ),
+    "item": ("/v1/responses", lambda n, text: [typed("response.output_text.delta", item_id="a", delta=text)]),
+    "items": ("/v1/responses", lambda n, text: [item(n, "added", name="f"), item(n, "done", arguments=text)]),
+    "lines": ("/api/chat", lambda n, text: [{"message": {"content": text}}]),
+    "whole calls": ("/api/chat", lambda n, text: [{"message": {"tool_calls": [{"function": {"arguments": text}}]}}]),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_REPLIES)
+def test_a_long_reply_is_not_kept_and_its_loop_is_still_cut(kind):
+    path, events = LONG_REPLIES[kind]
+    api = api_of("POST", path)
+    watch = Watch(Cuts(cut_loops=True), api)
+    watch.start(200, [("Content-Type", api.framing)])
+
+    def feed(number, text):
+        data = b"".join(map(api.framing.frame, events(number, text)))
+        assert watch.feed(data, number) == data
+
+    tracemalloc.start()
+    try:
+        for number in range(500):
+            feed(number, hashlib.shake_128(b"%d" % number).hexdigest(4000))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (peak < 1 << 20, watch.loop, watch.last_token_ns) == (True, None, 499)
+    feed(500, "All work and no play. " * 100)
+    assert watch.loop

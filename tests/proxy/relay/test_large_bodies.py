@@ -12,7 +12,7 @@ from captures.store import Store
 from captures.store.upkeep import damage
 from tests.support.backend import Head, document
 from tests.support.processes import eventually
-from tests.support.wire import DONE, completion, content, ending, request, said, text_reply, user
+from tests.support.wire import DONE, completion, content, ending, fragment, request, said, text_reply, user
 
 MB = 1 << 20
 BLOCK = random.Random(0).randbytes(MB)
@@ -120,3 +120,24 @@ def test_a_key_in_a_long_error_reaches_no_file(serve, backend, tmp_path):
     eventually(lambda: proxy.metric("recorder_journal_bytes") > 3 * MB)
     (file,) = tmp_path.rglob("*.journal")
     assert (b"sk-" in file.read_bytes(), b"*" * len(key) in file.read_bytes()) == (False, True)
+
+
+@pytest.mark.fresh_start
+def test_a_deadline_does_not_keep_a_long_reply_in_memory(serve, backend):
+    parts = [fragment("", "find_book", "c1"), *[fragment(BLOCK[:30_000].hex()) * 16] * 60]
+    has_read, may_end = threading.Semaphore(), threading.Event()
+
+    def reply(_):
+        # In step with the client, so that no unread bytes are in the proxy's memory.
+        yield from (part for part in parts if has_read.acquire(timeout=120))
+        may_end.wait(120)
+
+    proxy, backend.reply = serve("--stall-timeout", "10m", "--max-body", "1MB"), reply
+    before = proxy.memory_mb
+    with closing(proxy.open()) as connection, ExitStack() as stack:
+        stack.callback(may_end.set)
+        response = connection.getresponse()
+        for part in parts:
+            assert response.read(len(part)) == part
+            has_read.release()
+        assert proxy.memory_mb - before < 25
