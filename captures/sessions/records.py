@@ -276,6 +276,8 @@ class FileState(StrEnum):
     NOT_A_FILE = "not a file"
     UNREADABLE = "unreadable"
     STALE = "not written during this session"
+    # Where the system did not say whether it was written.
+    REDATED = "newer, but with the same content as before"
     # In launches of store format 1, which did not look at the session's earlier runs.
     UNCHANGED = "present, but unchanged by this run"
 

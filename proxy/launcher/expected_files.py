@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from captures.sessions.records import ExpectedFile, FileState, Launch
-from proxy.launcher.write_watch import WriteWatch
+from proxy.launcher.write_watch import watch_writes
 
 # White space, and the marks and zeros that it has in any Unicode encoding.
 _BLANK = b" \t\r\n\v\f\x00\xef\xbb\xbf\xff\xfe"
@@ -23,7 +23,6 @@ class _Version:
     digest: bytes
     # Moving it sets this time too, but so does a change of its mode.
     touched_at: float
-    accessed_ns: int
 
 
 class Earlier(NamedTuple):
@@ -48,12 +47,12 @@ class ExpectedFiles:
         self._folder = folder
         self._before = {path: _look_at(folder / path) for path in paths}
         there = (path for path, version in self._before.items() if isinstance(version, _Version))
-        self._watches = {path: WriteWatch(folder / path) for path in there}
+        self._watches = {path: watch_writes(folder / path) for path in there}
         self._started_at, self._earlier = started_at, earlier
 
     def states(self) -> list[ExpectedFile]:
         """To be called once, when the command has ended."""
-        written = {path: watch.close() for path, watch in self._watches.items()}
+        written = {path: watch.close() for path, watch in self._watches.items() if watch}
         return [ExpectedFile(path, self._state(path, written.get(path)).value) for path in self._before]
 
     def _state(self, path: str, was_written: bool | None) -> FileState:
@@ -64,10 +63,10 @@ class ExpectedFiles:
             # A new link to an old file has written nothing.
             leads_to_old = (self._folder / path).is_symlink() and now.touched_at < self._started_at - _TICK_S
             return self._by_earlier_runs(path, now) if leads_to_old else FileState.PRESENT
-        if was_written is None:
-            # `touch` sets the time of access too, and a write does not.
-            was_written = now.modified_ns not in (before.modified_ns, now.accessed_ns)
-        return FileState.PRESENT if was_written else self._by_earlier_runs(path, before)
+        state = FileState.PRESENT if was_written else self._by_earlier_runs(path, before)
+        # No date tells a write of the same bytes from `touch`.
+        may_be_written = was_written is None and now.modified_ns != before.modified_ns
+        return FileState.REDATED if state is FileState.STALE and may_be_written else state
 
     def _by_earlier_runs(self, path: str, version: _Version) -> FileState:
         times = (version.modified_ns / 1e9, version.touched_at)
@@ -92,4 +91,4 @@ def _look_at(path: Path) -> _Version | FileState:
         return FileState.UNREADABLE
     if is_blank:
         return FileState.EMPTY
-    return _Version(status.st_ino, status.st_mtime_ns, digest.digest(), status.st_ctime, status.st_atime_ns)
+    return _Version(status.st_ino, status.st_mtime_ns, digest.digest(), status.st_ctime)

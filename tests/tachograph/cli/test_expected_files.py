@@ -1,9 +1,11 @@
 import os
+import select
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -73,14 +75,48 @@ def test_the_state_of_a_file(before, during, state):
     assert expected.states() == [ExpectedFile("out", state)]
 
 
-@pytest.mark.parametrize(("during", "state"), [(OLD.touch, "STALE"), (lambda: OLD.write_text("old"), "PRESENT")])
-def test_without_a_watch_the_time_of_access_shows_a_touch(monkeypatch, during, state):
+def outside_linux(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "darwin")
-        expected = ExpectedFiles(("old",), time.time(), [])
-    time.sleep(0.04)
-    during()
-    assert expected.states() == [ExpectedFile("old", FileState[state])]
+        return ExpectedFiles(("old",), time.time(), [])
+
+
+@pytest.mark.parametrize(
+    ("command", "state"),
+    [
+        ("cat old", FileState.STALE),
+        ("touch old", FileState.REDATED),
+        ("touch -m old", FileState.REDATED),
+        ("touch -d 2001-01-01 old; cat old", FileState.REDATED),
+        ("printf old > old", FileState.REDATED),
+        ("printf new > old", FileState.PRESENT),
+        ("printf old > new; mv new old", FileState.PRESENT),
+    ],
+)
+def test_without_a_watch_no_date_lets_a_file_pass(monkeypatch, command, state):
+    expected = outside_linux(monkeypatch)
+    shell(command)()
+    (file,) = expected.states()
+    assert (file.state, file.has_failed) == (state, state != FileState.PRESENT)
+
+
+@pytest.mark.parametrize(("happened", "state"), [("ATTRIB", FileState.STALE), ("WRITE", FileState.PRESENT)])
+def test_kqueue_tells_a_write_from_a_new_date(monkeypatch, happened, state):
+    wanted = []
+
+    def control(changes, most, timeout=None):
+        wanted.extend(changes or ())
+        return [
+            file for file, _, _, notes in wanted if notes & getattr(select, f"KQ_NOTE_{happened}") and not file.closed
+        ][:most]
+
+    stand_ins = {"KQ_FILTER_VNODE": -4, "KQ_EV_ADD": 1, "KQ_EV_CLEAR": 32, "KQ_NOTE_WRITE": 2, "KQ_NOTE_ATTRIB": 8}
+    stand_ins |= {"kevent": lambda *fields: fields, "kqueue": lambda: SimpleNamespace(control=control, close=list)}
+    for name, value in stand_ins.items():
+        monkeypatch.setattr(select, name, value, raising=False)
+    expected = outside_linux(monkeypatch)
+    OLD.touch()
+    assert (expected.states(), wanted[0][0].closed) == ([ExpectedFile("old", state)], True)
 
 
 @pytest.mark.parametrize(
