@@ -40,12 +40,12 @@ _FAILED = re.compile("|".join(chain(_COMMON_FAILURES, *(agent.failed for agent i
 _ACKNOWLEDGED = r"(?i:ok|done|success)[.!]?\Z"
 _WORKED = re.compile("|".join(chain([_ACKNOWLEDGED], *(agent.worked for agent in AGENTS))))
 # Words that a failure often has, and good output sometimes. They make no error, and take away the benefit of the doubt.
-# In lower case, since ignoring case takes three times as long.
+# In lower case, since ignoring case takes three times as long. Looking ahead for a first letter halves that.
 _DOUBT = re.compile(
-    r"\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
+    r"(?=[acdefimnrstuw])(?:\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
     r"|(?:could|did)(?: not|n't)|unable to|fail(?:s|ed|ure)|invalid|denied|refused|rejected|forbidden|timed out|sorry"
     r"|went wrong|unknown (?:tool|function)|unavailable|is required|missing|try again|fatal|an error)\b"
-    r"|(?:error|exception)['\"]?[:\]>]|\berror -?\d|\bexit(?:ed with)?[ _](?:code|status)\W{1,4}[1-9]"
+    r"|(?:error|exception)['\"]?[:\]>]|\berror -?\d|\bexit(?:ed with)?[ _](?:code|status)\W{1,4}[1-9])"
 )
 _DOUBT_CHARS = 300
 # A shell prints all kinds of words, so there only the forms of programs' error messages raise a doubt.

@@ -151,9 +151,11 @@ class Block:
     totals: dict[Callable[[Message], Any], Any] = field(default_factory=dict)
 
     def joined(self, later: "Block") -> "Block":
-        totals = {
-            measure: own + later.totals[measure] for measure, own in self.totals.items() if measure in later.totals
-        }
+        totals = dict(self.totals)
+        for measure in totals:
+            # Requests that are read together are joined before any of them is measured.
+            for part in [later.totals[measure]] if measure in later.totals else map(measure, later.messages):
+                totals[measure] += part
         return Block(self.messages + later.messages, self.kept_items + later.kept_items, totals)
 
 
