@@ -15,6 +15,7 @@ from captures.joining import join_strays
 from captures.recording import POISON, Job, OnEnded, analyse_again, part_of, record_job
 from captures.sessions.placement import place
 from captures.sessions.records import Turn
+from captures.splits import mend_splits
 from captures.store import Store
 from captures.store.database import session_part
 
@@ -49,6 +50,8 @@ def record_job_in_order(store: Store, job: Job, writer: str | None, reorder: boo
             turn, is_last = _put_before_reset(store, turn), False
         if exchange.ending and not (before and before.ending):
             join_strays(store, turn, exchange, is_last=is_last)
+            if store.location.is_shared and exchange.named_session is None and mend_splits(store, turn):
+                reorder = True
         # The next turn was read without this reply.
         is_stale = bool(before and before.ending is None and exchange.ending and turn.is_continued)
         if reorder is None:

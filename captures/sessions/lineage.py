@@ -58,16 +58,16 @@ def find_link(history: History, conversation: Conversation, session: str | None,
     message = conversation.messages[last_answer]
     before = history.turns_with_request(conversation.key(last_answer), session)
     if len(before) > 1:
-        before = [max(before, key=lambda turn: (_gave(history, turn, message), *_fit(turn, conversation)))]
+        before = [max(before, key=lambda turn: (gave(history, turn, message), *_fit(turn, conversation)))]
     parent = before[0] if before else None
-    if parent and not parent.is_continued and (not same or _gave(history, parent, message)):
+    if parent and not parent.is_continued and (not same or gave(history, parent, message)):
         return Link(parent)
     # With no recorded turn before it, this history is an opening with examples in it, which agents may share.
     if again := [turn for turn in same if session or _has_a_past(history, turn) or _awaits_retry(turn, None, now)]:
         return Link(max(again, key=lambda turn: (turn.reply_key is None, *_fit(turn, conversation))), is_retry=True)
     if link := _after_failure(history, conversation, session):
         return link
-    if parent and (session or _gave(history, parent, message)):
+    if parent and (session or gave(history, parent, message)):
         return Link(parent)
     parent = _rewritten(history, conversation, session, now) or _earlier(history, conversation, session)
     return Link(parent) if parent else None
@@ -100,7 +100,7 @@ def _is_kept(turn: Turn) -> bool:
     return len(turn.reply_key or b"") > DIGEST_BYTES
 
 
-def _gave(history: History, turn: Turn, answer: Message) -> bool:
+def gave(history: History, turn: Turn, answer: Message) -> bool:
     if _is_kept(turn):
         return [call.id for call in history.calls_of(turn.seq)] == [call.id for call in answer.calls]
     return turn.reply_key == answer_key(answer.calls, answer.text)
@@ -198,9 +198,10 @@ def _earlier(history: History, conversation: Conversation, session: str | None) 
     """The agent wrote the last assistant messages itself, or some turns went past the proxy."""
     for position in reversed(conversation.answers[-LAST_ANSWERS:-1]):
         message = conversation.messages[position]
-        for turn in history.turns_with_request(conversation.key(position), session):
-            if not turn.is_continued or _gave(history, turn, message):
-                return turn
+        alike = history.turns_with_request(conversation.key(position), session)
+        givers = (turn for turn in alike if gave(history, turn, message))
+        if turn := next(givers, None) or next((turn for turn in alike if not turn.is_continued), None):
+            return turn
     last = history.last_main_turn(session) if session else None
     if last and last.outcome is not None:
         # The client named the session, so anything in common with its last turn is enough.

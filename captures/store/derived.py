@@ -140,6 +140,12 @@ class Derived:
         self._db.delete("calls", "session = ? AND turn >= ?", since)
         self._db.delete("turns", "session = ? AND seq >= ?", since)
 
+    def hand_over(self, turns: list[int], *, to: str) -> None:
+        """Gives them to another session, with their exchanges. They are then to be derived again."""
+        for turn in turns:
+            for table, column in (("exchanges", "seq"), ("turns", "seq"), ("calls", "turn")):
+                self._db.run(f"UPDATE {table} SET session = ? WHERE {column} = ?", (to, turn))
+
     def withdraw(self, turn: int, kind: str, is_wrong: Callable[[Finding], bool]) -> None:
         """Removes the findings of a turn that a later request has shown to be wrong."""
         query = "SELECT rowid, fault, message, details FROM findings WHERE turn = ? AND kind = ?"
@@ -194,6 +200,33 @@ class Derived:
 
     def turn_order(self, session: str, *, after: int) -> list[TurnOrder]:
         return [TurnOrder(*row) for row in self._db.all(_ORDER, (session, after))]
+
+    def first_turns_since(self, since: float, *, but_not_of: str) -> list[Turn]:
+        """Of the sessions with no name, the earliest first. Titles do not count."""
+        first = "SELECT min(seq) FROM turns WHERE session = s.id AND role != 'title'"
+        firsts = f"SELECT ({first}) FROM sessions s WHERE {_RECENT} AND id != ?"
+        clause = f"WHERE seq IN ({firsts}) AND steady_at > ? ORDER BY steady_at LIMIT {_CANDIDATES}"
+        return self._turns(clause, since, but_not_of, since)
+
+    def turns_after_twins(self, opening: Turn, since: float) -> list[Turn]:
+        """The main turns of other sessions with this opening and no name, unless they extend a later turn."""
+        others = f"SELECT id FROM sessions WHERE {_RECENT} AND id != ?"
+        twins = f"SELECT session FROM turns WHERE request_key = ? AND session IN ({others})"
+        is_plain = "SELECT 1 FROM turns p WHERE p.seq = t.parent AND t.extends_parent AND p.request_key != ?"
+        clause = (
+            f"WHERE session IN ({twins}) AND steady_at > ? AND role = 'main' AND request_key != ?"
+            f" AND NOT EXISTS ({is_plain}) ORDER BY steady_at LIMIT {_CANDIDATES}"
+        )
+        key = opening.request_key
+        return self._turns(clause, key, since, opening.session, since, key, key)
+
+    def turns_answering(self, turn: int, among: list[int]) -> set[int]:
+        """Those whose history brought a call with the id of one of this turn's."""
+        query = (
+            "SELECT turn FROM calls WHERE position IS NULL AND id IN (SELECT id FROM calls WHERE turn = ?)"
+            f" AND turn IN ({', '.join('?' * len(among))})"
+        )
+        return set(self._db.column(query, (turn, *among)))
 
     def replayable_turns(self, session: str, *, side_calls: bool, only_answered: bool) -> list[Span]:
         parameters = {"session": session, "side_calls": side_calls, "only_answered": only_answered}

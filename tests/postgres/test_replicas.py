@@ -234,3 +234,21 @@ def test_a_reset_covers_what_is_still_in_another_machines_journal(postgres, repl
     cli("reset", "last", "--captures", captures, status=0)
     one = replica("one", "--max-errors", "3")
     assert agent.statuses(*[one] * 5) == [200] * 4 + [422]
+
+
+@pytest.mark.parametrize("early", [1, 6])
+def test_a_session_with_no_name_is_one_whichever_replica_catches_up_first(postgres, replica, captures, early):
+    one, other = (replica(machine, "--max-turns", str(early + 2)) for machine in ("one", "other"))
+    agent = Agent(None, failing={0})
+    with postgres.killed():
+        assert agent.statuses(*[one] * early, other, other) == [200] * (early + 2)
+        eventually(lambda: (one.waiting(), other.waiting()) == (early, 2))
+        one.kill()
+    caught_up(other)
+    one = replica("one", "--max-turns", str(early + 2))
+    eventually(lambda: not one.waiting())
+    (session,) = cli_json("sessions", "--captures", captures)
+    agent.session = session["id"]
+    assert_whole(captures, agent, turns=early + 2)
+    agent.session = None
+    assert agent.statuses(other, one) == [422] * 2
