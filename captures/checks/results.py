@@ -42,7 +42,8 @@ _WORKED = re.compile("|".join(chain([_ACKNOWLEDGED], *(agent.worked for agent in
 # Words that a failure often has, and good output sometimes. They make no error, and take away the benefit of the doubt.
 # In lower case, since ignoring case takes three times as long. Looking ahead for a first letter halves that.
 _DOUBT = re.compile(
-    r"(?=[acdefimnrstuw])(?:\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
+    r"(?=[acdefimnrstuw])(?:"
+    r"\b(?:not (?:found|allowed|permitted|available|supported|valid)|no such|does(?: not|n't) exist|can(?:not|'t)"
     r"|(?:could|did)(?: not|n't)|unable to|fail(?:s|ed|ure)|invalid|denied|refused|rejected|forbidden|timed out|sorry"
     r"|went wrong|unknown (?:tool|function)|unavailable|is required|missing|try again|fatal|an error)\b"
     r"|(?:error|exception)['\"]?[:\]>]|\berror -?\d|\bexit(?:ed with)?[ _](?:code|status)\W{1,4}[1-9])"

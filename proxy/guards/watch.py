@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class Watch:
     event, or the whole of a JSON body, is held back. No client could use those bytes yet."""
 
     def __init__(self, cuts: Cuts, api: Api, clock: Callable[[], int] = time.monotonic_ns) -> None:
-        self._cuts, self._api, self.clock = cuts, api, clock
+        self.cuts, self._api, self.clock = cuts, api, clock
         self._reader: ReplyReader | None = None
         self._decoder: Decoder | None = None
         self._detectors: dict[Channel, LoopDetector] = defaultdict(LoopDetector)
@@ -174,7 +175,7 @@ class Watch:
 
     def next_deadline(self) -> tuple[int, Stop] | None:
         self._catch_up()
-        cuts, began = self._cuts, self._began_ns
+        cuts, began = self.cuts, self._began_ns
         running = [(cuts.total_timeout, began, "total_timeout", "the reply was not finished after")]
         if not self.is_connected:
             running.append((cuts.connect_timeout, began, "connect_timeout", "no connection to the backend after"))
@@ -203,35 +204,39 @@ class Watch:
         reader.reply.deltas = Deltas()
 
     def _look_for_loop(self, channel: Channel, text: str) -> None:
-        if self._cuts.cut_loops and self.loop is None and (loop := self._detectors[channel].feed(text)):
+        if self.cuts.cut_loops and self.loop is None and (loop := self._detectors[channel].feed(text)):
             # The text itself stays out: an agent that finds "rate limit" in a message acts on it.
             cycle = f"{len(loop.unit)} characters, {loop.repeats} times"
             self.loop = Stop("loop", f"the output is repeating in its {_PLACES[channel]}: {cycle} (--cut-loops)")
 
 
 class Alarm:
-    """Interrupts a task at a watch's next deadline. A token only moves a deadline later, so the timer is left to fire
+    """Interrupts a task at a watch's next deadline. A token sets one a whole stall away, so the timer is left to fire
     early and be set again. That is one timer for each period, instead of one for each chunk."""
 
     def __init__(self, watch: Watch, timeout: asyncio.Timeout) -> None:
         self._watch, self._timeout = watch, timeout
         self._timer: asyncio.TimerHandle | None = None
         self.stop: Stop | None = None
-        self.set()
+        cuts = watch.cuts
+        self._stall_s = math.inf if cuts.stall_timeout is None else cuts.stall_timeout
+        others = (cuts.connect_timeout, cuts.first_token_timeout, cuts.total_timeout)
+        self._check_after(min([self._stall_s, *[seconds for seconds in others if seconds is not None]]))
 
-    def set(self, has_read_since: bool = False) -> None:
-        self.cancel()
+    def _check(self, has_read_since: bool) -> None:
         deadline = self._watch.next_deadline()
-        if deadline is None or self.stop:
-            return
-        wait_s = (deadline[0] - self._watch.clock()) / 1e9
-        if wait_s > 0:
-            self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self.set)
+        wait_s = (deadline[0] - self._watch.clock()) / 1e9 if deadline else math.inf
+        if deadline is None or wait_s > 0:
+            self._check_after(min(wait_s, self._stall_s))
         elif not has_read_since:
             # The loop runs timers before it reads, so the token may be waiting in the socket.
-            self._timer = asyncio.get_running_loop().call_later(0.002, self.set, True)
+            self._check_after(0.002, has_read_since=True)
         else:
             self.fire(deadline[1])
+
+    def _check_after(self, wait_s: float, *, has_read_since: bool = False) -> None:
+        if wait_s < math.inf:
+            self._timer = asyncio.get_running_loop().call_later(max(wait_s, 0.001), self._check, has_read_since)
 
     def fire(self, stop: Stop) -> None:
         if self.stop is None:

@@ -52,7 +52,7 @@ class Relay:
         snapshots: SnapshotLink | None = None,
         on_request: RequestHook | None = None,
     ) -> None:
-        self._on_request = on_request
+        self._on_request, self._journal = on_request, instruments.recorder.journal
         self._settings, self._backends = settings, settings.by_backend()
         self._default = next(iter(self._backends))
         self._pipelines = {
@@ -116,6 +116,8 @@ class Relay:
                 self._note(exchange, name, request)
             if exchange.status == 401 and name not in self._takes_client_keys and not self._settings.run:
                 self._explain_refusal(name)
+            # A turn that its client has had to the end must count.
+            await self._journal.wait_for(exchange.id)
             return await self._conclude(exchange, client, addition)
         finally:
             client.release()

@@ -142,6 +142,7 @@ class Transfer:
             connection.tap.stamp_first_reads()
         capture.connected()
         connection.send(request, capture.zero_ns)
+        capture.sent()
         if self.watch:
             self.watch.is_connected = True
         await connection.follow(self._pass_on)
@@ -198,8 +199,12 @@ class Transfer:
             self._take_head(reply.head)
         if data := reply.take():
             capture.add(data, connection.tap.arrived_ns)
-            if watch:
-                data = self._watched(watch, data)
+            if watch and watch.will_pass(data):
+                self._write(data)
+                watch.note(data, watch.clock())
+                data = b""
+            elif watch:
+                data = watch.feed(data, watch.clock())
         if not (self._unsent_head and watch and watch.holds_headers):
             self._write(data)
         if reply.is_over or self._client_is_behind or capture.is_ahead:
@@ -230,19 +235,6 @@ class Transfer:
         elif data:
             self._client_is_behind = self._sink.write(data)
 
-    def _watched(self, watch: Watch, data: bytes) -> bytes:
-        """Returns what is still to be written."""
-        had_token = watch.last_token_ns is not None
-        if watch.will_pass(data):
-            self._write(data)
-            watch.note(data, watch.clock())
-            data = b""
-        else:
-            data = watch.feed(data, watch.clock())
-        if self._alarm and not had_token and watch.last_token_ns is not None:
-            self._alarm.set()
-        return data
-
     async def _pause(self, reason: str, until: Callable[[], Awaitable[None]]) -> None:
         """Stops reading for a while, so that memory does not grow, and marks the times as suspect."""
         suspect, watch = self._capture.exchange.suspect, self.watch
@@ -251,9 +243,8 @@ class Transfer:
         if watch:
             watch.is_paused = True
         await until()
-        if watch and self._alarm:
+        if watch:
             watch.resume()
-            self._alarm.set()
 
     def _cut(self, stop: Stop) -> None:
         if self.watch and self.watch.reply_is_over:

@@ -21,7 +21,7 @@ _TICK_NS = 1000
 class Capture:
     __slots__ = (
         *("_call_at", "_kept", "_reads", "_reads_taken", "_received", "_room", "_taken", "_was_taken"),
-        *("api", "began_ns", "body", "exchange", "is_ahead", "on_long", "zero_ns"),
+        *("api", "began_ns", "body", "exchange", "is_ahead", "on_long", "on_sent", "zero_ns"),
     )
 
     def __init__(self, exchange: Exchange, max_reply: int) -> None:
@@ -29,6 +29,7 @@ class Capture:
         self.api = api_of(exchange.method, exchange.path)
         self.began_ns = self.zero_ns = time.monotonic_ns()
         self.on_long: Callable[[], None] | None = None
+        self.on_sent: Callable[[], None] | None = None
         # The end of what is kept of the reply, and its reads: all of a short one, and of one for a run.
         self.body = bytearray()
         self._reads: list[tuple[int, int]] = []
@@ -65,6 +66,12 @@ class Capture:
         """Starts the clock again, so that connecting is no part of any figure."""
         self.zero_ns = time.monotonic_ns()
         self.exchange.connect_ns = self.zero_ns - self.began_ns
+
+    def sent(self) -> None:
+        """The request is on its way, so what is done now does not delay it."""
+        on_sent, self.on_sent = self.on_sent, None
+        if on_sent:
+            on_sent()
 
     def expect(self, status: int, length: int | None) -> None:
         if status >= 400 or not self.api:

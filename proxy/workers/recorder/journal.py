@@ -12,7 +12,7 @@ from pathlib import Path
 from captures.journal.files import FOLDER, JournalFile, next_birth_ns, session_key
 from captures.journal.frames import Frame, bytes_in, head_frame, reply_frame, request_frames
 from proxy.workers.recorder.capture import Capture
-from proxy.workers.recorder.scribe import Append, Scribe
+from proxy.workers.recorder.scribe import Append, Results, Scribe
 
 log = logging.getLogger("tachograph")
 
@@ -38,8 +38,6 @@ class Pending:
     has_ended: bool = False
     # Whether its last head had a status, and an ending. None before the first.
     head: tuple[bool, bool] | None = None
-    # Set when its request has been written, or could not be.
-    was_written: "asyncio.Future[None] | None" = None
     # No verdict needs it yet, so the recorder may hear of it with others.
     can_wait: bool = False
 
@@ -68,11 +66,15 @@ class Journal:
         self.trouble: str | None = None
         self._due: dict[Pending, None] = {}
         self._failed: dict[Pending, None] = {}
+        # By the exchange's id.
+        self._awaited: dict[str, asyncio.Future[None]] = {}
         self._stored: list[JournalFile] = []
         # Whole on disk, and not synced: since this tick, and since the one before.
         self._unsynced: tuple[list[Pending], list[Pending]] = [], []
         self._syncing: asyncio.Future[None] | None = None
-        self._has_news = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        # Something that is due may not wait for the pause to end.
+        self._is_urgent = self._is_flushing = self._is_closed = False
         # After a write.
         self._pause: asyncio.TimerHandle | None = None
         self._batch: list[Pending] = []
@@ -96,6 +98,7 @@ class Journal:
 
     def end(self, capture: Capture, *, at_once: bool) -> Pending | None:
         capture.on_long = None
+        capture.sent()
         if pending := self.in_flight.pop(capture.exchange.id, None):
             pending.has_ended = True
             self.write(pending, at_once=at_once)
@@ -109,13 +112,16 @@ class Journal:
                     self._due[earlier] = None
         self._due[pending] = None
         if at_once or self._pause is None:
-            self._has_news.set()
+            self._flush_soon()
 
-    def write_now(self, pending: Pending) -> "asyncio.Future[None]":
-        """The result comes once its request has been written, or could not be."""
-        pending.was_written = asyncio.get_running_loop().create_future()
+    def write_now(self, pending: Pending) -> None:
+        self._awaited.setdefault(pending.id, self._loop.create_future())
         self.write(pending, at_once=True)
-        return pending.was_written
+
+    async def wait_for(self, exchange_id: str) -> None:
+        """Returns once what `write_now` began has been written, or could not be."""
+        if written := self._awaited.get(exchange_id):
+            await written
 
     def forget(self, pending: Pending) -> None:
         """Drops an exchange that the store now has, and queues its file for deletion."""
@@ -132,7 +138,7 @@ class Journal:
                 self._due[pending] = None
         self._discard_stored()
         if self._due:
-            self._has_news.set()
+            self._flush_soon()
         self._ticks_writing = self._ticks_writing + 1 if self._batch else 0
         if self._ticks_writing > 2:
             self._report("its disk does not answer")
@@ -143,17 +149,11 @@ class Journal:
             # A healthy store has had them long before now.
             slow = [pending.file for pending in self._unsynced[1] if pending.name in self.pending]
             self._unsynced = [], self._unsynced[0]
-            self._syncing = asyncio.get_running_loop().run_in_executor(None, _sync, slow) if slow else None
-
-    async def keep_up(self) -> None:
-        while await self._has_news.wait():
-            self._has_news.clear()
-            await self._flush()
-            if self._pause is None:
-                self._pause = asyncio.get_running_loop().call_later(GATHER_S, self._end_pause)
+            self._syncing = self._loop.run_in_executor(None, _sync, slow) if slow else None
 
     def close(self) -> int:
         """Writes the rest, in the temporary folder if need be. Returns how many exchanges no disk would take."""
+        self._is_closed = True
         self._discard_stored()
         self._scribe.close()
         left, problem = [], None
@@ -176,23 +176,41 @@ class Journal:
     def _end_pause(self) -> None:
         self._pause = None
         if self._due:
-            self._has_news.set()
+            self._flush_soon()
 
     def _discard_stored(self) -> None:
         if self._stored:
             self._scribe.discard(self._stored)
             self._stored = []
 
-    async def _flush(self) -> None:
-        batch, self._due = list(self._due), {}
-        for number, pending in enumerate(batch, 1):
+    def _flush_soon(self) -> None:
+        """By callbacks, since a task would take three more turns of the loop."""
+        self._is_urgent = self._is_flushing
+        if not self._is_flushing:
+            self._is_flushing = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self, batch: list[Pending] | None = None, collected: int = 0) -> None:
+        if self._is_closed:
+            return
+        if batch is None:
+            batch, self._due, self._is_urgent = list(self._due), {}, False
+        for pending in batch[collected : collected + _AT_ONCE]:
             self._collect(pending)
-            if number % _AT_ONCE == 0:
-                await asyncio.sleep(0)
-        self._batch = batch = [pending for pending in batch if pending.unwritten]
-        jobs = [Append(pending.file, pending.size, pending.unwritten.copy()) for pending in batch]
-        results = await self._scribe.append(jobs) if jobs else []
-        self._batch, self._ticks_writing = [], 0
+        if collected + _AT_ONCE < len(batch):
+            self._loop.call_soon(self._flush, batch, collected + _AT_ONCE)
+            return
+        self._batch = [pending for pending in batch if pending.unwritten]
+        jobs = [Append(pending.file, pending.size, pending.unwritten.copy()) for pending in self._batch]
+        self._scribe.append(jobs, self._take_results)
+
+    def _take_results(self, jobs: list[Append], results: Results) -> None:
+        if self._is_closed:
+            return
+        batch, self._batch, self._ticks_writing, self._is_flushing = self._batch, [], 0, False
+        self._pause = self._pause or self._loop.call_later(GATHER_S, self._end_pause)
+        if self._is_urgent:
+            self._flush_soon()
         for pending, (_, _, frames), result in zip(batch, jobs, results, strict=True):
             if pending.name in self.pending:
                 self._take_result(pending, len(frames), result)
@@ -222,8 +240,8 @@ class Journal:
 
     def _announce(self, pending: Pending) -> None:
         self._on_news(pending)
-        if pending.was_written and not pending.was_written.done():
-            pending.was_written.set_result(None)
+        if (written := self._awaited.pop(pending.id, None)) and not written.cancelled():
+            written.set_result(None)
 
     def _collect(self, pending: Pending) -> None:
         """Makes frames of what is new in it."""

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from captures.journal.files import session_key
 from captures.sample import Sample
@@ -86,7 +87,7 @@ class RecorderLink:
         metrics.backlog.set_function(lambda: self.backlog)
         metrics.backlog_bytes.set_function(lambda: self.journal.memory_bytes)
         metrics.journal_bytes.set_function(lambda: self.journal.disk_bytes)
-        self._tasks = [asyncio.create_task(job) for job in (self._supervise(), self._tick(), self.journal.keep_up())]
+        self._tasks = [asyncio.create_task(job) for job in (self._supervise(), self._tick())]
 
     @property
     def backlog(self) -> int:
@@ -136,21 +137,25 @@ class RecorderLink:
             capture.exchange.known_reset = verdict.known_reset
             return verdict
         pending.can_wait = self._has_limits
+        # It must count, with all that ended before it, even if the proxy is killed the next moment.
         if self._headroom and self._headroom.may_bring_errors(pending.id):
-            # They must count even if the proxy is killed the next moment.
-            await self.journal.write_now(pending)
+            self.journal.write_now(pending)
+            await self.journal.wait_for(pending.id)
+        elif self._has_limits:
+            capture.on_sent = partial(self.journal.write_now, pending)
         return Verdict(pending.name, session=capture.exchange.joins)
 
     def close(self, capture: Capture) -> None:
         exchange = capture.exchange
         if exchange.stop and exchange.stop.code in CUT_CODES:
             self._hold_ends_at = uptime_s() + HOLD_S
-        # A guard, a run or another replica may need what has ended.
-        pending = self.journal.end(capture, at_once=self._has_limits or self._is_shared or exchange.run is not None)
+        self._ended_at.append(uptime_s())
+        has_room, is_dense = self._headroom is not None and self._headroom.end(capture), self._is_dense
+        is_awaited = self._is_shared or exchange.run is not None
+        # A guard may need what has ended too. In dense traffic, the write of the next request takes it along.
+        pending = self.journal.end(capture, at_once=is_awaited or (self._has_limits and not (has_room and is_dense)))
         if pending:
-            self._ended_at.append(uptime_s())
-            has_room = self._headroom is not None and self._headroom.end(capture)
-            pending.can_wait = (has_room or self._is_dense) and not (exchange.run or self._is_shared)
+            pending.can_wait = (has_room or is_dense) and not is_awaited
         elif self._headroom:
             self._headroom.forget(exchange.id)
         if pending and exchange.run and capture.api:

@@ -30,20 +30,22 @@ class Append(NamedTuple):
     frames: list[Frame]
 
 
+OnWritten = Callable[[list[Append], Results], None]
+
+
 class Scribe:
     """A guarded request waits for its write, and an executor's hand-offs take longer than the write itself."""
 
     def __init__(self, home: Path) -> None:
-        self._home = home
+        self._home, self._loop = home, asyncio.get_running_loop()
         self._room = self._measure_at = 0.0
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def append(self, jobs: list[Append]) -> "asyncio.Future[Results]":
-        written = asyncio.get_running_loop().create_future()
-        self._work.put(partial(self._append, jobs, written))
-        return written
+    def append(self, jobs: list[Append], on_written: OnWritten) -> None:
+        """`on_written` is called on the event loop."""
+        self._work.put(partial(self._append, jobs, on_written))
 
     def discard(self, files: list[JournalFile]) -> None:
         self._work.put(partial(_discard, files))
@@ -57,7 +59,7 @@ class Scribe:
         while work := self._work.get():
             work()
 
-    def _append(self, jobs: list[Append], written: "asyncio.Future[Results]") -> None:
+    def _append(self, jobs: list[Append], on_written: OnWritten) -> None:
         results: Results = []
         if self._room < _AMPLE_BYTES or time.monotonic() > self._measure_at:
             self._room, self._measure_at = _room(self._home), time.monotonic() + _MEASURE_S
@@ -71,12 +73,7 @@ class Scribe:
                 results.append(error)
         # The loop may have been closed.
         with suppress(RuntimeError):
-            written.get_loop().call_soon_threadsafe(_resolve, written, results)
-
-
-def _resolve(written: "asyncio.Future[Results]", results: Results) -> None:
-    if not written.cancelled():
-        written.set_result(results)
+            self._loop.call_soon_threadsafe(on_written, jobs, results)
 
 
 def _discard(files: list[JournalFile]) -> None:

@@ -31,9 +31,6 @@ def fired(cuts, reads, is_connected=True):
                 for data in reads:
                     await asyncio.sleep(0.5)
                     watch.feed(data, clock.ns)
-                    # As the relay does, since the first token may bring a deadline nearer.
-                    if data is reads[0]:
-                        alarm.set()
                 await asyncio.Event().wait()
         return alarm.stop.code, clock.ns / 1e6
 

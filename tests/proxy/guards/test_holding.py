@@ -96,14 +96,13 @@ def test_a_request_that_cannot_reach_a_limit_needs_no_recorder_and_one_that_can_
 
 
 @pytest.mark.sqlite_only
-def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve, captures):
+def test_turns_that_went_without_a_verdict_count_after_the_proxy_is_killed(serve):
     proxy, agent = serve("--max-turns", 6), Agent(None)
     assert agent.statuses(proxy, proxy) == [200] * 2
     proxy.hears_of(2)
     proxy.recorder.suspend()
     assert agent.statuses(*[proxy] * 4) == [200] * 4
     assert proxy.metric("recorder_failures_total") == 0
-    eventually(lambda: any(b"shelf 4" in body for body in journalled_requests(captures)))
     proxy.kill()
     assert agent.ask(serve("--max-turns", 6)).error["code"] == "budget"
 
