@@ -1,6 +1,6 @@
 """Exchanges as they went over the wire."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -63,11 +63,6 @@ ORDER BY e.started_at
 """
 
 
-def numbered_turns(entries: Iterable[Entry]) -> dict[Entry, int]:
-    """The one numbering of a session's turns: from 1, in the order of their requests, side calls included."""
-    return {entry: number for number, entry in enumerate((entry for entry in entries if entry.api), 1)}
-
-
 class Raw:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -108,13 +103,15 @@ class Raw:
         """Its exchanges but for the lookups, oldest first."""
         return [entry for entry in self.entries(session) if entry.api]
 
-    def turn_numbers(self, session: str) -> dict[Entry, int]:
-        return numbered_turns(self.entries(session))
-
     def numbers_by_seq(self, session: str) -> dict[int, int]:
-        """As `turn_numbers`, and quicker."""
+        """The one numbering of a session's turns: from 1, in the order of their requests, side calls included."""
         query = "SELECT seq FROM exchanges WHERE session = ? AND api IS NOT NULL ORDER BY steady_at, seq"
         return {seq: number for number, seq in enumerate(self._db.column(query, (session,)), 1)}
+
+    def turn_numbers(self, session: str) -> dict[Entry, int]:
+        with self._db.reading():
+            numbers = self.numbers_by_seq(session)
+            return {entry: numbers[entry.seq] for entry in self.turn_entries(session)}
 
     def has_later_turn(self, session: str, steady_at: float) -> bool:
         query = "SELECT 1 FROM exchanges WHERE session = ? AND steady_at > ? AND api IS NOT NULL LIMIT 1"

@@ -16,10 +16,11 @@ RUN_PREFIX = "run-"
 LAST_RUN = "last-run"
 # In the name of a session whose requests only prepare a run, such as its warm-up.
 SETUP = "setup"
-KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
 # In a finished run's details: each condition that failed, with the place of its backend in the plan.
 FAILED_GATES = "failed_gates"
 
+# Analysis needs these, and it cannot import `replay.kinds`.
+_KINDS_THAT_SET_LENGTHS = ("sweep", "probe")
 _KEY = ("backend", "source", "repeat", "turn")
 _SAVE_RUN = upsert("runs", ["id", "kind", "started_at", "ended_at", "writer", "details"], key=["id"])
 _SAVE_ROW = upsert("run_rows", ["run", *_KEY, "details"], key=["run", *_KEY])
@@ -39,6 +40,11 @@ class Run:
     # The lock of the process that is working on it.
     writer: str | None
     details: dict[str, Any]
+
+    @property
+    def sets_lengths(self) -> bool:
+        """Whether it gives its requests token limits that it means them to reach."""
+        return self.kind in _KINDS_THAT_SET_LENGTHS
 
 
 @dataclass(slots=True)
@@ -115,7 +121,7 @@ class Runs:
         """Whether the run gives this session's requests token limits that it means them to reach."""
         if re.search(rf"\.{SETUP}(?:\.[0-9a-f]{{4}})?\Z", session):
             return True
-        return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in KINDS_THAT_SET_LENGTHS
+        return self._db.value("SELECT kind FROM runs WHERE id = ?", (run,)) in _KINDS_THAT_SET_LENGTHS
 
     def has_an_agent(self, run: str) -> bool:
         """Whether a real agent sends its requests, and so tries again after a guard's cut."""

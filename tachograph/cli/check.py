@@ -49,8 +49,7 @@ def _check(store: Store, session: str, limits: Limits, cuts: Cuts, as_json: bool
 
     look_for_damage(store, [session])
     with store.db.reading():
-        entries = list(store.raw.entries(session))
-        turns, unread = stored_turns(store, entries), sum(entry.is_lost for entry in entries)
+        turns, unread = stored_turns(store, session), sum(entry.is_lost for entry in store.raw.entries(session))
         unread += len(set_aside_of(store.folder, session))
         if not (turns or unread):
             if store.db.losses:

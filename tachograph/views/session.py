@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -30,7 +29,7 @@ from captures.sessions.records import (
 )
 from captures.store import Store
 from captures.store.database import decoding
-from captures.store.raw import LOST_PREFIX, Entry, numbered_turns
+from captures.store.raw import LOST_PREFIX, Entry
 from captures.store.servers import SessionServers
 from captures.store.usage import Session, error_count
 from replay.ranking.scores import scores_of
@@ -56,11 +55,10 @@ _MOST_MODELS = 20
 _LONGEST_TOOL_S = 3600
 
 
-def stored_turns(store: Store, entries: Iterable[Entry]) -> list[StoredTurn]:
-    """Those that can be read, of all the entries of a session. They have no digests."""
-    read = (
-        (number, entry, read_turn(store, entry, in_brief=True)) for entry, number in numbered_turns(entries).items()
-    )
+def stored_turns(store: Store, session: str) -> list[StoredTurn]:
+    """Those that can be read. They have no digests."""
+    numbers = store.raw.turn_numbers(session)
+    read = ((number, entry, read_turn(store, entry, in_brief=True)) for entry, number in numbers.items())
     return [StoredTurn(number, entry, *found) for number, entry, found in read if found]
 
 
@@ -107,7 +105,7 @@ def call_facts(call: Call, turn: int, errors: dict[Error, int]) -> CallFacts:
 def _session_facts(store: Store, session: str, privacy: Privacy | None, focus: int | None) -> SessionFacts:
     with store.db.reading():
         entries = list(store.raw.entries(session))
-        stored = stored_turns(store, entries)
+        stored = stored_turns(store, session)
         newer = add_newer_findings(store, session, [(row.turn, row.findings) for row in stored])
         with decoding(f"the calls of session {session}"):
             calls = store.derived.calls_in(session)

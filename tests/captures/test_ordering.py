@@ -42,7 +42,7 @@ def conversation(session, steps=STEPS, times=None):
 def reading_of(bench, session):
     overview = bench.overview(session)
     numbers = {
-        row.turn.seq: row.number for row in stored_turns(bench.store, bench.store.raw.entries(overview.session.id))
+        row.turn.seq: row.number for row in stored_turns(bench.store, overview.session.id)
     }
     turns = [
         (
@@ -51,7 +51,7 @@ def reading_of(bench, session):
             replace(turn.report, opened_by=numbers[turn.conversation]),
             row.findings,
         )
-        for row in stored_turns(bench.store, bench.store.raw.entries(overview.session.id))
+        for row in stored_turns(bench.store, overview.session.id)
         for turn in [row.turn]
     ]
     streaks = [made.streak for made in bench.store.derived.calls_in(session)]

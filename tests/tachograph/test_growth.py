@@ -75,7 +75,7 @@ def test_four_times_the_turns_take_about_four_times_the_work(folder, work, kind,
 
 def test_the_turns_of_a_session_do_not_each_hold_their_history(folder):
     with Store(folder) as store:
-        turns = [row.turn for row in stored_turns(store, store.raw.entries(f"plain{SHORT}"))]
+        turns = [row.turn for row in stored_turns(store, f"plain{SHORT}")]
         assert not any(turn.digests for turn in turns)
         assert store.derived.digests_of(turns[-1]) == store.derived.turn(turns[-1].seq).digests != b""
 

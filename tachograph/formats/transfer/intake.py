@@ -17,7 +17,7 @@ from captures.sample import Sample
 from captures.store import Store
 from captures.store.catalog import AgentNames, SessionHead, launch_of
 from captures.store.pacing import Pacer
-from captures.store.runs import KINDS_THAT_SET_LENGTHS, Run
+from captures.store.runs import Run
 from captures.store.upkeep import remove
 from captures.zstd import zstd
 from proxy.http.headers import storable, storable_target
@@ -233,7 +233,7 @@ class Intake:
         with self._writing():
             runs.save(run)
         # Its sessions came first, and were analysed without knowing that it chose the length of their replies.
-        if here is None and run.kind in KINDS_THAT_SET_LENGTHS:
+        if here is None and run.sets_lengths:
             for session in self._new_sessions.intersection(self._store.catalog.newest(run=run.id)):
                 reanalyse(self._store, session)
 

@@ -183,7 +183,7 @@ def test_what_two_proxies_left_is_stored_once_and_in_order(bench, captures):
         for exchange, writer in zip(turns, ("a", "b", "a"), strict=True):
             written(bench.store.folder, exchange, writer, ord(writer))
         catch_up(bench.store.location)
-    rows = stored_turns(bench.store, bench.store.raw.entries("s"))
+    rows = stored_turns(bench.store, "s")
     assert [row.entry.id for row in rows] == [exchange.id for exchange in turns]
     assert [row.turn.parent for row in rows] == [None, rows[0].turn.seq, rows[1].turn.seq]
     assert files_in(bench.store.folder) == []
