@@ -21,7 +21,7 @@ from captures.store import Store
 from captures.store.disk import FILE_NAME
 from tests.support.backend import Backend
 from tests.support.processes import COMMAND, Served, eventually
-from tests.support.wire import call, call_reply, called, request, result, usage, user
+from tests.support.wire import TOOLS, call, call_reply, called, request, result, system, usage, user
 
 MAX_STORE_RATIO, MAX_CPU_RATIO = 12, 3
 # The recorder catches up this often, so that it does not save work on a long backlog.
@@ -83,18 +83,27 @@ class Cost(NamedTuple):
         return f"{self.wall_s:.2f} s ({self.cpu_s:.2f} of CPU), {self.peak_mb:.0f} MB"
 
 
-def measure(proxy: Served, backend: Backend, turns: int, result_bytes: int, stores: Path) -> list[Mark]:
+def opening(turn: int, clock: str | None) -> bytes:
+    """A request up to the end of its first user message. The time stands in the part that `clock` names."""
+    now = f"It is {turn // 3600:02}:{turn // 60 % 60:02}:{turn % 60:02}."
+    messages = [system(now)] if clock == "system" else []
+    messages.append(user(f"Read every file. {now}" if clock == "user" else "Read every file"))
+    timer = {"type": "function", "function": {"name": "set_timer", "description": now}}
+    return json.dumps(request(*messages, tools=[timer, *TOOLS] if clock == "tools" else TOOLS)).encode()[:-2]
+
+
+def measure(proxy: Served, backend: Backend, options: argparse.Namespace, stores: Path) -> list[Mark]:
     """At a tenth of the turns and at all of them, where it copies the store into `stores`.
 
     CPU is the mean over the twentieth of the turns before each.
     """
+    turns, history = options.turns, b""
     chooser, window, marks, before = random.Random(0), turns // 20, [], 0.0
-    # Without the end of its list, so that a turn's messages can be added.
-    history = json.dumps(request(user("Read every file"))).encode()[:-2]
     for turn in range(1, turns + 1):
+        body = b"%s%s]}" % (opening(turn, options.clock), history)
         made = call(arguments={"title": f"book {turn}"}, id=f"call_{chooser.randbytes(12).hex()}")
-        backend.reply = call_reply(made, usage=usage(len(history), 20))
-        answer = proxy.send(history + b"]}", "long")
+        backend.reply = call_reply(made, usage=usage(len(body), 20))
+        answer = proxy.send(body, "long")
         if answer.status != 200:
             raise RuntimeError(f"turn {turn} got status {answer.status}")
         backend.received.clear()
@@ -106,9 +115,9 @@ def measure(proxy: Served, backend: Backend, turns: int, result_bytes: int, stor
         if is_mark:
             cpu_s = (sum(proxy.recorder.cpu_times()[:2]) - before) / window
             with Store(proxy.captures) as store:
-                marks.append(Mark(turn, len(history), store.db.used_bytes(), cpu_s, proxy.recorder.memory_info().rss))
+                marks.append(Mark(turn, len(body), store.db.used_bytes(), cpu_s, proxy.recorder.memory_info().rss))
             copy_store(proxy.captures, stores / str(turn))
-        output = result(chooser.randbytes(result_bytes // 2).hex(), made["id"])
+        output = result(chooser.randbytes(options.result_bytes // 2).hex(), made["id"])
         history += b", " + json.dumps([called(made), output]).encode()[1:-1]
     return marks
 
@@ -123,7 +132,7 @@ def record(backend: Backend, stores: Path, options: argparse.Namespace, flags: l
     with tempfile.TemporaryDirectory() as folder:
         proxy = Served(["serve", "--backend", backend.url, *flags], Path(folder, "captures"), Path(folder, "log"))
         try:
-            short, long = measure(proxy, backend, options.turns, options.result_bytes, stores)
+            short, long = measure(proxy, backend, options, stores)
         finally:
             proxy.kill()
     print(short, long, sep="\n")
@@ -148,6 +157,7 @@ def time_commands(stores: list[Path], backend: Backend, only: str) -> None:
     for command in filter(re.compile(only).search, COMMANDS + WHOLE_REQUESTS):
         short, long = (cost_of(command, store, backend) for store in stores)
         line = f"{command}: {short}; {long}; {long.wall_s / short.wall_s:.1f} times"
+        line += f" ({long.cpu_s / short.cpu_s:.1f} by CPU)"
         if command in WHOLE_REQUESTS:
             line += f", for {short.printed_mb:,.0f} and {long.printed_mb:,.0f} MB of output"
         print(line, flush=True)
@@ -157,6 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--turns", type=int, default=5000)
     parser.add_argument("--result-bytes", type=int, default=16, help="random hex digits in each tool result")
+    parser.add_argument("--clock", choices=("system", "tools", "user"), help="the part that changes at every turn")
     parser.add_argument("--keep", type=Path, help="keep the two stores in this folder, or use those that it has")
     parser.add_argument("--only", default="", metavar="PATTERN", help="time only the commands that match")
     options, flags = parser.parse_known_args()

@@ -55,6 +55,14 @@ def common_start(old: bytes, new: bytes) -> int:
     return _longest(lambda a, b: new.startswith(view[a:b], a), min(len(old), len(new)))
 
 
+def common_end(old: bytes, new: bytes) -> int:
+    """How many trailing bytes are the same."""
+    view = memoryview(old)
+    return _longest(
+        lambda a, b: new.endswith(view[len(old) - b : len(old) - a], 0, len(new) - a), min(len(old), len(new))
+    )
+
+
 def common_chars(old: str, new: str) -> int:
     """As `common_start`, for text."""
     return _longest(lambda a, b: new.startswith(old[a:b], a), min(len(old), len(new)))
@@ -74,6 +82,15 @@ def find_edits(old: bytes, new: bytes, *, enough: int) -> list[Edit]:
         elif old_start < old_end or new_start < new_end:
             edits.append(Edit(old_start, old_end, new[new_start:new_end]))
     return edits
+
+
+def edited(old: bytes | bytearray, edits: list[Edit]) -> bytes:
+    """Copies the bytes once, however many edits there are."""
+    view, done, pieces = memoryview(old), 0, list[bytes | memoryview]()
+    for start, end, data in reversed(edits):
+        pieces += [view[done:start], data]
+        done = end
+    return b"".join([*pieces, view[done:]])
 
 
 def pack_edits(edits: list[Edit]) -> bytes:

@@ -17,6 +17,8 @@ _LONG_BYTES = 16 << 10
 _STRETCH_BYTES = 4 << 10
 # Once they are twice this far from the end, they are cut again to this size, so that there are few to compare.
 _SETTLED_BYTES = 64 << 10
+# The first items are a stretch each, since a system prompt or a task may hold a clock.
+_ALONE = 2
 # Enough for an agent and its subagents to take turns.
 _BODIES = 8
 _MARK = os.urandom(16).hex()
@@ -53,6 +55,25 @@ class Cut(NamedTuple):
         return b"%s[%s]%s" % (before, b",".join([items[1:-1] for items in lists if items != b"[]"]), after)
 
 
+class _Scanner:
+    """Only the standard library says where a value ends. It reads text, and as Latin-1 a character is a byte."""
+
+    def __init__(self, body: bytes) -> None:
+        self._body, self._text, self._start = body, "", 0
+
+    def end_of_value(self, place: int) -> int:
+        """A number that the end of the window cuts comes out short, so the list then seems malformed."""
+        size = _SETTLED_BYTES
+        while True:
+            is_last = self._start + len(self._text) >= len(self._body)
+            try:
+                return self._start + _SCANNER.raw_decode(self._text, place - self._start)[1]
+            except json.JSONDecodeError:
+                if is_last:
+                    raise
+            self._text, self._start, size = self._body[place : place + size].decode("latin-1"), place, 4 * size
+
+
 class LongLists:
     """Only bytes decide what recurs: the same ones must stand at the same item of the list."""
 
@@ -78,16 +99,14 @@ class LongLists:
     def _stretches(self, body: bytes, place: int) -> tuple[dict[int, Stretch], int]:
         """Of the list whose first item is at `place`, and where the list ends."""
         stretches: dict[int, Stretch] = {}
-        index, text, text_start = 0, "", 0
+        index, scanner = 0, _Scanner(body)
         while True:
-            # The first stays short, since a system prompt may hold a clock.
-            is_settled = index > 0 and len(body) - place > 2 * _SETTLED_BYTES
+            is_settled = index >= _ALONE and len(body) - place > 2 * _SETTLED_BYTES
             if not (stretch := self._known(body, place, index, is_settled)):
-                # Only the standard library says where a value ends. As Latin-1, a character is a byte.
-                text, text_start = (text, text_start) if text else (body[place:].decode("latin-1"), place)
                 start, count, size = place, 0, _SETTLED_BYTES if is_settled else _STRETCH_BYTES
+                size = size if index >= _ALONE else 0
                 while True:
-                    end, count = text_start + _SCANNER.raw_decode(text, start - text_start)[1], count + 1
+                    end, count = scanner.end_of_value(start), count + 1
                     start, is_last = _next_item(body, end)
                     if is_last or end - place >= size or self._known(body, start, index + count, is_settled):
                         break

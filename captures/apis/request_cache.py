@@ -35,7 +35,7 @@ _SHORT_CACHE_BYTES, _SHORT_REQUESTS = 1 << 20, 8
 _LOOSE_BLOCKS = 8
 # Bounds what is read again when one message changes.
 _BLOCK_BYTES, _BLOCK_ITEMS = 64 << 10, 256
-_SAMPLE_BYTES, _SAMPLE_REACH = 256, 1024
+_SAMPLES, _SAMPLE_BYTES, _SAMPLE_REACH = 3, 256, 1024
 _WINDOW_BYTES = 32 << 10
 
 _MARK = os.urandom(16).hex()
@@ -145,7 +145,9 @@ def _most_alike(alike: list[_Parsed], body: bytes) -> tuple[_Parsed | None, bool
         return None, False
     starts = {known: common_start(known.body, body) for known in samples if samples[known] == most}
     earlier = max(starts, key=starts.__getitem__)
-    return earlier, starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4)
+    # After an early change, as by a clock, its history is still there.
+    has_its_history = most == _SAMPLES and len(earlier.spans) > 2 + _LOOSE_BLOCKS
+    return earlier, has_its_history or starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4)
 
 
 def _afresh(api: ListApi, body: bytes) -> _Parsed:

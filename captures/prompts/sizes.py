@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import reduce
 from typing import Any, NamedTuple
 
 from captures.agents import text_results
@@ -117,28 +118,66 @@ def keys_of(conversation: Conversation, start: int = 0) -> Iterator[tuple[Messag
             yield message, SYSTEM if message.is_system else Key(Part.USER)
 
 
+class _Span(NamedTuple):
+    """Some messages in a row."""
+
+    sizes: Sizes
+    has_user: bool = False
+    has_compaction: bool = False
+
+    def followed_by(self, later: "_Span") -> "_Span":
+        if later.has_compaction:
+            return later
+        sizes = self.sizes.copy()
+        if later.has_user and REASONING in sizes:
+            sizes[EARLIER_REASONING] += sizes.pop(REASONING)
+        for key, size in later.sizes.items():
+            is_too_many = key not in sizes and len(sizes) >= _MOST_KEYS and key.part is Part.RESULT
+            sizes[Key(key.part) if is_too_many else key] += size
+        return _Span(sizes, self.has_user or later.has_user, self.has_compaction)
+
+
 class HistorySizes:
-    """Running totals over one conversation's messages, so that a turn costs only what is new in it."""
+    """Totals over one conversation's messages, kept as a binary tree, so that a turn costs only what differs in it."""
 
     def __init__(self) -> None:
-        self._digests, self._totals = b"", [Sizes()]
+        self._digests = b""
+        # At level L, the span numbered N covers 2**L messages from N * 2**L on. Level 0 has all of them.
+        self._levels: defaultdict[int, dict[int, _Span]] = defaultdict(dict)
 
     def of(self, digests: bytes) -> Sizes | None:
         """Of the messages with these digests, if the request that was read last starts with them."""
-        return self._totals[len(digests) // DIGEST_BYTES] if self._digests.startswith(digests) else None
+        return self._total(len(digests) // DIGEST_BYTES) if self._digests.startswith(digests) else None
 
     def read(self, conversation: Conversation) -> Sizes:
-        digests = conversation.digests[conversation.preamble * DIGEST_BYTES :]
-        known = common_start(self._digests, digests) // DIGEST_BYTES
-        del self._totals[known + 1 :]
-        for message, key in keys_of(conversation, conversation.preamble + known):
-            sizes = Sizes() if message.is_compaction else self._totals[-1].copy()
-            _add(sizes, message, key if key in sizes or len(sizes) < _MOST_KEYS else Key(key.part))
-            if conversation.is_bare_prompt:
-                del sizes[TEMPLATE]
-            self._totals.append(sizes)
+        digests, old = conversation.digests[conversation.preamble * DIGEST_BYTES :], self._digests
+        place, count = 0, len(digests) // DIGEST_BYTES
+        while place < count:
+            place += common_start(old[place * DIGEST_BYTES :], digests[place * DIGEST_BYTES :]) // DIGEST_BYTES
+            for message, key in keys_of(conversation, conversation.preamble + place):
+                own = slice(place * DIGEST_BYTES, (place + 1) * DIGEST_BYTES)
+                # Up to the assistant's next message, since a result is named after its call.
+                if message.role == "assistant" and old[own] == digests[own]:
+                    break
+                _add(sizes := Sizes(), message, key)
+                if conversation.is_bare_prompt:
+                    del sizes[TEMPLATE]
+                for level, spans in self._levels.items():
+                    spans.pop(place >> level, None)
+                self._levels[0][place] = _Span(sizes, key.part is Part.USER, message.is_compaction)
+                place += 1
         self._digests = digests
-        return self._totals[-1]
+        return self._total(count)
+
+    def _total(self, count: int) -> Sizes:
+        levels = [level for level in reversed(range(count.bit_length())) if count >> level & 1]
+        spans = (self._span(level, (count >> level) - 1) for level in levels)
+        return reduce(_Span.followed_by, spans, _Span(Sizes())).sizes
+
+    def _span(self, level: int, number: int) -> _Span:
+        if number not in (spans := self._levels[level]):
+            spans[number] = self._span(level - 1, 2 * number).followed_by(self._span(level - 1, 2 * number + 1))
+        return spans[number]
 
 
 def _add(sizes: Sizes, message: Message, key: Key) -> None:
@@ -150,8 +189,6 @@ def _add(sizes: Sizes, message: Message, key: Key) -> None:
     sizes[TEMPLATE] += _PER_MESSAGE + _PER_CALL * len(message.calls)
     if thinking or message.reasoning:
         sizes[REASONING] += estimate_tokens(message.reasoning or thinking)
-    if key.part is Part.USER and REASONING in sizes:
-        sizes[EARLIER_REASONING] += sizes.pop(REASONING)
     for attachment in message.attachments:
         # Ollama's images are bare strings.
         kind = as_text(attachment.get("type")) if isinstance(attachment, dict) else ""

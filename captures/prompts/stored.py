@@ -1,7 +1,7 @@
 """The prompts of stored turns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,35 +68,33 @@ def prompt_of(store: Store, stored: StoredTurn) -> Prompt | None:
 
 def session_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> SessionPrompts:
     main = [one for one in turns if one.turn.role is Role.MAIN]
-    heads = _changed_heads(store, main)
-    sizers, prefills = defaultdict[int, _Sizer](lambda: _Sizer(store, heads)), _prefills(turns)
-    totals, by_turn, reads = Sizes(), list[TurnParts](), list[Read]()
+    totals, by_turn, reads, prefills = Sizes(), list[TurnParts](), dict[int, Read](), _prefills(turns)
     counts = {one.turn.seq: size_of(one.turn) for one in main}
     last: Prompt | None = None
-    with_tools: tuple[_Head, Prompt] | None = None
-    # The last first: its request holds the history of those before it.
-    for one in reversed(main):
-        turn, sizer = one.turn, sizers[one.turn.conversation]
-        if turn.seq == turn.conversation:
-            del sizers[turn.seq]
-        if not ((prompt := sizer.prompt(one)) and (head := sizer.head)):
-            continue
+    latest_tools: _Sized | None = None
+    first_with: dict[frozenset[str], _Sized] = {}
+    for sized in _sized_turns(store, main):
+        one, turn, head, prompt = sized.stored, sized.stored.turn, sized.head, sized.prompt
         last = prompt if one is main[-1] else last
-        # The latest tools, as the first turn that offered them had them: that is the wait that fewer would shorten.
-        is_same = with_tools and prompt.is_counted and with_tools[0].tools == head.tools
-        if is_same or (turn.has_tools and not with_tools):
-            with_tools = (head, prompt)
+        if turn.has_tools and (not latest_tools or one.number > latest_tools.stored.number):
+            latest_tools = sized
+        if prompt.is_counted and one.number < first_with.setdefault(head.tools, sized).stored.number:
+            first_with[head.tools] = sized
         by_turn.append(TurnParts(one.number, by_part := dict[Part, int]()))
         for part in prompt.parts:
             by_part[part.part] = by_part.get(part.part, 0) + part.tokens
             totals[Key(part.part, part.name)] += part.tokens if turn.reached_backend else 0
         reading = Reading.of(turn, lost_from=_lost_from(one, counts))
         if reading and (read := Read(prompt, reading, turn, prefills[turn.model])).has_fixed_part:
-            reads.append(read)
+            reads[one.number] = read
     unused = None
-    if with_tools and (request := stored_request(store, with_tools[0].turn)):
-        unused = unused_tools(request, with_tools[1], called_tools(calls, request), reads[::-1])
-    return SessionPrompts(last=last, totals=parts_of(totals), by_turn=by_turn[::-1], unused_tools=unused)
+    # The latest tools, as the first turn that offered them had them: that is the wait that fewer would shorten.
+    with_tools = latest_tools and first_with.get(latest_tools.head.tools, latest_tools)
+    if with_tools and (request := stored_request(store, with_tools.head.turn)):
+        in_order = [reads[number] for number in sorted(reads)]
+        unused = unused_tools(request, with_tools.prompt, called_tools(calls, request), in_order)
+    by_turn.sort(key=lambda parts: parts.turn)
+    return SessionPrompts(last=last, totals=parts_of(totals), by_turn=by_turn, unused_tools=unused)
 
 
 def large_prompts(store: Store, turns: Sequence[StoredTurn], calls: list[Call]) -> list[LargePrompt]:
@@ -166,43 +164,57 @@ class _Head(NamedTuple):
         return cls(turn, sizes, digests, frozenset(request.tools), request.tool_choice == "none")
 
 
-def _changed_heads(store: Store, turns: Sequence[StoredTurn]) -> dict[int, _Head]:
-    """Of the turns whose system prompt the next one changes, as a clock does. Bodies are quickest to read in order."""
-    heads: dict[int, _Head] = {}
-    latest: dict[int, tuple[Turn, bytes]] = {}
-    tools: dict[frozenset[str], frozenset[str]] = {}
+class _Sized(NamedTuple):
+    stored: StoredTurn
+    head: _Head
+    prompt: Prompt
+
+
+def _sized_turns(store: Store, turns: Sequence[StoredTurn]) -> Iterator[_Sized]:
+    """Those whose request can be read, in no fixed order.
+
+    A conversation's turns wait until one changes a message, as a clock does. The last of them holds the history of
+    the others, so they are sized from the last to the first. Bodies are quickest to read in order.
+    """
+    sizers = defaultdict[int, _Sizer](lambda: _Sizer(store))
+    waiting, latest = defaultdict[int, list[StoredTurn]](list), dict[int, bytes]()
+    ends = {one.turn.conversation: one for one in turns}
     for one in turns:
-        first = store.derived.digests_of(one.turn)[:DIGEST_BYTES]
-        earlier, its_first = latest.get(one.turn.conversation, (one.turn, first))
-        if its_first != first and (request := stored_request(store, earlier)):
-            head = _Head.of(earlier, request, Conversation.of(request))
-            heads[earlier.seq] = head._replace(tools=tools.setdefault(head.tools, head.tools))
-        latest[one.turn.conversation] = one.turn, first
-    return heads
+        conversation, digests = one.turn.conversation, store.derived.digests_of(one.turn)
+        if not digests.startswith(latest.pop(conversation, b"")):
+            yield from sizers[conversation].each(waiting.pop(conversation))
+        waiting[conversation].append(one)
+        if one is ends[conversation]:
+            yield from sizers[conversation].each(waiting.pop(conversation))
+            del sizers[conversation]
+        else:
+            latest[conversation] = digests
 
 
 class _Sizer:
     """Sizes the turns of one conversation. It reads a request only where the one read before cannot stand for it."""
 
-    def __init__(self, store: Store, heads: dict[int, _Head] | None = None) -> None:
-        """`heads` are known already, by their turn's `seq`."""
-        self._store, self._heads, self._history, self._scale = store, heads or {}, HistorySizes(), 0.0
+    def __init__(self, store: Store) -> None:
+        self._store, self._history, self._scale = store, HistorySizes(), 0.0
         # Of the request that was read last.
-        self.head: _Head | None = None
+        self._head: _Head | None = None
+
+    def each(self, turns: list[StoredTurn]) -> Iterator[_Sized]:
+        for one in reversed(turns):
+            if (prompt := self.prompt(one)) and self._head:
+                yield _Sized(one, self._head, prompt)
 
     def prompt(self, stored: StoredTurn) -> Prompt | None:
-        turn, counted, head = stored.turn, Counted.of(stored), self.head
+        turn, counted, head = stored.turn, Counted.of(stored), self._head
         digests = self._store.derived.digests_of(turn)
         is_alike = head and turn.previous and turn.has_tools == bool(head.tools) and head.sizes.total()
         sizes = self._known(head, digests) if is_alike else None
         if not head or sizes is None or abs(counted.tokens / sizes.total() - self._scale) > _DRIFT * self._scale:
-            head = self._heads.get(turn.seq)
-            if not head or (sizes := self._known(head, digests)) is None:
-                if not (request := stored_request(self._store, turn)):
-                    return None
-                head = _Head.of(turn, request, conversation := Conversation.of(request))
-                sizes = joined(head.sizes, self._history.read(conversation))
-            self.head, self._scale = head, counted.tokens / (sizes.total() or 1)
+            if not (request := stored_request(self._store, turn)):
+                return None
+            self._head = head = _Head.of(turn, request, conversation := Conversation.of(request))
+            sizes = joined(head.sizes, self._history.read(conversation))
+            self._scale = counted.tokens / (sizes.total() or 1)
         return estimated_prompt(sizes, counted, forbids_calls=head.forbids_calls)
 
     def _known(self, head: _Head | None, digests: bytes) -> Sizes | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import adler32, crc32
 
-from captures.edits import MAX_BYTES, Edit, are_edits, find_edits, pack_edits, unpack_edits
+from captures.edits import MAX_BYTES, Edit, are_edits, edited, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.store.chains import MAX_DEPTH, Position, position_after
@@ -86,6 +86,18 @@ class Bodies:
         """Returns a body. Raises StoreDamaged unless the bytes are those that were put."""
         return b"" if body_id is None else self._read(body_id, trust_cache=trust_cache, keep=True).data
 
+    def only_adds(self, old_id: int, new_id: int) -> bool:
+        """Whether the new body is seen to be the old one with bytes put in at one place. No long body is read."""
+        row = self._db.one("SELECT parent, size FROM bodies WHERE id = ?", (new_id,))
+        if row is None or row["parent"] != old_id:
+            return False
+        data = self._db.value("SELECT data FROM bodies WHERE id = ?", (new_id,), row["size"])
+        if isinstance(data, bytes) and are_edits(data):
+            edits = list(unpack_edits(data))
+        else:
+            edits = find_edits(self.get(old_id), self.get(new_id), enough=MAX_BYTES)
+        return len(edits) < 2 and all(edit.start == edit.end for edit in edits)
+
     def _position(self, body_id: int) -> Position | None:
         with suppress(StoreDamaged):
             if row := self._db.one(_POSITION, (body_id,)):
@@ -136,14 +148,15 @@ class Bodies:
         try:
             if not are_edits(data):
                 return _decompress(data, parent, size)
-            body, edits = parent, list(unpack_edits(data))
-            for edit in edits:
-                new = _decompress(edit.data, _prefix(body, edit, _CONTEXT_BYTES), size)
-                if is_last and edit is edits[-1]:
-                    body = b"".join((memoryview(body)[: edit.start], new, memoryview(body)[edit.end :]))
-                else:
-                    body = body if isinstance(body, bytearray) else bytearray(body)
-                    body[edit.start : edit.end] = new
+            edits = [
+                Edit(edit.start, edit.end, _decompress(edit.data, _prefix(parent, edit, _CONTEXT_BYTES), size))
+                for edit in unpack_edits(data)
+            ]
+            if is_last:
+                return edited(parent, edits)
+            body = parent if isinstance(parent, bytearray) else bytearray(parent)
+            for start, end, new in edits:
+                body[start:end] = new
         except (zstd.ZstdError, TypeError, ValueError) as error:
             raise StoreDamaged(f"body {body_id} in {self._db.name} does not decompress") from error
         return body

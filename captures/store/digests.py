@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from captures.edits import GrowingHash, find_edits, pack_edits, unpack_edits
+from captures.edits import GrowingHash, edited, find_edits, pack_edits, unpack_edits
 from captures.errors import StoreDamaged
 from captures.recent import Recent
 from captures.sessions.records import Turn
@@ -80,8 +80,7 @@ class Digests:
         if not known:
             return b""
         for row in reversed(chain):
-            for start, end, data in unpack_edits(row["digests"]):
-                known = b"".join((known[:start], data, known[end:]))
+            known = edited(known, list(unpack_edits(row["digests"])))
             if _hash(known) != row["digests_hash"]:
                 return b""
             # Each one, since a report reads its turns from the last to the first.

@@ -232,6 +232,14 @@ class Raw:
             _mark(exchange, list(failures))
         return exchange, failures
 
+    def request_is_within(self, seq: int, later: int) -> bool:
+        """Whether the client's later request is seen to have taken nothing out of this one."""
+        try:
+            old, new = (self._db.value("SELECT request FROM exchanges WHERE seq = ?", (one,)) for one in (seq, later))
+            return bool(old and new) and self.bodies.only_adds(old, new)
+        except StoreDamaged:
+            return False
+
     def drop_damaged_parts(self, seq: int, left: Exchange) -> None:
         """Stores what `read` left of an exchange, and deletes the bodies that are damaged."""
         lost = [column for part, column in _BODY_COLUMNS.items() if part in left.missing]

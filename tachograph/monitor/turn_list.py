@@ -142,7 +142,7 @@ def _read_previews(store: Store, followed: Followed, turns: list[Turn]) -> None:
             values = {at: _values(call, followed.masker) for at, call in enumerate(reply.calls[:_PREVIEW_CALLS])}
             followed.said[turn.seq] = preview(reply.content), {at: preview(one) for at, one in values.items()}
     prompted = [turn for turn in turns if not turn.is_automatic and turn.seq not in followed.asked]
-    for turn, _, request, _, length in bodies_of(store, prompted):
+    for turn, _, request, _, length, _ in bodies_of(store, prompted):
         last = next((one for one in reversed(request.messages[:length]) if not one.is_system), None)
         followed.asked[turn.seq] = preview(last.text) if last and last.role == "user" else ""
 

@@ -8,7 +8,7 @@ from captures.exchange import Exchange, Part
 from captures.jsonio import shorten
 from captures.masking import Masker
 from captures.output.text import ESTIMATE, plural, seconds
-from captures.session_secrets import bodies_of, learn_exchange
+from captures.session_secrets import bodies_of, learn_turn
 from captures.sessions.conversation import Conversation
 from captures.sessions.ledger import results_in
 from captures.sessions.records import Call, Turn
@@ -36,10 +36,11 @@ def add_words(
     """Fills in what only the bodies hold, and returns the names of the tools that the requests offered."""
     offered: set[str] = set()
     facts_of, said = {turn.seq: facts for turn, facts in turns}, []
-    for turn, exchange, request, reply, length in bodies_of(store, [turn for turn, _ in turns]):
+    for bodies in bodies_of(store, [turn for turn, _ in turns]):
+        turn, exchange, request, reply, length, _ = bodies
         facts = facts_of[turn.seq]
         if masker and not is_informed:
-            learn_exchange(masker, exchange, reply)
+            learn_turn(masker, store, bodies)
         offered.update(request.tools)
         facts.gaps, facts.calls = gaps_in(exchange), [shorten(call.name, 80) for call in reply.calls]
         messages, length = request.messages, min(length, len(request.messages))

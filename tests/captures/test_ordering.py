@@ -41,9 +41,7 @@ def conversation(session, steps=STEPS, times=None):
 
 def reading_of(bench, session):
     overview = bench.overview(session)
-    numbers = {
-        row.turn.seq: row.number for row in stored_turns(bench.store, overview.session.id)
-    }
+    numbers = {row.turn.seq: row.number for row in stored_turns(bench.store, overview.session.id)}
     turns = [
         (
             numbers.get(turn.parent),

@@ -14,7 +14,7 @@ from captures.jsonio import Json
 from captures.output.serialise import json_fields, to_json
 from captures.output.sharing import CHOICE_FIELDS
 from captures.recovery import look_for_damage
-from captures.session_secrets import learn_exchange, stored_bodies
+from captures.session_secrets import learn_turn, stored_bodies
 from captures.store import Entry, Store
 from captures.store.runs import Run
 from captures.wire.encoding import Decoder, Undecodable
@@ -158,9 +158,9 @@ class Export:
                 privacy.learn_run(run)
         for session in sessions:
             names: list[str | None] = []
-            for turn, exchange, _, reply, _ in stored_bodies(self.store, session):
-                learn_exchange(privacy.masker, exchange, reply)
-                names += [exchange.backend, turn.model]
+            for bodies in stored_bodies(self.store, session):
+                learn_turn(privacy.masker, self.store, bodies)
+                names += [bodies.exchange.backend, bodies.turn.model]
             privacy.aliases.learn(*dict.fromkeys(reversed(names)))
 
     def _raw_bodies(self, item: Exported) -> tuple[bytes | None, bytes | None, bytes | None]:

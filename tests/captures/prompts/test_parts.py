@@ -1,6 +1,7 @@
 """The parts of a prompt, as `explain` gives them."""
 
 import json
+import random
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ from captures.apis import CHAT, api_of
 from captures.prompts import sizes, stored
 from captures.prompts.parts import Counted, estimated_prompt
 from captures.prompts.sizes import request_sizes
+from captures.sessions.conversation import Conversation
 from tachograph.views.privacy import Privacy
 from tachograph.views.session import session_facts
 from tests.support.apis import CALLERS, MESSAGES, OLLAMA_CHAT, RESPONSES, SPEAKERS
@@ -145,6 +147,28 @@ def test_each_message_is_sized_once_and_few_requests_are_read(bench, monkeypatch
 
     assert [sum(one.tokens.values()) for one in prompts.by_turn] == [900 * turn for turn in range(1, 61)]
     assert (len(sized), len(read) < 20) == (119, True)
+
+
+def test_a_history_that_changes_anywhere_is_sized_as_it_is_afresh():
+    chooser, history, messages = random.Random(0), sizes.HistorySizes(), []
+
+    def step(number):
+        size, made = chooser.randrange(1, 50), call(chooser.choice("abc"), id=f"c{number}")
+        if chooser.random() < 0.3:
+            return [said(f"<think>{words(size)}</think>{size}"), user(words(size))]
+        return [called(made), result("the same", made["id"])]
+
+    for _ in range(200):
+        number = chooser.randrange(len(messages) // 2 + 1)
+        messages[2 * number : chooser.choice([2 * number + 2] * 30 + [None])] = step(number)
+        messages += step(len(messages) // 2)
+        conversation = Conversation.of(CHAT.read_request(request(*messages)))
+        expected = Counter()
+        for message, key in sizes.keys_of(conversation):
+            sizes._add(expected, message, key)
+            if message.role == "user":
+                expected[sizes.EARLIER_REASONING] += expected.pop(sizes.REASONING)
+        assert history.read(conversation) == expected
 
 
 def test_each_turn_of_the_session_is_as_it_is_alone_when_tools_and_history_change(bench):

@@ -21,7 +21,7 @@ from proxy.relay.overrides import apply_overrides
 from proxy.settings import Overrides
 from tests.support.bench import exchange_of
 from tests.support.cases import DATA
-from tests.support.wire import call, call_reply, called, request, result, system, user
+from tests.support.wire import TOOLS, call, call_reply, called, request, result, system, tool, user
 
 LEG = 4
 
@@ -35,11 +35,14 @@ def _small_scale(monkeypatch):
     monkeypatch.setattr(bodies, "_SHORT_GAP_BYTES", 1_000)
 
 
-def session_of(turns, name="s", has_clock=False, size=600):
-    chooser, history = random.Random(name), [user(f"Task {name}")]
+def session_of(turns, name="s", has_clock=False, size=600, clock_in="system"):
+    chooser, history = random.Random(name), []
     for turn in range(turns):
         made = call(arguments={"title": f"book {turn}"}, id=f"call_{turn}")
-        body = request(system(f"It is {turn**3 if has_clock else 0} o'clock."), *history)
+        now = {clock_in: f"It is {turn**3 if has_clock else 0} o'clock."}
+        task = user(f"Task {name}{now.get('user', '')}")
+        timer = [tool("timer", schema={"description": now["tools"]})] if "tools" in now else []
+        body = request(system(now.get("system", "Be brief.")), task, *history, tools=timer + TOOLS)
         yield exchange_of(body, call_reply(made), named_session=name)
         history += [called(made), result(chooser.randbytes(size // 2).hex(), made["id"])]
 
