@@ -48,7 +48,7 @@ class ReplyParser:
     def __init__(self) -> None:
         self.method = ""
         self.head: ReplyHead | None = None
-        self.has_begun = self.is_over = self.keeps_alive = False
+        self.is_over = False
         self._reason = b""
         self._headers: list[tuple[bytes, bytes]] = []
         self._parts: list[bytes] = []
@@ -74,7 +74,6 @@ class ReplyParser:
                 self._read_sloppy_head(bytes(data))
             elif not self.is_over:
                 raise NotHttp from None
-            self.keeps_alive = False
         if self._parts:
             self._framing_bytes = 0
             return
@@ -107,7 +106,7 @@ class ReplyParser:
 
     def _read_sloppy_head(self, data: bytes) -> None:
         if self._sloppy is None:
-            self._sloppy, self.has_begun, data = SloppyHead(), True, bytes(self._earlier) + data
+            self._sloppy, data = SloppyHead(), bytes(self._earlier) + data
         sloppy = self._sloppy
         try:
             rest = sloppy.feed(data)
@@ -127,7 +126,7 @@ class ReplyParser:
     def on_message_begin(self) -> None:
         if self.is_over:
             raise NotHttp
-        self.has_begun, self._reason, self._headers = True, b"", []
+        self._reason, self._headers = b"", []
 
     def on_status(self, part: bytes) -> None:
         self._reason += part
@@ -152,4 +151,4 @@ class ReplyParser:
 
     def on_message_complete(self) -> None:
         if self.head:
-            self.is_over, self.keeps_alive = True, self._parser.should_keep_alive()
+            self.is_over = True

@@ -30,30 +30,18 @@ class BackendConnection(asyncio.Protocol):
         self.transport: asyncio.Transport
         # Why no more of the reply will come.
         self.error: Exception | None = None
-        # It ended before the backend had read the request, which may therefore go again.
-        self.lost_the_request = False
         self._step: Callable[[], bool] | None = None
         self._followed: asyncio.Future[None]
-        self._on_idle_end: Callable[[], None] | None = None
         self._sender: asyncio.Task[None] | None = None
         # Made when the sender has to wait, which few do.
         self._may_write: asyncio.Event | None = None
-        self._unwritten = 0
         self._is_chunked = self._is_paused = False
-
-    @property
-    def is_reusable(self) -> bool:
-        is_sent = self._sender is None or self._sender.done()
-        is_open = self.error is None and not self.transport.is_closing()
-        # A server that refuses a request may leave its body unread, and take that for the start of the next.
-        is_kept = self.reply.keeps_alive and self.reply.head is not None and self.reply.head.status < 300
-        return is_kept and is_open and is_sent and not self.tap.transport.get_write_buffer_size()
 
     def send(self, request: Outgoing, now_ns: int) -> None:
         """Writes the start of the request at once, and any more from a task. No read counts as earlier than now."""
-        self.reply.method, self._is_chunked, self._on_idle_end = request.method, request.is_chunked, None
+        self.reply.method, self._is_chunked = request.method, request.is_chunked
         self.tap.arrived_ns = now_ns
-        body, self._unwritten = memoryview(request.body), len(request.body)
+        body = memoryview(request.body)
         self._write(body[:_SLICE_BYTES], request.head)
         if request.rest or len(body) > _SLICE_BYTES:
             self._sender = asyncio.create_task(self._send_rest(body, request.rest))
@@ -68,15 +56,8 @@ class BackendConnection(asyncio.Protocol):
             finally:
                 self._step = None
 
-    def go_idle(self, on_end: Callable[[], None]) -> None:
-        """Gets ready for another request. `on_end` is called if the backend closes, or sends anything, before that."""
-        self.reply.close()
-        self.reply, self._sender, self._on_idle_end = ReplyParser(), None, on_end
-        self._pause_reading(False)
-
     def abort(self) -> None:
         """Closing would first try to send the rest of a request that the backend is not reading."""
-        self._on_idle_end = None
         if self._sender:
             self._sender.cancel()
         self.tap.transport.abort()
@@ -94,9 +75,8 @@ class BackendConnection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         if self.error is None:
-            # Only a FIN says how much the backend had received and sent. A broken pipe is a reset that follows one.
+            # Only a FIN says that all the backend sent has come. A broken pipe is a reset that follows one.
             is_orderly = error is None or isinstance(error, BrokenPipeError)
-            self.lost_the_request = not self.reply.has_begun and self._has_fallen_short(is_orderly)
             self.error = error or ConnectionError()
             self.reply.close(is_orderly)
             self._take_step()
@@ -109,11 +89,6 @@ class BackendConnection(asyncio.Protocol):
             self._may_write = None
             may_write.set()
 
-    def _has_fallen_short(self, is_orderly: bool) -> bool:
-        """Whether the backend cannot have had all of the request. After a reset, only bytes that never left show it."""
-        self.tap.note_end()
-        return self._unwritten > 0 or (self.tap.left_unacknowledged if is_orderly else self.tap.left_unsent)
-
     def _take_step(self) -> None:
         if self._step and not self._followed.done():
             try:
@@ -122,9 +97,7 @@ class BackendConnection(asyncio.Protocol):
                 self._followed.set_result(None)
             except Exception as error:
                 self._followed.set_exception(error)
-        if self._on_idle_end:
-            self._on_idle_end()
-        elif not self.reply.is_over:
+        if not self.reply.is_over:
             self._pause_reading(True)
 
     def _pause_reading(self, is_paused: bool) -> None:
@@ -158,4 +131,3 @@ class BackendConnection(asyncio.Protocol):
         if not (self.error or self.transport.is_closing() or self.tap.transport.is_closing()):
             parts = (b"%x\r\n" % len(data), data, b"\r\n") if self._is_chunked and data else (data,)
             self.transport.writelines([part for part in (before, *parts) if part])
-            self._unwritten -= len(data)

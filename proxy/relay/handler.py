@@ -142,8 +142,6 @@ class Relay:
             handler.cancel()
         if self._handlers:
             await asyncio.wait(self._handlers, timeout=1)
-        for pipeline in self._pipelines.values():
-            await pipeline.close()
         if self._router:
             await self._router.close()
 

@@ -192,9 +192,6 @@ class Pipeline:
         self._answer(capture, None, refusal)
         self._recorder.close(capture)
 
-    async def close(self) -> None:
-        self._upstream.connector.close()
-
     def _override(self, capture: Capture, choice: LimitChoice | None) -> None:
         api, overrides = capture.api, self._settings.overrides
         if not (api and api.can_be_a_turn and (overrides.any_set or choice)):

@@ -2,12 +2,10 @@
 
 import asyncio
 import errno
-import fcntl
 import os
 import socket
 import struct
 import sys
-import termios
 import time
 from contextlib import suppress
 from functools import cache
@@ -20,8 +18,6 @@ KERNEL_STAMPED_READS = 4
 _TIMESTAMP, _SECONDS_AND_NS = 64, struct.Struct("qq")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(_SECONDS_AND_NS.size)
 _PEEK = int(socket.MSG_PEEK | socket.MSG_DONTWAIT)
-# SIOCOUTQNSD of Linux and SO_NWRITE of macOS, which Python does not name either.
-_NOT_SENT, _NOT_ACKNOWLEDGED = 0x894B, 0x1024
 # Only the one event loop uses it, and each read is parsed before the next.
 _buffer = memoryview(bytearray(256 << 10))
 
@@ -31,8 +27,7 @@ class Tap(asyncio.BufferedProtocol):
 
     def __init__(self, inner: asyncio.Protocol) -> None:
         self._inner: Any = inner
-        self._is_under_tls = self._has_ended = self._asks_kernel = False
-        self.left_unsent = self.left_unacknowledged = False
+        self._is_under_tls = False
         self._stamps_left = 0
         self._stamp_ns: int | None = None
         self._error: OSError | None = None
@@ -46,7 +41,6 @@ class Tap(asyncio.BufferedProtocol):
         """Takes the socket back from TLS, after its handshake."""
         transport = self.transport
         if transport.is_closing():
-            self._has_ended = True
             return
         self._inner, self._is_under_tls = transport.get_protocol(), True
         # uvloop settles how it reads at the moment when reading starts.
@@ -59,26 +53,10 @@ class Tap(asyncio.BufferedProtocol):
 
         The kernel tells only whoever reads, and the event loop does not ask. So each of these reads is peeked at first.
         """
-        if not self._asks_kernel and kernel_stamps_reads() and not self.transport.is_closing():
+        if kernel_stamps_reads() and not self.transport.is_closing():
             with suppress(OSError):
                 self._socket.setsockopt(socket.SOL_SOCKET, _TIMESTAMP, 1)
-                self._asks_kernel = True
-        self._stamps_left = KERNEL_STAMPED_READS if self._asks_kernel else 0
-
-    def is_quiet(self) -> bool:
-        """Whether the socket holds neither bytes nor an end that the loop has yet to see."""
-        try:
-            self._socket.recv(1, _PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    def note_end(self) -> None:
-        """Notes how much of the request the backend can have had. Only connections with TLS are used again."""
-        if self._is_under_tls and not self._has_ended:
-            self._has_ended = True
-            self.left_unsent = bool(self.transport.get_write_buffer_size() or self._unsent())
-            self.left_unacknowledged = self.left_unsent or bool(self._unacknowledged())
+                self._stamps_left = KERNEL_STAMPED_READS
 
     def get_buffer(self, size_hint: int) -> Any:
         buffer = self._inner.get_buffer(size_hint) if self._is_under_tls else _buffer
@@ -94,7 +72,6 @@ class Tap(asyncio.BufferedProtocol):
             self._inner.data_received(_buffer[:size])
 
     def eof_received(self) -> None:
-        self.note_end()
         # The loop reports a reset as an orderly end if bytes came just before it.
         with suppress(OSError):
             if self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) == errno.ECONNRESET:
@@ -105,7 +82,6 @@ class Tap(asyncio.BufferedProtocol):
         self.transport.abort()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.note_end()
         self._stamps_left, self._stamp_ns = 0, None
         # The loop stops reading when a write fails, though the backend's answer may be waiting in the socket.
         if error:
@@ -141,19 +117,6 @@ class Tap(asyncio.BufferedProtocol):
         age_ns = time.time_ns() - seconds * 10**9 - nanoseconds
         arrived_ns = time.monotonic_ns() - age_ns
         return arrived_ns if age_ns >= 0 and arrived_ns > self.arrived_ns else None
-
-    def _unsent(self) -> int:
-        with suppress(OSError):
-            if sys.platform == "linux":
-                return int.from_bytes(fcntl.ioctl(self._socket, _NOT_SENT, bytes(4)), sys.byteorder)
-        return 0
-
-    def _unacknowledged(self) -> int:
-        with suppress(OSError):
-            if sys.platform == "linux":
-                return int.from_bytes(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-            return self._socket.getsockopt(socket.SOL_SOCKET, _NOT_ACKNOWLEDGED)
-        return 0
 
 
 class _Borrowed(socket.SocketType):

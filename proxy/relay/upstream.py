@@ -55,8 +55,6 @@ class Transfer:
         self.watch = Watch(upstream.cuts, api, upstream.clock) if api and upstream.may_cut else None
         # Set when the request failed for a cause that is not the backend.
         self.refusal: Refusal | None = None
-        # Only inference is worth the risk that a request has to go twice.
-        self._may_keep = bool(api) and upstream.connector.may_keep
         self._alarm: Alarm | None = None
         self._connection: BackendConnection
         self._may_be_mounted = self._has_head = self._client_is_behind = False
@@ -109,34 +107,20 @@ class Transfer:
             upstream.is_base_unsure and not self._upload and bool(capture.api or target == MODELS_PATH)
         )
         request = self._request(target, headers)
-        idle = upstream.connector.take_idle() if self._may_keep else None
-        connection = self._connection = idle or await upstream.connector.connect()
+        connection = self._connection = await upstream.connector.connect()
         try:
-            try:
-                await self._ask(request)
-            except OSError:
-                if not (idle and idle.lost_the_request):
-                    raise
-                idle.abort()
-                exchange.connect_ns = None
-                if self.watch:
-                    self.watch.is_connected = False
-                connection = self._connection = await upstream.connector.connect()
-                await self._ask(request)
+            self._send(request)
+            await connection.follow(self._pass_on)
             mounted = None if self._has_head else await mounted_under(upstream.backend, self._outgoing(headers))
             if not mounted:
                 self._may_be_mounted = False
                 return await self._relay()
         finally:
-            if self._may_keep:
-                upstream.connector.give_back(connection)
-            else:
-                connection.abort()
+            connection.abort()
         upstream.backend, upstream.is_base_unsure = mounted, False
         return await self._exchange(target, headers)
 
-    async def _ask(self, request: Outgoing) -> None:
-        """Sends the request, and relays until the reply ends or something has to be awaited."""
+    def _send(self, request: Outgoing) -> None:
         capture, connection = self._capture, self._connection
         if capture.api:
             connection.tap.stamp_first_reads()
@@ -145,7 +129,6 @@ class Transfer:
         capture.sent()
         if self.watch:
             self.watch.is_connected = True
-        await connection.follow(self._pass_on)
 
     def _request(self, target: str, headers: Headers) -> Outgoing:
         exchange, upload, backend = self._capture.exchange, self._upload, self._upstream.backend
@@ -156,7 +139,7 @@ class Transfer:
             headers.append(("Transfer-Encoding", "chunked"))
         elif length or exchange.method not in _USUALLY_WITHOUT_BODY:
             headers.append(("Content-Length", str(length)))
-        headers.append(("Connection", "keep-alive" if self._may_keep else "close"))
+        headers.append(("Connection", "close"))
         path = backend.url(target).partition("://")[2].partition("/")[2]
         head = head_bytes(f"{exchange.method} /{path} HTTP/1.1", headers)
         return Outgoing(exchange.method, head, body, upload.rest(exchange) if upload else None, length is None)

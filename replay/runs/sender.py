@@ -31,7 +31,6 @@ class RunContext:
         self.run = run
         self._settings = Settings(Backend(""), captures, cuts=cuts, limits=limits)
         self._thread = ThreadPoolExecutor(1)
-        self._pipelines: list[Pipeline] = []
 
     async def __aenter__(self) -> Self:
         loop = asyncio.get_running_loop()
@@ -41,8 +40,6 @@ class RunContext:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for pipeline in self._pipelines:
-            await pipeline.close()
         await self.instruments.close()
         await self.with_store(Store.close)
         self._thread.shutdown()
@@ -76,7 +73,6 @@ class RunContext:
         pipeline = Pipeline(self.settings_for(backend, overrides, cuts), self.instruments)
         # Only an interrupt, or a readiness check's own deadline, cancels a request here.
         pipeline.is_closing = True
-        self._pipelines.append(pipeline)
         return BackendClient(self, pipeline, backend)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import select
 import socket
 import ssl
 import struct
@@ -18,10 +17,10 @@ from proxy.backend import Backend
 from proxy.http.messages import ReplyParser
 from proxy.relay import connector
 from proxy.relay.downstream import BufferedReply
-from proxy.relay.tap import Tap
 from proxy.relay.upstream import Transfer, Upstream
 from proxy.settings import Cuts
 from proxy.workers.recorder.capture import Capture
+from tests.support.ports import reserved_port
 from tests.support.wire import CHAT
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -58,38 +57,22 @@ class Pair:
         own, got = connection or self.accept(), b""
         own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while not got.endswith(b"{}"):
-            got = got[-1:] + (data := own.recv(1 << 16))
+            got += (data := own.recv(1 << 16))
             assert data
+        self.request = got
         own.sendall(answer)
         if resets:
             reset(own)
         elif closes:
             own.close()
 
-    async def turn(self, connection=None, answer=OK, closes=False, resets=False, **request):
-        playing = asyncio.to_thread(self.play, connection, answer, closes, resets)
+    async def turn(self, answer=OK, closes=False, resets=False, **request):
+        playing = asyncio.to_thread(self.play, None, answer, closes, resets)
         return (await asyncio.gather(self.send(**request), playing))[0]
-
-    async def kept_connection(self, monkeypatch):
-        """Lets one connection last its time, and returns the next, which is kept for as long as the test needs."""
-        monkeypatch.setattr(connector, "KEEP_S", 0)
-        await self.turn()
-        assert await asyncio.to_thread(self.accepted[0].recv, 1) == b""
-        monkeypatch.setattr(connector, "KEEP_S", 600)
-        await self.turn()
-        return self.accepted[-1]
-
-    def wait_for_news(self):
-        """Blocks the loop until the kernel has something for the kept connection."""
-        (kept,) = self.upstream.connector._idle
-        assert select.select([kept.tap.transport.get_extra_info("socket").fileno()], [], [], 60)[0]
 
 
 @pytest.fixture
 def with_pair(monkeypatch):
-    # No connection lasts its time merely because the test is slow.
-    monkeypatch.setattr(connector, "KEEP_S", 600)
-
     def run(main, is_tls=False, host="127.0.0.1"):
         server = None
         if is_tls:
@@ -103,7 +86,6 @@ def with_pair(monkeypatch):
             try:
                 await main(pair)
             finally:
-                pair.upstream.connector.close()
                 for connection in pair.accepted:
                     connection.close()
 
@@ -114,63 +96,42 @@ def with_pair(monkeypatch):
     return run
 
 
-def test_no_request_can_cross_the_reset_of_a_plain_connection(with_pair, monkeypatch):
+@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+def test_no_request_can_cross_the_reset_of_an_earlier_connection(with_pair, is_tls):
     async def main(pair):
-        earlier = await pair.kept_connection(monkeypatch)
-        sending = asyncio.create_task(pair.send())
-        assert await asyncio.to_thread(earlier.recv, 1, socket.MSG_PEEK) == b""
-        reset(earlier)
-        await asyncio.to_thread(pair.play)
-        assert (await sending).body == b"ok"
+        for _ in range(3):
+            assert (await pair.turn()).body == b"ok"
+            assert b"Connection: close" in pair.request
+            sending = asyncio.create_task(pair.send())
+            assert await asyncio.to_thread(pair.accepted[-1].recv, 1) == b""
+            reset(pair.accepted[-1])
+            await asyncio.to_thread(pair.play)
+            assert (await sending).body == b"ok"
 
-    with_pair(main)
+    with_pair(main, is_tls, host="localhost")
 
 
-@pytest.mark.parametrize("size", [200_000, 32 << 20], ids=["in the kernel", "in the proxy"])
-def test_a_request_goes_again_if_a_reset_came_before_all_of_it_had_left(with_pair, monkeypatch, size):
+def test_a_name_with_several_addresses_is_reached_at_the_one_that_listens(with_pair):
     async def main(pair):
-        pair.listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        kept = await pair.kept_connection(monkeypatch)
-        sending = asyncio.create_task(pair.send(body=b"{}".rjust(size)))
-        assert (await asyncio.to_thread(select.select, [kept], [], [], 60))[0]
-        pair.listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        reset(kept)
-        answering = asyncio.get_running_loop().run_in_executor(None, pair.play)
-        assert (await sending).body == b"ok"
-        await answering
+        async def two_addresses(_, port, **__):
+            del asyncio.get_running_loop().getaddrinfo
+            return [
+                (socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", each)) for each in (reserved_port(), port)
+            ]
 
-    with_pair(main, is_tls=True)
+        asyncio.get_running_loop().getaddrinfo = two_addresses
+        assert (await pair.turn()).body == b"ok"
 
-
-@pytest.mark.parametrize("news", ["closed", "closed as the request leaves", "reset", "a stray reply"])
-def test_a_kept_connection_is_used_again_unless_it_has_ended_or_spoken(with_pair, monkeypatch, news):
-    async def main(pair):
-        kept = await pair.kept_connection(monkeypatch)
-        assert [(await pair.turn(kept)).body for _ in range(2)] == [b"ok"] * 2
-        if news == "closed as the request leaves":
-            monkeypatch.setattr(Tap, "is_quiet", lambda _: True)
-        if news == "a stray reply":
-            kept.sendall(OK.replace(b"ok", b"no"))
-        elif news == "reset":
-            reset(kept)
-        else:
-            kept.close()
-        # The request goes out before the loop has looked at the socket again.
-        pair.wait_for_news()
-        answering = asyncio.get_running_loop().run_in_executor(None, pair.play)
-        assert (await pair.send()).body == b"ok"
-        await answering
-
-    with_pair(main, is_tls=True)
+    with_pair(main, host="localhost")
 
 
 @pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
 @pytest.mark.parametrize("ending", ["closes", "resets"])
-def test_a_request_that_the_backend_has_read_never_goes_twice(with_pair, monkeypatch, is_tls, ending):
+def test_a_request_that_the_backend_has_read_never_goes_twice(with_pair, is_tls, ending):
     async def main(pair):
-        kept = await pair.kept_connection(monkeypatch)
+        await pair.turn()
         sending = asyncio.create_task(pair.send())
-        own = kept if is_tls else await asyncio.to_thread(pair.accept)
+        own = await asyncio.to_thread(pair.accept)
         pair.listening.close()
         await asyncio.to_thread(pair.play, own, b"", **{ending: True})
         assert (await sending).error.startswith("got no reply")
@@ -182,43 +143,20 @@ def test_a_request_that_the_backend_has_read_never_goes_twice(with_pair, monkeyp
 def test_a_reset_is_no_end_for_a_reply_of_unknown_length(with_pair, is_tls):
     async def main(pair):
         for ending, expected in (("closes", Ending.COMPLETE), ("resets", Ending.BROKEN)):
-            got = await pair.turn(None, b"HTTP/1.0 200 OK\r\n\r\nok", **{ending: True})
+            got = await pair.turn(b"HTTP/1.0 200 OK\r\n\r\nok", **{ending: True})
             assert (got.ending, got.body) == (expected, b"ok")
 
     with_pair(main, is_tls)
 
 
-@pytest.mark.parametrize("answer", [OK.replace(b"200 OK", b"401 No"), CHUNKED + b"2\r\nok\r\n0\r\n\r\n"])
-def test_neither_a_refusal_nor_an_untried_kind_of_reply_is_followed_by_a_request(with_pair, monkeypatch, answer):
-    async def main(pair):
-        assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
-        assert pair.upstream.connector.take_idle() is None
-
-    with_pair(main, is_tls=True)
-
-
-def test_no_connection_is_used_again_until_one_has_lasted(with_pair):
-    async def main(pair):
-        assert [(await pair.turn()).body for _ in range(3)] == [b"ok"] * 3
-
-    with_pair(main, is_tls=True, host="localhost")
-
-
-@pytest.mark.parametrize(
-    "answer", [OK + b"HTTP/1.1 200 OK\r\n", OK + b"junk", OK.replace(b"\r\n", b"\r\nConnection: close\r\n", 1)]
-)
-def test_a_connection_with_more_than_its_reply_is_not_used_again(with_pair, monkeypatch, answer):
-    async def main(pair):
-        assert (await pair.turn(await pair.kept_connection(monkeypatch), answer)).body == b"ok"
-        assert (await pair.turn()).body == b"ok"
-
-    with_pair(main, is_tls=True)
-
-
-def test_every_way_to_frame_a_reply(with_pair):
+@pytest.mark.parametrize("is_tls", [False, True], ids=["http", "https"])
+def test_every_way_to_frame_a_reply(with_pair, is_tls):
     whole = [
         ("POST", b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + OK, False, b"ok"),
         ("POST", CHUNKED + b"1;x=y\r\no\r\n1 \r\nk\r\n0\r\nTrailer: 1\r\n\r\n", False, b"ok"),
+        ("POST", CHUNKED + b"1\r\no\n1\r\nk\n0\r\n\r\n", False, b"ok"),
+        ("POST", OK + b"HTTP/1.1 200 OK\r\n", False, b"ok"),
+        ("POST", OK + b"junk", False, b"ok"),
         ("POST", b"HTTP/1.1 200\nContent-Length: 2\n\nok", False, b"ok"),
         ("POST", b"HTTP/1.0 200 OK\r\n\r\nok", True, b"ok"),
         ("POST", b"HTTP/1.1 204 No Content\r\n\r\n", False, b""),
@@ -236,13 +174,13 @@ def test_every_way_to_frame_a_reply(with_pair):
 
     async def main(pair):
         for method, answer, closes, body in whole:
-            got = await pair.turn(None, answer, closes, method=method)
+            got = await pair.turn(answer, closes, method=method)
             assert (got.ending, got.body) == (Ending.COMPLETE, body), answer
         for answer, ending, body in failed:
-            got = await pair.turn(None, answer, closes=True)
+            got = await pair.turn(answer, closes=True)
             assert (got.ending, got.body) == (ending, body), answer
 
-    with_pair(main)
+    with_pair(main, is_tls)
 
 
 STATUS, LENGTH, CODING = b"HTTP/1.1 200 OK\r\n", b"Content-Length: 2\r\n", b"Transfer-Encoding: chunked\r\n"
@@ -268,7 +206,7 @@ SLOPPY = [
 @pytest.mark.parametrize("answer", SLOPPY)
 def test_a_sloppy_head_reaches_the_client_in_good_form(with_pair, answer):
     async def main(pair):
-        got = await pair.turn(None, answer, closes=True)
+        got = await pair.turn(answer, closes=True)
         assert (got.ending, got.body) == (Ending.COMPLETE, b"ok")
         assert header(got.headers, "content-length") in ("2", "")
         assert all(re.fullmatch(r"[A-Za-z-]+: [^\r\n]*", ": ".join(pair)) for pair in got.headers)
@@ -284,7 +222,7 @@ def test_a_sloppy_head_reaches_the_client_in_good_form(with_pair, answer):
 @pytest.mark.parametrize("lengths", [b"2, 3", b"2\r\nContent-Length: 1", b"-2", b"two", b"9" * 5000])
 def test_a_length_in_doubt_is_not_guessed(with_pair, lengths):
     async def main(pair):
-        got = await pair.turn(None, STATUS + b"Content-Length: %b\r\n" % lengths + BODY)
+        got = await pair.turn(STATUS + b"Content-Length: %b\r\n" % lengths + BODY)
         assert got.error.endswith("its answer is not HTTP")
 
     with_pair(main)
