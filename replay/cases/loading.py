@@ -12,7 +12,7 @@ from typing import Any
 from captures.textfile import bad, read_text
 from replay.cases import bfcl, layouts, shorthand
 from replay.cases.files import cells
-from replay.cases.files.tables import Decimals, Table, column_name, read_headless, read_table
+from replay.cases.files.tables import TOTALS, Decimals, Table, column_name, is_number, read_headless, read_table
 from replay.cases.files.trees import Miswritten, Record, read_json, read_yaml
 from replay.cases.model import Case
 
@@ -86,7 +86,27 @@ def _from_table(path: Path, text: str) -> list[tuple[int, Case]]:
     numeric = (*layouts.ANSWER_NAMES, "expect", "number", "tolerance")
     numbers = (cell for row in table.rows for name, cell in row.items() if name in numeric)
     decimals = Decimals(numbers, separator=table.separator)
+    _check_numbers([row for row in table.rows if row])
     return list(_cases(path, [[_with_dates(layouts.unpack_cells(row)) for row in table.rows if row]], decimals))
+
+
+def _check_numbers(rows: list[Record]) -> None:
+    """Raises Miswritten for a sheet's total, and for an answer that no reply with the right number would pass."""
+    for name in (*layouts.ANSWER_NAMES, "expect", "number"):
+        filled = [row for row in rows if name in row]
+        numbers = sum(is_number(row[name]) for row in filled)
+        for row in filled:
+            try:
+                if "grader" not in row:
+                    cells.check_number(row[name], is_among_numbers=2 * numbers > len(filled))
+            except ValueError as error:
+                raise Miswritten(row.line, f"`{name}`: {error}") from None
+        if rows[1:] and "grader" not in (last := rows[-1]) and is_number(last.get(name, "")):
+            texts = [column_name(cell) for cell in last.values() if not is_number(cell)]
+            if len(texts) == 1 and texts[0] in TOTALS:
+                raise Miswritten(
+                    last.line, "it looks like a total; remove the row, or name its `grader` if it is a case"
+                )
 
 
 def _with_dates(row: Record) -> Record:

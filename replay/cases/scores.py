@@ -11,7 +11,7 @@ from captures import jsonio
 from captures.errors import BadInput
 from captures.textfile import bad, read_text
 from replay.cases import tool_eval_bench
-from replay.cases.files.tables import Decimals, column_name, read_table
+from replay.cases.files.tables import TOTALS, Decimals, column_name, read_table
 from replay.cases.files.trees import Record, as_written, read_json
 from replay.cases.score import Score, ScoreFile, key_of
 
@@ -35,7 +35,6 @@ _VERDICTS = (
     | dict.fromkeys("false no n fail failed incorrect wrong failure unresolved ✗ ✘ ❌".split(), 0.0)
     | {"partial": 0.5}
 )
-_TOTALS = ("total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall")
 _LISTS = ("results", "scores", "tasks", "rows", "data")
 _NEEDS = "a `task` and a `score` column"
 
@@ -88,7 +87,7 @@ def _from_rows(path: Path, rows: list[Record], columns: set[str], separator: str
     attempts: dict[tuple[str | None, str, str], list[Score]] = {}
     for row in rows:
         cells = {field: row[name] for field, name in column.items() if name in row}
-        if column_name(cells.get("task") or next(iter(row.values()), "")) in _TOTALS:
+        if column_name(cells.get("task") or next(iter(row.values()), "")) in TOTALS:
             notes.append(f"Line {row.line} is a total, and is left out.")
             continue
         try:

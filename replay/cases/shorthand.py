@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from captures import jsonio
 from captures.textfile import bad
 from replay.cases import layouts
-from replay.cases.files.tables import Decimals, column_name
+from replay.cases.files.tables import Decimals, column_name, whole_number
 from replay.cases.files.trees import Miswritten, Record, as_json, as_written
 from replay.cases.model import Case, Expect
 
@@ -108,6 +108,8 @@ def _converted(key: str, value: Any, line: int) -> Any:
             return jsonio.loads_exact(value, strict=True)
         except ValueError as error:
             raise Miswritten(line, f"`{key}` is not valid JSON: {error}") from None
+    if key in ("max_tokens", "max_steps") and isinstance(value, str):
+        return whole_number(value) or value
     if key == "history" and isinstance(value, list):
         return [_message(message) for message in value]
     return as_json(value)

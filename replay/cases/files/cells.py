@@ -1,11 +1,14 @@
 """A spreadsheet saves a cell that it takes for a date in its own format, which no model was asked to use.
 
-One that it takes for a formula, such as `-x + 1`, is saved as an error code.
+One that it takes for a formula, such as `-x + 1`, is saved as an error code. A negative number may be saved as
+accountants write it, and a missing one as a word.
 """
 
 import re
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+
+from replay.cases.files.tables import is_number
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _SAVED = re.compile(
@@ -20,6 +23,8 @@ _ASKS_FOR_A_DATE = re.compile(
     r"(?i)\bwhen (?:did|does|do|is|was|were|will)\b|\b(?:what|which) (?:date|day)\b|yyyy"
     r"|\b(?:what (?:is|was)|give) the date\b"
 )
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
+_NO_NUMBER = re.compile(r"(?i)-?(?:nan|inf)|n/?a|<na>|null")
 # Spreadsheets count days from here. The range is 1927 to 2064.
 _DAY_ZERO, _SERIALS = date(1899, 12, 30), range(10_000, 60_000)
 
@@ -44,6 +49,17 @@ def spellings(cell: str, prompt: str) -> list[str]:
         choices = " or ".join(map(str, sorted(days)))
         raise ValueError(f"{cell} could be {choices}; {advice}, or name its format in the prompt, such as MM/DD/YYYY")
     return [cell, str(*days)]
+
+
+def check_number(cell: str, *, is_among_numbers: bool) -> None:
+    """Raises ValueError for what would be graded as text, and may stand for a number or for the lack of one."""
+    as_text = "or set `grader` to exact if that text is the answer"
+    number = next(filter(None, found.groups())) if (found := _NEGATIVE.fullmatch(cell)) else ""
+    # Among texts, `(2)` is an option and `(1,2)` is a pair.
+    if is_number(number) and (is_among_numbers or re.search(r"\.\d+\Z", number)):
+        raise ValueError(f"{cell} may be how a spreadsheet saved a negative number; write -{number}, {as_text}")
+    if is_among_numbers and _NO_NUMBER.fullmatch(cell):
+        raise ValueError(f"{cell} stands among numbers, and may mark a missing one; fill it in, {as_text}")
 
 
 def _readings(text: str) -> set[date]:

@@ -17,6 +17,7 @@ from captures.textfile import bad
 from replay.cases.files.trees import Record, read_json
 
 _SEPARATORS = ",;\t|"
+TOTALS = ("total", "totals", "grand_total", "sum", "mean", "average", "avg", "overall")
 _MOST_TITLE_LINES = 50
 _LONGEST_CELL = 2**30
 # A text that never closes takes the rest of the cell, so that no quote is searched from twice.
@@ -106,7 +107,7 @@ def _rows(path: Path, body: str, header_line: int, columns: list[str], separator
             return rows, unnamed
         except csv.Error as error:
             raise bad(path, line, f'a quoted cell is malformed ({error}); write a quote inside it as ""') from None
-        is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+        is_comment = bool(cells) and cells[0].startswith(("#", "```")) and not any(cells[1:])
         is_rule = all(re.fullmatch(r"(:?-+:?)?", cell) for cell in cells)
         if is_comment or is_rule or [column_name(cell) for cell in cells[:width]] == columns[:width]:
             continue
@@ -137,6 +138,16 @@ def _readings(cell: str) -> dict[str, int | float]:
             if math.isfinite(value):
                 values[mark] = value
     return values
+
+
+def is_number(cell: str) -> bool:
+    return bool(_readings(cell))
+
+
+def whole_number(cell: str) -> int | None:
+    """For a count, in which `2,048` and `2.048` can mean only one thing."""
+    value = max(_readings(cell).values(), default=None)
+    return int(value) if value is not None and value == int(value) else None
 
 
 class Decimals:

@@ -160,10 +160,22 @@ def read_yaml(path: Path, text: str) -> list[Any]:
         documents = [convert(node) for node in yaml.compose_all(text, yaml.BaseLoader)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        hint = "; put text that holds `: `, `\\` or starts with a symbol in single quotes"
+        hint = _hint(text, mark.line) if mark else ""
         raise bad(path, mark.line + 1 if mark else None, f"it is not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise bad(path, text.count("\n", 0, error.position) + 1, "it holds a control character") from None
     except RecursionError:
         raise bad(path, None, "it nests too deeply, or an alias holds itself") from None
     return [document for document in documents if document != Bare("")]
+
+
+def _hint(text: str, line: int) -> str:
+    """For an error on a line, from 0. A key that does not end is noticed only on the next one."""
+    lines = text.split("\n")[max(0, line - 1) : line + 1]
+    if lines and lines[-1].startswith("```"):
+        return "; remove the lines of ``` around it"
+    if lines and lines[-1].lstrip(" ").startswith("\t"):
+        return "; indent with spaces, not tabs"
+    if any(":\xa0" in one for one in lines):
+        return "; a colon has a no-break space after it, where YAML needs a plain one"
+    return "; put text that holds `: `, `\\` or starts with a symbol in single quotes"

@@ -203,3 +203,43 @@ def test_a_rewritten_answer_in_doubt_is_an_error(load, cell, cause):
 def test_an_answer_that_the_prompt_explains_stays(load, prompt, cell, wanted):
     [case] = load("a.csv", f"prompt,answer\n{prompt},{cell}\n")
     assert expected(case) == wanted
+
+
+SUMS = "question,answer\nOne and one?,2\nTwo and two?,4\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("c.csv", SUMS + "One less four?,(3)", "line 4: .*negative number; write -3,"),
+        ("c.csv", SUMS + "One less four?,3-", "line 4: .*negative number; write -3,"),
+        ("c.csv", 'question,answer\nThe loss?,"(1,234.50)"', "line 2: .*negative number; write -1,234.50,"),
+        *[("c.csv", SUMS + f"And then?,{cell}", "line 4: .*a missing one") for cell in ("NaN", "inf", "n/a", "NA")],
+        ("c.csv", SUMS + "Total,6", "line 4: it looks like a total"),
+        ("c.yaml", "cases:\n\t- prompt: Hi", "line 2: .*not tabs"),
+        ("c.yaml", "prompt:\xa0Hi\nexact: Hello", "line 2: .*no-break space"),
+        ("c.yaml", "```yaml\nprompt: Hi\n```", "line 1: .*remove the lines"),
+    ],
+)
+def test_what_a_sheet_or_a_web_page_left_is_named(load, name, content, cause):
+    with pytest.raises(BadInput, match=cause):
+        load(name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        ('question,answer\nWhere?,Lima\nThe point?,"(1,2)"', {"exact": ["(1,2)"]}),
+        ("question,answer\nWhere?,Lima\nZero over zero?,NaN", {"exact": ["NaN"]}),
+        (SUMS.replace("answer", "answer,grader") + "Zero over zero?,NaN,exact", {"exact": ["NaN"]}),
+        (SUMS.replace("answer", "answer,grader") + "Total,6,number", {"number": 6}),
+        (f"```csv\n{SUMS}```\n", {"number": 4}),
+    ],
+)
+def test_what_only_resembles_that_is_read_as_written(load, content, wanted):
+    assert expected(load("c.csv", content)[-1]) == wanted
+
+
+@pytest.mark.parametrize("cell", ["2,000", "2.000", "2 000", "2.00E+03", "2000.0"])
+def test_a_count_may_have_a_spreadsheets_format(load, cell):
+    assert load("c.csv", f'prompt,answer,max_tokens\nHi,Hello,"{cell}"')[0].max_tokens == 2000
