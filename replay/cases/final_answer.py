@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from replay.cases.formulas import one_spelling
+
 # Longer replies are read at both ends only, which bounds every search below.
 _WINDOW = 4_000
 _TYPOGRAPHY = str.maketrans(
@@ -120,7 +122,7 @@ def fold(text: str) -> str:
     """The form in which two texts are compared."""
     text = " ".join(unicodedata.normalize("NFKC", plain_typography(text)).casefold().split())
     text = re.sub(r" ?, ?", ",", text)
-    return text.removeprefix("the ").rstrip(".!") or text
+    return one_spelling(text.removeprefix("the ").rstrip(".!")) or text
 
 
 def candidates(reply: str) -> list[str]:

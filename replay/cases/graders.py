@@ -1,8 +1,9 @@
 """Grades one turn's answer without a model.
 
-`exact` ignores case, spacing around commas, a leading "the", markup and a closing . or !, but accents count. A pattern
-is case-sensitive, and curly quotes, dashes and no-break spaces also match their plain forms. Unless it is strict,
-`schema` tries the whole reply, its last code fence and then its longest object or array, and repairs nothing.
+`exact` ignores case, spacing around commas, a leading "the", markup and a closing . or !, and how a formula is typed,
+but accents count. A pattern is case-sensitive, and curly quotes, dashes and no-break spaces also match their plain
+forms. Unless it is strict, `schema` tries the whole reply, its last code fence and then its longest object or array,
+and repairs nothing.
 """
 
 import json

@@ -146,7 +146,8 @@ def is_number(cell: str) -> bool:
 
 def whole_number(cell: str) -> int | None:
     """For a count, in which `2,048` and `2.048` can mean only one thing."""
-    value = max(_readings(cell).values(), default=None)
+    # Only a number with an exponent has two readings as a float, and its mark does not group digits.
+    value = min(_readings(cell).values(), key=lambda one: (isinstance(one, float), one), default=None)
     return int(value) if value is not None and value == int(value) else None
 
 

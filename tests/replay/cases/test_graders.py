@@ -479,3 +479,29 @@ def test_any_text_gets_a_grade_of_one_line(text):
 def test_a_reply_may_repeat_the_magnitude_that_the_prompt_counts_in(prompt, passing, failing):
     passed = [reply for reply in passing + failing if grade(Expect(number=5), Answer(reply), prompt)[0].passed]
     assert passed == passing
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "passes"),
+    [
+        (r"\left( 3, \frac{\pi}{2} \right)", r"\left( 3, \frac{\pi}{2} \right)", True),
+        (r"\left( 3, \frac{\pi}{2} \right)", r"(3, \dfrac{\pi}{2})", True),
+        (r"\text{Evelyn}", r"\text{Evelyn}", True),
+        (r"\frac{14}{3}", "14/3", True),
+        (r"-\frac12", r"\tfrac{-1}{2}", True),
+        (r"3\sqrt{13}", r"3 \sqrt{13}", True),
+        (r"2\sqrt2", r"2\sqrt{2}", True),
+        ("x^2 + 2x + 1", "x^{2}+2x+1", True),
+        (r"90^\circ", "90°", True),
+        (r"\frac{14}{3}", r"\frac{3}{14}", False),
+        (r"\frac{11}{2}", "1 1/2", False),
+        (r"\frac{11}{2}", r"1\frac{1}{2}", False),
+        (r"\frac{x+1}{2}", "x+1/2", False),
+        (r"\sqrt{2}x", r"\sqrt{2x}", False),
+        ("(1, 2]", r"\left(1, 2\right)", False),
+        ("ls /tmp", "ls/tmp", False),
+        ("cd /", "cd/", False),
+    ],
+)
+def test_a_formula_passes_however_it_is_typed(wanted, given, passes):
+    assert (mode(rf"So the answer is $\boxed{{{given}}}$.", exact=[wanted]) is None) is passes

@@ -240,6 +240,6 @@ def test_what_only_resembles_that_is_read_as_written(load, content, wanted):
     assert expected(load("c.csv", content)[-1]) == wanted
 
 
-@pytest.mark.parametrize("cell", ["2,000", "2.000", "2 000", "2.00E+03", "2000.0"])
+@pytest.mark.parametrize("cell", ["2,000", "2.000", "2 000", "2.00E+03", "2.000E+03", "2000.0"])
 def test_a_count_may_have_a_spreadsheets_format(load, cell):
     assert load("c.csv", f'prompt,answer,max_tokens\nHi,Hello,"{cell}"')[0].max_tokens == 2000
