@@ -230,7 +230,10 @@ def _measure_prefill(timing: Timing, reply: Reply, may_be_cached: bool) -> None:
     elif timing.ttft_s == timing.load_s:
         reason = "the first token came together with the end of the model's load"
     else:
-        timing.prefill_tok_s = (prompt - (cached or 0)) / (timing.ttft_s - (timing.load_s or 0))
+        # Ollama's figure includes its queue, so it is no `load_s`. Neither is part of the prefill.
+        before_s = timing.load_s or (reply.server_timings or {}).get("load_duration", 0) / 1e9
+        read_s = timing.ttft_s - before_s if 0 < before_s < timing.ttft_s else timing.ttft_s
+        timing.prefill_tok_s = (prompt - (cached or 0)) / read_s
         if reply.deltas.channels[0] is Channel.CALL or "decode_tok_s" in timing.unknown or _hides_reasoning(reply):
             timing.estimated["prefill_tok_s"] = "a lower bound: output may have been held back until the first token"
         return

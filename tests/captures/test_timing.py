@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from captures.reanalysis import reanalyse
@@ -180,3 +182,11 @@ def test_a_long_system_prompt_from_another_session_may_be_cached(bench):
 def test_the_servers_own_timings_stay_apart(bench):
     exchange = paced(bench, [content("a")] * 11, 1, 0.1, usage=usage(5, 11), timings={"predicted_per_second": 99.0})
     assert (exchange.server_timings, round(exchange.decode_tok_s)) == ({"predicted_per_second": 99.0}, 10)
+
+
+def test_the_load_that_ollama_reports_is_no_part_of_the_prefill(bench):
+    lines = [{"message": {"role": "assistant", "content": "Hi"}, "done": False}] * 2
+    lines.append({"done": True, "load_duration": 8 * 10**9, "prompt_eval_count": 1000, "eval_count": 2})
+    chunks = [json.dumps(line).encode() + b"\n" for line in lines]
+    turn = bench.put(request(), chunks, path="/api/chat", times=[10, 10.5, 11])
+    assert (turn.ttft_s, turn.prefill_tok_s) == (10, 500)
