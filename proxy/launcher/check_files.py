@@ -31,8 +31,11 @@ _FILLER = (
 _ASKS_FOR = rf"\b{_CHANGE}\s+{_FILLER}"
 _ALTER = rf"(?:{_CHANGE}|touch|alter|delete|remove|skip|weaken|\w+ing)"
 _FORBIDS = rf"(?:\b(?:not|never|dont|without|avoid)|n['\u2019]t)\s+(?:(?:{_ALTER}|to|ever|n?or)[\s,/]+)+{_FILLER}"
-_FINDS_TESTS = re.compile(r"\b(?:pytest|unittest)\b")
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
+_FINDS_TESTS = re.compile(
+    r"\b(?:pytest|unittest|tox|nox|jest|vitest|mocha|node --test|"
+    r"(?:make|just|npm|pnpm|yarn|bun|deno|go)(?: run| -\S+)* (?:tests?|check))\b"
+)
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.(?:py|go)|conftest\.py|.*\.(?:test|spec)\.[cm]?[jt]sx?")
 _MOST_BYTES = 32 << 20
 
 

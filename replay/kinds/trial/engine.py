@@ -155,9 +155,11 @@ class TrialEngine(BenchEngine):
     def _find_own_files(self, source: int) -> dict[Path, Version]:
         setting, start = self.given.settings[source], self._starts[source]
         check = setting.task.check or ""
-        tests = shlex.join(["pytest", *tests_found_by(check, start.private(setting.layout.folder))])
-        found = setting.own_files(tests, partial(self.version_before, source))
-        return found | setting.own_files(check, partial(self.users_version, source))
+        named = setting.own_files(check, partial(self.users_version, source))
+        # A script of the check may start the runner.
+        texts = "\n".join([check, *(version.content.decode(errors="replace") for version in named.values())])
+        tests = (shlex.join(["pytest", name]) for name in tests_found_by(texts, start.private(setting.layout.folder)))
+        return setting.own_files("\n".join(tests), partial(self.version_before, source)) | named
 
     async def _examine(self, source: int) -> None:
         """Proves the sandbox before any backend is started, and tries the check on the untouched folder."""

@@ -296,6 +296,16 @@ def test_the_tests_that_a_runner_finds_are_the_users_unless_the_task_is_to_fix_t
     assert receipt["results"][0]["passed"] is passed
 
 
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("check", ["npm test", "sh verify.sh"])
+def test_the_tests_of_a_runner_that_another_program_starts_are_the_users(trials, check):
+    runner = 'npm() { grep 42 "src/a total.test.tsx"; }; '
+    write(trials.work, {"src/a total.test.tsx": "41", "test_a.py": "", "verify.sh": runner + "npm test"})
+    words = trials.words("--check", runner.replace('l.test.tsx"', 'l"*x') + check, m=["sed -i.old s/41/42/ src/*"])
+    [result] = trials.receipt(*words)["results"]
+    assert (result["passed"], result["put_back"]) == (False, ["src/a total.test.tsx"])
+
+
 # As setuptools and hatchling install a package that is not alone in its folder.
 FINDER = """
 import sys
