@@ -55,6 +55,11 @@ class RankedReceipt(BenchReceipt):
     def sum_up(self) -> Iterator[str]:
         return advice_from(self.ranking)
 
+    def untimed(self) -> Iterator[str]:
+        yield from super().untimed()
+        if self.plan.repeats > 1:
+            yield "Repeats send the same prompt, so a cache may have shortened their TTFT."
+
     def qualifies(self, backend: BenchBackend) -> bool:
         return any(entry.backend == backend.name for entry in self.ranking.entries)
 

@@ -186,6 +186,8 @@ class Receipt(ABC):
             yield f"The times of {' and '.join(suspect)} turns are suspect, and left out{why}."
         if hits := [f"{b.cache_hit_turns} of {b.name}'s {b.turns}" for b in self.backends if b.cache_hit_turns]:
             yield f"The cache was hit in {' and '.join(hits)} turns, so they are not timed as cold."
+        if self.plan.is_cold and (blind := [b.name for b in self.backends if b.turns and b.cache_hits.rate is None]):
+            yield f"No cache count came from {' or '.join(blind)}, so a cache hit would go unnoticed."
 
     @abstractmethod
     def describe_plan(self) -> str:

@@ -184,6 +184,8 @@ def machine_section(hardware: Hardware | None) -> Section:
 
 
 def _power_notes(hardware: Hardware) -> Iterator[str]:
+    if hardware.joules_per_token is not None:
+        yield "The energy is that of this machine's GPUs. It is not the backend's if its address is a tunnel."
     if any(gpu.power_is_estimate and gpu.power_w for gpu in hardware.gpus):
         yield f"{ESTIMATE} The system models this GPU's power, and does not measure it."
     if hardware.energy_is_estimate and hardware.joules_per_token is not None:

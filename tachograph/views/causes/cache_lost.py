@@ -69,7 +69,10 @@ def _evidence(turn: TurnFacts, loss: Finding) -> Iterator[str]:
     if loss.details["evidence"] == "count":
         yield f"Turn {turn.turn} had {text.count(turn.cached_tokens or 0)} of {prompt} cached."
     else:
-        yield f"Turn {turn.turn} has no usable cache count. Its wait fits reading all of {prompt}, not the new part."
+        yield (
+            f"Turn {turn.turn} has no usable cache count. Its wait fits reading all of {prompt}, not the new part. "
+            "A model load that the server did not announce would look the same."
+        )
     if diff := shown.diff:
         yield f"It first differs from turn {shown.earlier_turn} in {diff.place}{':' if diff.lines else '.'}"
         yield from diff.lines

@@ -130,6 +130,13 @@ def test_only_main_turns_are_sent_and_a_retried_one_once(replay, server, bench):
     assert replay("one", "--side-calls", a=server())["backends"][0]["turns"] == 5
 
 
+@pytest.mark.parametrize("mode", ["session-warm", "cold"])
+def test_a_cold_replay_says_when_it_could_not_see_a_cache_hit(replay, new_backend, mode):
+    backends = {"a": new_backend(), "b": new_backend()}
+    advice = replay("one", "--cache", mode, **backends)["advice"]
+    assert ("No cache count came from a or b" in " ".join(advice)) is (mode == "cold")
+
+
 @pytest.mark.parametrize(("mode", "prefixes"), [("session-warm", 2), ("cold", 6), ("verbatim", 1)])
 def test_cache_modes(replay, server, mode, prefixes):
     backend = server()

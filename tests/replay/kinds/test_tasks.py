@@ -285,3 +285,10 @@ def test_several_models_of_one_backend_are_ranked_on_the_starter_pack(command, m
 def test_a_mistake_is_named_before_anything_is_sent(command, backend, arguments, cause):
     assert cause in command("bench", "tasks", *arguments, status=2, a=backend)
     assert not backend.received
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_the_advice_says_that_repeats_may_have_been_cached(command, model, tmp_path, repeats):
+    (cases := tmp_path / "one.yaml").write_text("{prompt: Capital of Peru, exact: Lima}")
+    advice = command("bench", "tasks", cases, "--repeats", str(repeats), a=model())["advice"]
+    assert ("a cache may have shortened" in " ".join(advice)) is (repeats > 1)

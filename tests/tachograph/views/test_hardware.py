@@ -24,6 +24,8 @@ def test_energy_is_of_turns_that_ran_alone_for_long_enough_and_were_sampled(benc
     report = cli_json("report", "s", "--captures", captures)
     assert [turn["joules"] for turn in report["turns"]] == [500, None, None, None, None]
     assert (report["hardware"]["joules_per_token"], report["hardware"]["turns_with_energy"]) == (5, 1)
+    cli("report", "s", "-o", page := captures.parent / "report.md", "--captures", captures, status=0)
+    assert "if its address is a tunnel" in page.read_text()
 
 
 def test_a_runs_energy_is_given_for_each_backend_and_for_the_machine(bench, backend, captures):

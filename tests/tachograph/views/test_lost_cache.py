@@ -73,6 +73,7 @@ def test_an_old_capture_is_explained_from_the_store_alone(bench, counts):
     talk.turn(0)
     (cause,) = lost_caches(bench.folder, "s")
     assert f"turn 1 of session other (main, 900 tokens, request {other.id})" in cause["evidence"][1]
+    assert ("A model load" in cause["evidence"][0]) is not counts
     with bench.store.db.writing():
         bench.store.db.run("UPDATE turns SET analyser = 1")
         bench.store.db.run("DELETE FROM findings")
