@@ -61,13 +61,22 @@ def storable(headers: Headers) -> Headers:
 
 
 def without_keys(body: bytes, headers: Headers, target: str) -> bytes:
-    """A backend may quote the key that it refuses. The length stays, so the offsets of the reads hold."""
+    """A backend may quote the key that it refuses."""
+    return masked(body, keys_in(headers, target))
+
+
+def keys_in(headers: Headers, target: str) -> list[bytes]:
     query = target.partition("?")[2]
     as_sent = (parameter.partition("=")[::2] for parameter in query.split("&"))
-    for name, value in (*headers, *as_sent, *parse_qsl(query)):
-        key = value.rpartition(" ")[2].encode(errors="replace")
-        if _NAMES_A_KEY.search(name) and len(key) >= _SHORTEST_KEY:
-            body = body.replace(key, b"*" * len(key))
+    values = (value for name, value in (*headers, *as_sent, *parse_qsl(query)) if _NAMES_A_KEY.search(name))
+    keys = (value.rpartition(" ")[2].encode(errors="replace") for value in values)
+    return [key for key in keys if len(key) >= _SHORTEST_KEY]
+
+
+def masked(body: bytes, keys: list[bytes]) -> bytes:
+    """The length stays, so the offsets of the reads hold."""
+    for key in keys:
+        body = body.replace(key, b"*" * len(key))
     return body
 
 

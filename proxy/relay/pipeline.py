@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 from captures.apis import api_of
 from captures.apis.reader import read_request
 from captures.exchange import Ending, Exchange, Headers, new_id
 from proxy.guards.advice import with_reset_advice
-from proxy.http.headers import without_keys
 from proxy.http.refusal import OwnReply, Refusal, stop_as_text, stop_event, stop_reply
 from proxy.metrics.registry import Metrics
 from proxy.metrics.summary import Summary
@@ -20,6 +20,7 @@ from proxy.relay.downstream import ClientGone, Sink, Upload
 from proxy.relay.lag import RAN_LATE, UNSEEN_NS, LagMonitor
 from proxy.relay.limit_field import HeldRefusal, LimitChoice, refuses_max_tokens
 from proxy.relay.overrides import apply_overrides, without_a_field
+from proxy.relay.quoted_keys import mask_quoted_keys
 from proxy.relay.upstream import Room, Transfer, Upstream
 from proxy.settings import Settings
 from proxy.telemetry.sampler import Sampler
@@ -107,7 +108,9 @@ class Pipeline:
             return await self._send_once(exchange, target, headers, sink, upload)
         again, choice, held = deepcopy(exchange), LimitChoice(self._refusing), HeldRefusal(sink)
         addition = await self._send_once(exchange, target, headers, held, choice=choice)
-        if choice.tried_on is None or not (held.head and refuses_max_tokens(exchange, bytes(held.body))):
+        # The record may hold the reply decoded.
+        as_it_came = held.head and replace(exchange, response_headers=held.head.headers)
+        if choice.tried_on is None or not (as_it_came and refuses_max_tokens(as_it_came, bytes(held.body))):
             with suppress(ClientGone):
                 held.release()
             return addition
@@ -167,7 +170,7 @@ class Pipeline:
             capture.end(Ending.INTERRUPTED, "the proxy failed while relaying")
             if (exchange.status or 0) >= 400:
                 own_key = [("Authorization", self._settings.backend.authorization or "")]
-                capture.body = bytearray(without_keys(bytes(capture.body), headers + own_key, target))
+                mask_quoted_keys(capture, headers + own_key, target)
             capture.hand_over()
             # A stall while it waited for the guards is in `held_ns`, and spoils no figure.
             exchange.suspect = [reason for reason in exchange.suspect if reason != RAN_LATE]

@@ -131,6 +131,14 @@ class Capture:
             self.body, self._reads = bytearray(reply.body), [(len(reply.body), exchange.duration_ns or 0)]
             self._received = self._kept = len(reply.body)
 
+    def replace_reply(self, body: bytes, *, is_whole: bool) -> None:
+        """For a reply that has ended and was held back. It counts as one read, at the time of the last."""
+        if not is_whole or self.exchange.response_size:
+            # Its true size is not known.
+            self.exchange.response_size = max(self._received, len(body) + 1)
+        self.body, self._reads = bytearray(body), [(len(body), self._reads[-1][1])] if body else []
+        self._received = self._kept = len(body)
+
     def hand_over(self) -> None:
         """Copies the reply into the exchange, if a run is going to read it there."""
         if self.exchange.run:
