@@ -10,18 +10,20 @@ from captures.journal.files import MOST_STRIKES, POISON_STRIKES, JournalFile, St
 from captures.journal.frames import Unreadable
 from captures.ordering import record_in_order
 from captures.recording import POISON, record
-from captures.store import Store
+from captures.store import Store, disk
 from captures.store.pacing import Pacer
 from captures.store.writers import forget_dead
 
 log = logging.getLogger("tachograph")
 
 CRASHES_EVEN_UNREAD = f"it crashed the recorder {MOST_STRIKES} times, even without analysis"
+_FILES_A_SYNC = 64
 
 
 def take_in(store: Store, files: list[JournalFile], is_dead: Callable[[str], bool]) -> int:
     """Returns how many stay because the store is damaged. A live writer's files are stored, and left to it."""
     strikes, pacer, kept = Strikes(store.folder), Pacer(), 0
+    stored: list[JournalFile] = []
     last_of = {file.key: file for file in files}
     for file in files:
         has_ended = is_dead(file.writer)
@@ -34,15 +36,19 @@ def take_in(store: Store, files: list[JournalFile], is_dead: Callable[[str], boo
             kept += 1
             continue
         except (StoreUnavailable, StoreRefused):
+            _discard(store, stored)
             raise
         except Exception as error:
             problem = str(error)
         if has_ended and problem:
             log.error("The exchange in %s could not be stored: %s", file.set_aside(), problem)
         elif has_ended:
-            file.discard()
+            stored.append(file)
             strikes.forget(file.path.stem)
+        if len(stored) >= _FILES_A_SYNC:
+            _discard(store, stored)
         pacer.pause_if_due()
+    _discard(store, stored)
     return kept
 
 
@@ -57,6 +63,13 @@ def settle_interrupted(store: Store, is_dead: Callable[[str | None], bool]) -> N
                 record(store, exchange, raw_because=POISON if count >= POISON_STRIKES else None)
             strikes.forget(str(entry.seq))
     forget_dead(store.folder)
+
+
+def _discard(store: Store, stored: list[JournalFile]) -> None:
+    if stored and disk.sync_log(store.folder):
+        for file in stored:
+            file.discard()
+    stored.clear()
 
 
 def _store(store: Store, file: JournalFile, strikes: Strikes, *, has_ended: bool, is_last: bool) -> bool:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from errno import EDQUOT, ENOSPC
+from errno import EDQUOT, EINVAL, ENOENT, ENOSPC, ENOTDIR, ENOTSUP
 from pathlib import Path
 
 from captures.errors import StoreDamaged, StoreError, StoreFull, StoreUnavailable
@@ -94,6 +94,19 @@ def copy_file(source: Path, target: Path) -> None:
 def sync(path: Path) -> None:
     with _opened(path) as descriptor:
         flush_to_disk(descriptor)
+
+
+def sync_log(folder: Path) -> bool:
+    """Makes the commits of every process outlast a power cut. False if it failed, and is worth another try.
+
+    SQLite locks nothing in the log, so closing it drops no lock. What has left the log was synced on its way.
+    """
+    try:
+        sync(log_of(folder / FILE_NAME))
+    except OSError as error:
+        # There is no log, or the file system cannot sync.
+        return error.errno in (ENOENT, ENOTDIR, EINVAL, ENOTSUP)
+    return True
 
 
 def flush_to_disk(descriptor: int) -> None:

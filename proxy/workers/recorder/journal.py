@@ -11,6 +11,7 @@ from pathlib import Path
 
 from captures.journal.files import FOLDER, JournalFile, next_birth_ns, session_key
 from captures.journal.frames import Frame, bytes_in, head_frame, reply_frame, request_frames
+from captures.store.disk import sync_log
 from proxy.workers.recorder.capture import Capture
 from proxy.workers.recorder.scribe import Append, Results, Scribe
 
@@ -68,7 +69,9 @@ class Journal:
         self._failed: dict[Pending, None] = {}
         # By the exchange's id.
         self._awaited: dict[str, asyncio.Future[None]] = {}
+        # Files that may go once the store's log is synced: before the next sync, and in the one under way.
         self._stored: list[JournalFile] = []
+        self._leaving: list[JournalFile] = []
         # Whole on disk, and not synced: since this tick, and since the one before.
         self._unsynced: tuple[list[Pending], list[Pending]] = [], []
         self._syncing: asyncio.Future[None] | None = None
@@ -130,13 +133,16 @@ class Journal:
         self.memory_bytes -= bytes_in(pending.unwritten)
         self.disk_bytes -= pending.size
         pending.unwritten, pending.capture = [], None
-        self._stored.append(pending.file)
+        self.discard(pending.file)
+
+    def discard(self, file: JournalFile) -> None:
+        """Deletes the file of a stored exchange, once a power cut can no longer take that from the store."""
+        self._stored.append(file)
 
     def tick(self) -> None:
         for pending in (*self._failed, *self.in_flight.values()):
             if pending.unwritten or _has_news(pending):
                 self._due[pending] = None
-        self._discard_stored()
         if self._due:
             self._flush_soon()
         self._ticks_writing = self._ticks_writing + 1 if self._batch else 0
@@ -149,12 +155,13 @@ class Journal:
             # A healthy store has had them long before now.
             slow = [pending.file for pending in self._unsynced[1] if pending.name in self.pending]
             self._unsynced = [], self._unsynced[0]
-            self._syncing = self._loop.run_in_executor(None, _sync, slow) if slow else None
+            self._leaving, self._stored = self._leaving + self._stored, []
+            self._syncing = self._loop.run_in_executor(None, self._sync, slow) if slow or self._leaving else None
 
     def close(self) -> int:
         """Writes the rest, in the temporary folder if need be. Returns how many exchanges no disk would take."""
         self._is_closed = True
-        self._discard_stored()
+        self._discard_synced(self._leaving + self._stored)
         self._scribe.close()
         left, problem = [], None
         for pending in self.pending.values():
@@ -178,10 +185,18 @@ class Journal:
         if self._due:
             self._flush_soon()
 
-    def _discard_stored(self) -> None:
-        if self._stored:
-            self._scribe.discard(self._stored)
-            self._stored = []
+    def _sync(self, slow: list[JournalFile]) -> None:
+        """On a thread of its own, since requests wait for the scribe."""
+        if self._discard_synced(self._leaving):
+            self._leaving = []
+        for file in slow:
+            file.sync()
+
+    def _discard_synced(self, files: list[JournalFile]) -> bool:
+        if is_synced := bool(files) and sync_log(self._home):
+            # The scribe may still be writing one that reached the store from memory.
+            self._scribe.discard(files)
+        return is_synced
 
     def _flush_soon(self) -> None:
         """By callbacks, since a task would take three more turns of the loop."""
@@ -285,8 +300,3 @@ class Journal:
 def _has_news(pending: Pending) -> bool:
     capture = pending.capture
     return capture is not None and (capture.has_news or pending.head != (capture.exchange.status is not None, False))
-
-
-def _sync(files: list[JournalFile]) -> None:
-    for file in files:
-        file.sync()

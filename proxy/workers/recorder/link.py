@@ -338,6 +338,8 @@ class RecorderLink:
         # The recorder may hear of an ending twice, and the second time find the file of a stored exchange gone.
         if stored.name.startswith(f"{self.writer}-") and stored.name not in self.journal.pending:
             return
+        if stored.adopted:
+            self.journal.discard(stored.adopted)
         if stored.failure:
             self._metrics.failures.labels("store").inc()
             self._count_dropped()

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from captures.exchange import Stop
+from captures.journal.files import JournalFile
 from captures.journal.frames import Frame
 from captures.sample import Sample
 from captures.sessions.limits import Limits, Tally, no_count
@@ -54,6 +55,8 @@ class Stored:
     standing: Standing | None = None
     # Why it could not be stored, when trying again would not help.
     failure: str | None = None
+    # Its file, if an ended proxy left it. The proxy deletes that as it does its own.
+    adopted: JournalFile | None = None
 
 
 @dataclass(slots=True)

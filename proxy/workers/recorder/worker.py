@@ -30,8 +30,9 @@ from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, standin
 # One commit for several exchanges costs far less. These bound how long a verdict waits behind one.
 _BATCH, _BATCH_BYTES, _PIECES = 16, 8 << 20, 64
 _MOST_SAMPLES = 3600
-# A commit survives a killed process at once, and a power cut after the next checkpoint.
-CHECKPOINT_IDLE_S, CHECKPOINT_BUSY_S = 0.8, 10
+# The proxy syncs the log for exchanges that have ended. This bounds what a power cut takes of a reply in flight.
+CHECKPOINT_S = 10
+_CHORES_S = 0.8
 # Another machine's proxy looks dead while its recorder connects again, so it has to look so at two rounds running.
 SWEEP_S = 10
 _POLL_S = 0.02
@@ -55,7 +56,7 @@ class Recorder:
         # The locks that the write in hand wants.
         self._parts: list[str] = []
         self._unsynced_since: float | None = None
-        self._wrote_at = self._adopt_at = self._sweep_at = self._learn_names_until = 0.0
+        self._adopt_at = self._sweep_at = self._learn_names_until = 0.0
         self._dead_at_last_sweep: set[str | None] = set()
 
     def serve(self) -> None:
@@ -76,8 +77,8 @@ class Recorder:
             self._channel.report(Status(trouble, bool(queue.stuck) or self._access.is_damaged, queue.adopted))
             if is_waiting := bool(queue.due or queue.stuck or self._access.is_out):
                 self._channel.pulse()
-            has_chores = self._unsynced_since or self._keeps_counts or self._indexer.has_work
-            idle_s = CHECKPOINT_IDLE_S if has_chores or is_waiting else SWEEP_S
+            has_chores = self._keeps_counts or self._indexer.has_work
+            idle_s = _CHORES_S if has_chores or is_waiting else SWEEP_S
             wait_s = 0 if has_worked else _POLL_S if queue.asking or self._access.is_out else idle_s
         self._leave()
 
@@ -175,7 +176,7 @@ class Recorder:
                 for waiting in (waiting for waiting in batch if waiting not in self._queue.asking):
                     self._save(store, [waiting])
             return True
-        self._note_write()
+        self._note_write(needs_sync=not all(waiting.has_ended for waiting in batch))
         self._learn_names_until = time.monotonic() + _TITLE_WAIT_S
         if store.catalog.merges != merges:
             self._channel.send(Merged())
@@ -298,7 +299,7 @@ class Recorder:
         if answer.failure and (kept := waiting.file.set_aside()):
             answer.failure += f". The file is kept as {kept}"
         if waiting.is_adopted:
-            waiting.file.discard()
+            answer.adopted = waiting.file
         self._reader.forget(waiting)
         return [answer]
 
@@ -328,23 +329,21 @@ class Recorder:
             del self._queue.growing[waiting]
         return True
 
-    def _note_write(self, *, needs_sync: bool = True) -> None:
+    def _note_write(self, *, needs_sync: bool) -> None:
         self._access.note_success()
         if needs_sync and not self._location.is_shared:
-            self._wrote_at = time.monotonic()
-            self._unsynced_since = self._unsynced_since or self._wrote_at
-            if self._wrote_at - self._unsynced_since > CHECKPOINT_BUSY_S:
-                self._checkpoint()
+            self._unsynced_since = self._unsynced_since or time.monotonic()
+            self._checkpoint_if_due()
 
-    def _checkpoint(self) -> None:
-        self._unsynced_since = None
-        with suppress(StoreError):
-            self._access.to_write().db.checkpoint(wait=False)
+    def _checkpoint_if_due(self) -> None:
+        if self._unsynced_since and time.monotonic() - self._unsynced_since > CHECKPOINT_S:
+            self._unsynced_since = None
+            with suppress(StoreError):
+                self._access.to_write().db.checkpoint(wait=False)
 
     def _tidy(self, store: Store) -> None:
+        self._checkpoint_if_due()
         now = time.monotonic()
-        if self._unsynced_since and now - self._wrote_at >= CHECKPOINT_IDLE_S:
-            self._checkpoint()
         if now > self._sweep_at:
             self._sweep_at = now + SWEEP_S
             self._retry_stuck(store)
