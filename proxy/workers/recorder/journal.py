@@ -118,8 +118,10 @@ class Journal:
             self._flush_soon()
 
     def write_now(self, pending: Pending) -> None:
-        self._awaited.setdefault(pending.id, self._loop.create_future())
-        self.write(pending, at_once=True)
+        # It may have gone with another write while it was connecting.
+        if pending.head is None or pending.unwritten:
+            self._awaited.setdefault(pending.id, self._loop.create_future())
+            self.write(pending, at_once=True)
 
     async def wait_for(self, exchange_id: str) -> None:
         """Returns once what `write_now` began has been written, or could not be."""
@@ -217,7 +219,11 @@ class Journal:
             return
         self._batch = [pending for pending in batch if pending.unwritten]
         jobs = [Append(pending.file, pending.size, pending.unwritten.copy()) for pending in self._batch]
-        self._scribe.append(jobs, self._take_results)
+        if jobs:
+            self._scribe.append(jobs, self._take_results)
+        else:
+            # If the scribe were stuck, no batch would show it.
+            self._take_results([], [])
 
     def _take_results(self, jobs: list[Append], results: Results) -> None:
         if self._is_closed:
