@@ -19,6 +19,7 @@ from captures.store.disk import FAILURES, named_errors
 from captures.store.pages import HEADER_BYTES, Pages
 
 _WAIT_S = 30
+_KEPT = ".damaged-"
 
 
 class Replacement:
@@ -42,7 +43,7 @@ class Replacement:
 
     def keep_copy(self) -> Path:
         """Copies the damaged file, and returns where."""
-        stem = f"{self._path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = f"{self._path}{_KEPT}{time.strftime('%Y%m%d-%H%M%S')}"
         kept = next(path for n in count() if not (path := Path(f"{stem}-{n}" if n else stem)).exists())
         for source, target in ((disk.log_of(self._path), Path(f"{kept}-wal")), (self._path, kept)):
             if disk.size_of(source):
@@ -95,6 +96,11 @@ class Replacement:
         descriptor = disk.descriptor_of(self._path)
         os.pwrite(descriptor, (header + rest).ljust(HEADER_BYTES, b"\0"), 0)
         disk.flush_to_disk(descriptor)
+
+
+def kept_copies(folder: Path) -> list[Path]:
+    """The damaged files that repairs have kept, and their logs."""
+    return sorted(folder.glob(f"{disk.FILE_NAME}{_KEPT}*"))
 
 
 def _data_version(connection: sqlite3.Connection) -> int:

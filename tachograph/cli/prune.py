@@ -41,4 +41,4 @@ def command(older_than: float | None, max_size: int | None, dry_run: bool, as_js
     if exists and not dry_run:
         with_room(captures, work)
         discard_unreadable(captures.folder, removal.sessions)
-    print_removal(removal, as_json, dry_run=dry_run)
+    print_removal(removal, captures, as_json, dry_run=dry_run)

@@ -8,6 +8,7 @@ from captures.output.text import plural, size
 from captures.recovery import open_readable
 from captures.store.elsewhere import with_room
 from captures.store.location import Location
+from captures.store.replacement import kept_copies
 from captures.store.upkeep import Removal, remove
 from tachograph.cli.damage import name_losses
 from tachograph.cli.options import json_option, session_argument, store_options
@@ -32,15 +33,20 @@ def command(references: tuple[str, ...], as_json: bool, captures: Location) -> i
         captures, lambda store: remove(store, list(sessions), list(runs.values()), None, removal, journal.by_session)
     )
     discard_unreadable(captures.folder, removal.sessions)
-    print_removal(removal, as_json)
+    print_removal(removal, captures, as_json)
     return int(bool(removal.in_use))
 
 
-def print_removal(removal: Removal, as_json: bool, *, dry_run: bool = False) -> None:
+def print_removal(removal: Removal, captures: Location, as_json: bool, *, dry_run: bool = False) -> None:
     for session in removal.in_use:
         remark(f"{session} is kept, because it is being written; try again when that ends")
+    copies = list(map(str, kept_copies(captures.folder))) if removal.sessions or removal.runs else []
+    for copy in copies:
+        remark(f"What is removed may still be read in {copy}, which a repair kept; delete that file too")
     if as_json:
-        print_json(to_json(removal) | ({"dry_run": True} if dry_run else {}))
+        print_json(
+            to_json(removal) | ({"damaged_copies": copies} if copies else {}) | ({"dry_run": True} if dry_run else {})
+        )
     else:
         removed = f"{plural(len(removal.sessions), 'session')} ({plural(removal.exchanges, 'exchange')})"
         runs = f"{plural(len(removal.runs), 'run')} and " if removal.runs else ""

@@ -1,5 +1,6 @@
 """A repair beside other writers, and one that is killed."""
 
+import json
 import sqlite3
 import subprocess
 import sys
@@ -129,3 +130,17 @@ def test_a_file_that_is_deleted_during_the_wait_for_the_lock_is_not_written(benc
 def test_what_waiting_cannot_cure_is_not_called_unavailable(bench, query):
     with pytest.raises(StoreDamaged, match="verify --repair"):
         bench.store.db.all(query)
+
+
+@pytest.mark.parametrize("words", [("rm", "gone"), ("prune", "--older-than", "1s")], ids=["rm", "prune"])
+@pytest.mark.parametrize("as_json", [False, True], ids=["text", "json"])
+def test_a_removal_names_the_copies_that_a_repair_kept(bench, words, as_json):
+    record_long_session(bench, "gone", 2)
+    bench.store.close()
+    spoil(bench.folder, next(page for page, found in pages_of(bench.folder).items() if found[0] == "calls"), "zeroed")
+    cli("verify", "--repair", "--captures", bench.folder, status=0)
+    kept = sorted(map(str, bench.folder.glob("captures.db.damaged-*")))
+    done = cli(*words, *["--json"] * as_json, "--captures", bench.folder, status=0)
+    assert kept and all(path in done.stderr for path in kept)
+    assert not as_json or json.loads(done.stdout)["damaged_copies"] == kept
+    assert cli("prune", "--older-than", "1s", "--captures", bench.folder, status=0).stderr == ""
