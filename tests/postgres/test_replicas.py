@@ -2,9 +2,11 @@
 
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from captures.journal.files import files_in
@@ -252,3 +254,34 @@ def test_a_session_with_no_name_is_one_whichever_replica_catches_up_first(postgr
     assert_whole(captures, agent, turns=early + 2)
     agent.session = None
     assert agent.statuses(other, one) == [422] * 2
+
+
+FREEZES_IN_A_WRITE = """
+import os, signal, sys
+if "proxy.workers.recorder" in sys.orig_argv:
+    from captures import ordering
+
+    def record_job(store, job, *rest, real=ordering.record_job):
+        if b"freeze" in job.exchange.request_body:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return real(store, job, *rest)
+
+    ordering.record_job = record_job
+"""
+
+
+def test_a_replica_that_freezes_with_the_lock_of_unnamed_sessions_stops_no_other(replica, serve, captures, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FREEZES_IN_A_WRITE)
+    frozen = serve("--spool", tmp_path / "frozen", env={"PYTHONPATH": str(tmp_path)})
+    other, agents = replica("other", "--max-errors", "3"), [Agent(name, failing=range(4)) for name in (None, "named")]
+    assert [agent.statuses(other, other) for agent in agents] == [[200] * 2] * 2
+    caught_up(other)
+    with closing(frozen.open(request(user("freeze")))):
+        eventually(lambda: frozen.recorder.status() == psutil.STATUS_STOPPED)
+        frozen.suspend()
+        assert [agent.statuses(*[other] * 3) for agent in agents] == [[200, 200, 422]] * 2
+        eventually(lambda: other.waiting() == 6 and other.health()["status"] == "degraded")
+        frozen.kill()
+    caught_up(other)
+    assert Counter(each.outcome for each in stored(captures)) == {"ok": 8, "stopped": 2}
+    assert (other.health()["dropped"], other.metric("unguarded_requests_total")) == (0, 0)
