@@ -140,14 +140,17 @@ class RequestCache:
 
 def _most_alike(alike: list[_Parsed], body: bytes) -> tuple[_Parsed | None, bool]:
     """Also whether `body` takes its place. Otherwise it may be another conversation's, which only looks alike."""
-    samples = {known: known.samples_in(body) for known in alike}
+    samples: dict[_Parsed, int] = {}
+    for known in alike:
+        samples[known] = known.samples_in(body)
+        # After an early change, as by a clock, a long history is still there.
+        if samples[known] == _SAMPLES and len(known.spans) > 2 + _LOOSE_BLOCKS:
+            return known, True
     if not (most := max(samples.values(), default=0)):
         return None, False
     starts = {known: common_start(known.body, body) for known in samples if samples[known] == most}
     earlier = max(starts, key=starts.__getitem__)
-    # After an early change, as by a clock, its history is still there.
-    has_its_history = most == _SAMPLES and len(earlier.spans) > 2 + _LOOSE_BLOCKS
-    return earlier, has_its_history or starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4)
+    return earlier, starts[earlier] >= max(earlier.settled_bytes, len(earlier.body) // 4)
 
 
 def _afresh(api: ListApi, body: bytes) -> _Parsed:
