@@ -15,7 +15,7 @@ from tests.support.cases import ROOT
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))}
 OF_OTHER_PROGRAMS = {
-    *("--yolo", "--provider", "--add-host", "--help", "--base-url", "--json-file"),
+    *("--yolo", "--provider", "--add-host", "--clock", "--help", "--base-url", "--json-file"),
     *("--url", "--streaming", "--custom-dataset-type", "--input-file"),
     *("--pwprompt", "--owner", "--unnamed", "--keep-files", "--store"),
     *("--count-steps", "--storage", "--web", "--globoff", "--no-buffer", "--data-binary", "--chat-template-file"),
