@@ -1,89 +1,59 @@
 """Counts the credentials that the masker misses, and what it masks in text that holds next to none.
 
-python -m benchmarks.masking [--show] [--tuning] [REPOSITORY...]
+python -m benchmarks.masking [--show] [--tuning] [SET.py...]
 
-A rare form counts as much as a common one, and the harmless lines were chosen to look like credentials. In ordinary
-text, which is Python's library without its tests and the installed packages' files, every masked line counts as false.
+Given files like those in sets/, it measures those alone. A rare form counts as much as a common one, and the harmless
+texts were chosen to look like credentials. In Python's library and the packages' files, every masked line is false.
 """
 
 import argparse
 import json
 import random
-import re
-import string
 import subprocess
-import sysconfig
 import time
-import uuid
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.masking import forms, later_output, tool_output
+from benchmarks.masking import sets
+from benchmarks.masking.corpora import texts
 from benchmarks.masking.repetitive import SHAPES
+from benchmarks.masking.values import filled
 from captures.masking import MASK, mask_keys
 
 _DRAWS = 10
-_MIXED = string.ascii_letters + string.digits
-_ALPHABETS = {
-    "hex": "0123456789abcdef",
-    "mixed": _MIXED,
-    "alpha": string.ascii_letters,
-    "upper": string.ascii_uppercase + "234567",
-    "base": _MIXED + "+/",
-    "digits": string.digits,
-}
-_WORDS = "amber falcon meadow copper willow harbor lantern pebble thistle walnut".split()
-_MARK = re.compile(r"<(pw|word|phrase|lower|snake|uuid|(?:hex|mixed|alpha|upper|base|digits)\d+)>")
-
-
-def made_up(kind: str, chooser: random.Random) -> str:
-    first, second, *others = chooser.sample(_WORDS, 4)
-    if sized := re.fullmatch(r"([a-z]+)(\d+)", kind):
-        return "".join(chooser.choices(_ALPHABETS[sized[1]], k=int(sized[2])))
-    return {
-        "pw": f"{first.title()}{chooser.choice('!#$%&*@^')}{chooser.randrange(100)}{chooser.choice('!?+-_(')}{second}",
-        "word": f"{first.title()}{second}{chooser.randrange(10, 10_000)}",
-        "lower": first + second,
-        "snake": f"{first}_{second}",
-        "phrase": " ".join([first, second, *others]),
-        "uuid": str(uuid.UUID(int=chooser.getrandbits(128))),
-    }[kind]
 
 
 def is_missed(form: str, chooser: random.Random, *, as_json: bool) -> bool:
-    """It is, if six characters in a row of the value can still be read."""
-    values: list[str] = []
-
-    def fill(mark: re.Match[str]) -> str:
-        values.append(made_up(mark[1], chooser))
-        return values[-1]
-
-    text = _MARK.sub(fill, form)
-    masked = mask_keys(json.dumps({"output": text, "exit_code": 0}) if as_json else text)
-    return any(value[at : at + 6] in masked for value in values for at in range(len(value) - 5))
+    """It is, if six characters in a row of a value can still be read. Those that the form itself has do not count."""
+    text, spans = filled(form, chooser)
+    masked = mask_keys(_as_output(text) if as_json else text)
+    pieces = (text[at : at + 6] for start, end in spans for at in range(start, end - 5))
+    return any(piece in masked and piece not in _as_output(form) + MASK for piece in pieces)
 
 
-def count_misses(name: str, corpus: list[str], show: bool) -> None:
-    for as_json in (False, True):
-        chooser = random.Random(0)
-        missed = {form: sum(is_missed(form, chooser, as_json=as_json) for _ in range(_DRAWS)) for form in corpus}
-        print(
-            f"{name}, {'in a JSON string' if as_json else 'as plain text'}:"
-            f" {sum(missed.values())} of {_DRAWS * len(corpus)}"
-            f" missed, in {sum(map(bool, missed.values()))} of {len(corpus)} forms"
-        )
-        for form in (form for form in corpus if missed[form] and show):
-            print(f"  {missed[form]:2} {form!r}")
+def is_masked(ordinary: str, chooser: random.Random, *, as_json: bool) -> bool:
+    text = filled(ordinary, chooser)[0]
+    text = _as_output(text) if as_json else text
+    return mask_keys(text) != text
 
 
-def texts(folder: str, pattern: str, is_tuning: bool) -> Iterator[str]:
-    """A quarter of the files is held out for the figures, and the rest is for tuning."""
-    root = Path(sysconfig.get_path(folder))
-    for path in sorted(root.glob(pattern)):
-        name = path.relative_to(root)
-        if {"test", "site-packages"}.isdisjoint(name.parts) and bool(zlib.crc32(bytes(name)) % 4) == is_tuning:
-            yield path.read_text(errors="replace")
+def _as_output(text: str) -> str:
+    return json.dumps({"output": text, "exit_code": 0})
+
+
+def measure_set(one: sets.Set, show: bool) -> None:
+    for fault, corpus, is_wrong in (("missed", one.forms, is_missed), ("falsely masked", one.ordinary, is_masked)):
+        for as_json in (False, True) if corpus else ():
+            chooser = random.Random(0)
+            counts = [sum(is_wrong(text, chooser, as_json=as_json) for _ in range(_DRAWS)) for text in corpus]
+            wrong, draws = sum(counts), _DRAWS * len(corpus)
+            print(
+                f"{one.name}, {'in a JSON string' if as_json else 'as plain text'}: {wrong} of {draws} {fault}"
+                f" ({wrong / draws:.1%}), in {sum(map(bool, counts))} of {len(corpus)} texts"
+            )
+            for text, count in zip(corpus, counts, strict=True):
+                if count and show:
+                    print(f"  {count:2} {text!r}")
 
 
 def count_false_masks(name: str, corpus: Iterator[str], show: bool) -> None:
@@ -116,21 +86,20 @@ def measure_growth() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("repositories", nargs="*", default=["."], help="whose git logs are read")
+    parser.add_argument("sets", nargs="*", type=Path, help="Python files with the lists FORMS and ORDINARY")
     parser.add_argument("--show", action="store_true", help="print the misses and the masked lines")
     parser.add_argument("--tuning", action="store_true", help="only the files that are set aside for tuning")
     options = parser.parse_args()
-    count_false_masks("Python's library", texts("stdlib", "**/*.py", options.tuning), options.show)
-    for name in ("METADATA", "RECORD"):
-        count_false_masks(f"Packages' {name}", texts("purelib", f"*.dist-info/{name}", options.tuning), options.show)
-    if not options.tuning:
-        logs = (subprocess.check_output(["git", "-C", one, "log", "--stat"], text=True) for one in options.repositories)
-        count_false_masks("Git logs", logs, options.show)
-        count_misses("Common forms", forms.FORMS, options.show)
-        for name, corpus in {"Tool output": tool_output, "Later output": later_output}.items():
-            count_misses(name, corpus.FORMS, options.show)
-            count_false_masks(name, (f"{line}\n" for line in corpus.ORDINARY), options.show)
+    if not options.sets:
+        count_false_masks("Python's library", texts("stdlib", "**/*.py", options.tuning), options.show)
+        for name in ("METADATA", "RECORD"):
+            files = texts("purelib", f"*.dist-info/{name}", options.tuning)
+            count_false_masks(f"Packages' {name}", files, options.show)
+    if not (options.sets or options.tuning):
+        count_false_masks("Git log", iter([subprocess.check_output(["git", "log", "--stat"], text=True)]), options.show)
         measure_growth()
+    for one in [] if options.tuning else map(sets.read, options.sets) if options.sets else sets.every_set():
+        measure_set(one, options.show)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,12 @@ SHAPES: dict[str, Callable[[int], str]] = {
     "prefixes": _repeated("sk-eyJ-"),
     "table rows": _repeated("a,b\n", "name,password\n"),
     "one value overlapping": _repeated("aaaaaaaaaa", "password=aaaaaaaaaaaa1\n"),
+    "odd words": _repeated("Otter1! "),
+    "odd words with no gap": _repeated("aA0!"),
+    "logins on one line": _repeated("login otterlantern "),
+    "headings": _repeated("name,password\n"),
+    "phrases": _repeated("otter lantern ", "passphrase "),
+    "strings in JSON": _repeated('": "a b\\', '{"'),
     "many values": lambda count: "".join(f"API_KEY=abcd{at:06}x\n" for at in range(count)),
     "many cut values": lambda count: "".join(f"password=ab{at:06}cdef …x{at:06}zz\n" for at in range(count)),
 }

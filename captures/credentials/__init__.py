@@ -1,4 +1,7 @@
-"""Finds credentials in a text: by the name that they are given, by where they stand, and by their look.
+"""Finds credentials in a text.
+
+Rules take what is certain: the value of a plain name (`assignments`), a place that holds nothing else (`places`) and an
+issuer's prefix (`looks`). Every other word that has no explanation is weighed (`evidence`).
 
 Every pattern is bounded or possessive, so the cost is linear in the text.
 """
@@ -7,13 +10,14 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 
-from captures.credentials import assignments, columns, looks, nearby, places
+from captures.credentials import assignments, evidence, looks, places
 from captures.credentials.cues import Lower
 from captures.credentials.languages import FOREIGN, has_foreign_words, in_english
 from captures.credentials.values import Span
 
 # An escape ends in a letter, which would join the word after it.
-_ESCAPE = re.compile(r"\\{1,7}[nrt]|\x1b\[[\d;]{0,20}[A-Za-z]")
+_ESCAPE = re.compile(r"\\\\{0,6}[nrt]")
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[A-Za-z]")
 _CODE_POINT = re.compile(r"\\{1,4}u([\da-fA-F]{4})")
 _ATTACHMENT = re.compile(r"(?:data:[\w/+.-]{1,80};base64,)?(?!eyJ)[A-Za-z0-9+/]{2000,}+=*+")
 _SHORTEST_TEXT = 6
@@ -30,7 +34,10 @@ def find(text: str) -> list[Span]:
 
 
 def _find_in_any_language(text: str) -> list[Span]:
-    return _find_rewritten(text, FOREIGN, in_english, _find) if has_foreign_words(text) else _find(text)
+    plain, lower = searchable(text)
+    if has_foreign_words(text, lower):
+        return _find_rewritten(text, FOREIGN, in_english, lambda english: _find(english, *searchable(english)))
+    return _find(text, plain, lower)
 
 
 def _find_rewritten(
@@ -52,12 +59,31 @@ def _find_rewritten(
     return [(in_text(start), in_text(end)) for start, end in search(pattern.sub(noted, text))]
 
 
-def _find(text: str) -> list[Span]:
-    # Both copies keep the length, so that a place in one is the same place in the text.
-    plain = _ESCAPE.sub(_blank, text) if "\\" in text or "\x1b" in text else text
-    lower = Lower(plain)
-    placed = (*places.find(plain, lower), *columns.find(plain, lower))
-    return sorted({*assignments.find(text, plain, lower), *placed, *nearby.find(plain, lower), *looks.find(plain)})
+def _find(text: str, plain: str, lower: Lower) -> list[Span]:
+    found = sorted(set(by_rule(text, plain, lower)))
+    return sorted([*found, *evidence.find(_without(plain, found), lower)])
+
+
+def _without(plain: str, found: list[Span]) -> str:
+    """What a rule has found need not be weighed."""
+    pieces, done = [], 0
+    for start, end in found:
+        # What a rule took for a host may be the rest of a password.
+        if end > (start := max(start, done)) and plain[end : end + 1] != "@":
+            pieces += [plain[done:start], "□" * (end - start)]
+            done = end
+    return "".join(pieces) + plain[done:]
+
+
+def searchable(text: str) -> tuple[str, Lower]:
+    """The text with its escapes blanked, and that in lower case. A place in either is the same place in the text."""
+    plain = _ESCAPE.sub(_blank, text) if "\\" in text else text
+    plain = _COLOUR.sub(_blank, plain) if "\x1b" in text else plain
+    return plain, Lower(plain)
+
+
+def by_rule(text: str, plain: str, lower: Lower) -> list[Span]:
+    return [*assignments.find(text, plain, lower), *places.find(plain, lower), *looks.find(plain)]
 
 
 def _blank(escape: re.Match[str]) -> str:

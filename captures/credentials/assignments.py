@@ -5,13 +5,15 @@ import string
 from collections.abc import Iterator
 
 from captures.credentials.cues import CuedPattern, Lower
-from captures.credentials.names import HINTS, Meaning, meaning_of, words_of
+from captures.credentials.names import Meaning, meaning_of, words_of
 from captures.credentials.values import Span, is_credential, is_mixed, is_noise, looks_random
 from captures.credentials.words import PROSE, is_a_variable, is_another_setting, is_said_of_a_password
 
 _QUOTE = r"""\\{0,7}["'`]"""
 _NAME_CHARS = string.ascii_letters + string.digits + "_.-"
-_NAME_END = CuedPattern(HINTS, rf"(?:{HINTS})[\w.-]{{0,60}}+")
+# Every name that surely gives a credential holds one of these.
+_HINTS = "pass|pw|psk|secret|key|token|auth|cookie|pin|mnemonic|seed"
+_NAME_END = CuedPattern(_HINTS, rf"(?:{_HINTS})[\w.-]{{0,60}}+")
 # White space, and the number that a tool puts before each line of a file.
 _GAP = r"\s{0,40}+(?:\d{1,6}[|:\t→]\s{0,40}+)?"
 _OTHER_FIELD = rf"""{_QUOTE}(?i:type|sensitive){_QUOTE}:[ ]?[\w"'\\]{{1,40}}+"""
@@ -22,16 +24,16 @@ _BETWEEN = re.compile(
           (?:{_QUOTE})?(?:value|default|(?:Parameter)?Value)(?:{_QUOTE})?[ ]?[:=][ ]?)
     |(?P<below>(?:[ ]is)?:[ ]?\n{_GAP}(?=[^\s:=]{{6,200}}+(?:\n|$|")))
     |(?P<sign>(?:{_QUOTE})?\]?\*{{0,2}}(?:{_TYPE})?(?:[ ]\d(?=:))?[ \t]{{0,40}}
-          (?::=|=>|\?=|(?:<-|[=!]==?)(?=[ ]?{_QUOTE})|=(?!=)|:-(?=\w)|:(?!:|//)|\uff1a)(?:\*\*[ ])?[ \t]{{0,40}})
+          (?::=|=>|\?=|(?:<-|[=!]==?)(?=[ ]?{_QUOTE})|=(?!=)|:-(?=\w)
+          |:(?!:|//|\?[a-z ]{{1,60}}\}})|\uff1a)(?:\*\*[ ])?[ \t]{{0,40}})
     |(?P<fallback>(?:{_QUOTE}[)\]])?[ ](?:\|\||\?\?|or)[ ](?={_QUOTE}))
     |(?P<tag>(?:[ ][\w:]{{1,20}}={_QUOTE}[^\s"'\\]{{0,200}}+{_QUOTE})?>(?:<!\[CDATA\[)?)
     |(?P<element>(?:{_QUOTE}>|</key>{_GAP}<string>)(?=[^<\s]{{1,200}}+</))
     |(?P<setter>\((?={_QUOTE}))
-    |(?P<cell>[`*]{{0,2}}[ ]{{1,40}}[|│][ ]{{1,40}}(?=\S{{1,200}}+[ ]{{0,80}}(?:[|│\n"]|$)))
     |(?P<list>{_QUOTE},\s{{0,40}}(?={_QUOTE}))
     |(?P<sentence>[ ](?:(?:(?:is[ ])?(?:generated|provided|created|set)[ ])?
           (?:for|of|to|on)(?:[ ][^\s:,]{{1,40}}){{1,4}}?(?::|[ ]is|[ ]to)
-          |is[ ]now|is:?|are:?|was|to|\w{{1,12}}:|--(?:body|value))[ ])
+          |is[ ]now|is:?|are:?|was|to|--(?:body|value))[ ])
     |(?P<space>[ \t]{{1,40}})""",
     re.VERBOSE,
 )
@@ -109,7 +111,7 @@ def _values(
         is_stated = is_stated or (meaning is Meaning.PASSWORD and form != "list" and _is_one_word(plain, opening))
         if not is_stated and form == "list" and not name.isupper():
             return [], 0
-        spans = _quoted(text, plain, opening, meaning if is_stated else min(meaning, Meaning.LIKELY))
+        spans = _quoted(text, plain, opening, name, meaning if is_stated else min(meaning, Meaning.LIKELY))
         return spans, spans[-1][1] if spans else 0
     if skipped := _BLOCK.match(plain, start) or ("auth" in name.lower() and _SCHEME.match(plain, start)):
         start, meaning = skipped.end(), max(meaning, Meaning.KEY)
@@ -124,14 +126,13 @@ def _values(
     is_whole_line = starts_line and form == "sign" and plain[bare.end() : bare.end() + 1] in ("", "\n", '"')
     if meaning is Meaning.LIKELY and (is_flag or is_tight or (is_whole_line and name == "token" and ":" in between[0])):
         meaning = Meaning.KEY if len(value) >= 6 and name.lower().endswith(("token", "pass", "pwd")) else meaning
-    is_foreign_word = value.isalpha() and not any(map(str.isascii, value)) and not is_tight
+    is_foreign_word = value.isalnum() and not any(map(str.isascii, filter(str.isalpha, value)))
+    is_foreign_word = is_foreign_word and not (is_tight or value.isdigit())
     if is_foreign_word or is_another_setting(name, value):
         return nothing
     if not is_stated:
         is_told = form == "sentence" and _is_told(plain, between, name, value, meaning)
-        least = Meaning.KEY if form == "cell" else Meaning.PASSWORD
-        is_telling = meaning >= least and len(value) >= 6 and is_mixed(value)
-        if not (is_told or is_telling or (meaning >= Meaning.LIKELY and looks_random(value, 12))) or _is_code(value):
+        if not is_told and not (form == "below" and meaning is Meaning.PASSWORD and is_mixed(value)):
             return nothing
     elif is_flag:
         if value.startswith("-") or (form == "space" and (value in PROSE or _is_metavariable(value, name))):
@@ -144,7 +145,7 @@ def _values(
         is_a_setting = starts_line or is_tight or (between[0] == "=" and before.endswith(" "))
         if _IDENTIFIER.fullmatch(value) and not (is_yaml or _is_word_value(value, after, is_a_setting)):
             return nothing
-    if not is_credential(value, meaning):
+    if not _is_certain(value, meaning):
         return nothing
     spans = [(start, start + len(value))]
     rest = _REST_OF_LINE.match(plain, bare.end()) if meaning is Meaning.PASSWORD and form == "sign" else None
@@ -156,8 +157,15 @@ def _values(
     return spans, spans[0][1]
 
 
+def _is_certain(value: str, meaning: Meaning) -> bool:
+    """Under a name that only hints at a credential, the evidence decides."""
+    return (meaning >= Meaning.KEY or (meaning is Meaning.PIN and value.isdigit())) and is_credential(value, meaning)
+
+
 def _is_told(plain: str, between: re.Match[str], name: str, value: str, meaning: Meaning) -> bool:
     """Letters alone or digits alone, as in "my password is sunshine" and "the PIN is 4839"."""
+    if not value.isalnum():
+        return False
     if value.isdigit():
         is_one = meaning in (Meaning.PASSWORD, Meaning.PIN) and len(value) >= 4
     else:
@@ -197,7 +205,7 @@ def _starts_a_line(before: str) -> bool:
     return not before.rpartition("\n")[2].strip(" \t-+>#|:→0123456789") or bool(_OPENS_A_LINE.search(before[-8:]))
 
 
-def _quoted(text: str, plain: str, opening: re.Match[str], meaning: Meaning) -> list[Span]:
+def _quoted(text: str, plain: str, opening: re.Match[str], name: str, meaning: Meaning) -> list[Span]:
     """The value up to the same quote, at the same depth of escaping, and the others of its list."""
     spans, is_list = [], opening[0].startswith("[") and "byte" not in opening[0]
     while True:
@@ -211,7 +219,8 @@ def _quoted(text: str, plain: str, opening: re.Match[str], meaning: Meaning) -> 
         is_sentence = value[:1].isupper() and len(PROSE.intersection(value.lower().split())) > 1
         is_caption = value[:1].isupper() and " password" in value.lower()
         is_prose = (is_sentence or is_caption) and not any(map(is_mixed, value.split()))
-        if is_noise(value) or (not (is_outside or is_prose) and is_credential(value, meaning)):
+        is_other = is_outside or is_prose or is_another_setting(name, value)
+        if is_noise(value) or (not is_other and _is_certain(value, meaning)):
             spans.append((start, end))
         following = _NEXT_IN_LIST.match(plain, end) if is_list and spans else None
         if not (another := following and _OPENING.match(plain, following.end())):

@@ -4,12 +4,13 @@ import re
 import string
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 _ONLY_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else 32 for byte in range(256))
 # The words of a long text would take many times its memory.
-_SLICE_BYTES, _OVERLAP = 1 << 17, 3
+_SLICE_BYTES, _OVERLAP = 1 << 17, 20
 _MOST_STARTS = 10_000
-# Cues by four of their letters, read as one number, and those that have too few by their last sign or letter.
+# Cues by four of their letters, read as one number, and those that have too few by their first sign or letter.
 _by_letters: dict[int, tuple[str, ...]] = {}
 _by_character: dict[str, tuple[str, ...]] = {}
 
@@ -20,11 +21,14 @@ def watch_for(cues: Iterable[str]) -> frozenset[str]:
     for cue in cues:
         letters = max(re.findall(b"[a-z]*", cue.encode()), key=len)
         if len(letters) < 3:
-            character = (re.findall(r"[^a-z\d ]", cue) or re.findall("[a-z]", cue) or cue)[-1]
+            character = (re.findall(r"[^a-z :]", cue) or re.findall("[a-z]", cue) or cue)[0]
             _by_character[character] = (*_by_character.get(character, ()), cue)
             continue
-        for start in {(letters + bytes([following]))[:4] for following in set(_ONLY_LETTERS)}:
-            number = int.from_bytes(start, sys.byteorder)
+        # Only every other place of a text is read, so a cue is listed under two places that are next to each other.
+        first = 1 if len(letters) > 3 else 0
+        framed = {bytes([other]) + letters + bytes([other]) for other in set(_ONLY_LETTERS)}
+        for four in {one[at : at + 4] for one in framed for at in (first, first + 1)}:
+            number = int.from_bytes(four, sys.byteorder)
             _by_letters[number] = (*_by_letters.get(number, ()), cue)
     return cues
 
@@ -33,18 +37,21 @@ class Lower:
     """A text in lower case and in ASCII, of the same length."""
 
     def __init__(self, text: str) -> None:
-        data, possible = text.encode("ascii", "replace").lower(), set[str]()
+        data, possible, found = text.encode("ascii", "replace").lower(), set[str](), set[str]()
         for start in range(0, len(data), _SLICE_BYTES):
             words = b" ".join(set(data[start : start + _SLICE_BYTES + _OVERLAP].translate(_ONLY_LETTERS).split()))
-            padded, size = memoryview(words + b"       "), len(words) // 4 * 4 + 4
-            for shift in range(4):
+            padded, size = memoryview(b"  " + words + b"       "), len(words) // 4 * 4 + 4
+            for shift in (0, 2):
                 for letters in _by_letters.keys() & padded[shift : shift + size].cast("I"):
                     possible.update(_by_letters[letters])
+            # The words alone are far shorter than the text.
+            found.update(filter(words.decode().__contains__, filter(str.isalpha, possible)))
+            possible = set(filterfalse(str.isalpha, possible))
         self.text = data.decode()
         # One character is found many times faster than several.
         for character in filter(self.text.__contains__, _by_character):
             possible.update(_by_character[character])
-        self.cues = set(filter(self.text.__contains__, possible))
+        self.cues = found | set(filter(self.text.__contains__, possible))
 
 
 class CuedPattern:

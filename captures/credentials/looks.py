@@ -1,9 +1,9 @@
-"""Credentials that show by themselves: an issuer's prefix, a private key, a long random word."""
+"""Credentials that show by themselves: an issuer's prefix, a private key, a password's hash."""
 
 import re
 from collections.abc import Iterator
 
-from captures.credentials.values import Span, is_a_compound_name, is_mixed, is_snake_case, looks_random
+from captures.credentials.values import Span
 
 _PREFIXES = (
     r"[spr]k[-_]|gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt|sa)[-_]|gsk_|xai-|nvapi-|pplx-|tvly-|r8_|pypi-"
@@ -32,26 +32,15 @@ _PRIVATE_KEY = re.compile(
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{20,}")
 # Long enough to hold a key of any of the kinds here, or cut.
 _CANDIDATE = re.compile(r"(?<![\w+/.%-])(?:[\w+/.%-]{18,}+={0,2}|[\w+/.%-]{7,}+…)", re.ASCII)
-_RUNS = bytes(ord("x" if re.match(rb"[\w+/.%-]", bytes([byte])) else " ") for byte in range(256))
-_LONG_RUN = b"x" * 18
-# Ids of calls and replies have up to 32 random characters.
-_RANDOM_LENGTHS = range(36, 130)
-# The whole value of an environment variable may be shorter.
-_VARIABLE_LENGTHS = range(24, 36)
-_A_VARIABLE = re.compile(r"""[A-Z\d_]{3}(?<!MODEL)(?<!NAME)=\\{0,7}["']?$""")
-_AN_ID = re.compile(r"(?:[a-z]{2,10}_|chatcmpl-|cmpl-|gen-|sha\d{1,3}-)")
-_NAMES_NO_SECRET = re.compile(
-    r"(?i)(?:id|hash|sha-?\d*|md5|digest|checksum|integrity|etag|nonce|cursor|signature|fingerprint|h1|base64|pub\w*"
-    r"|public.?key|page.?token|ssh-\w+|nistp\d+)\W{1,8}$"
-)
+_RUNS = bytes(ord("x" if re.match(rb"[\w-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_RUN = b"x" * 16
+_RUN = re.compile(r"[\w.-]++", re.ASCII)
+_MAY_BE_ISSUED = re.compile(r"[\dA-Z]")
 
 
 def find(plain: str) -> Iterator[Span]:
-    for word in _candidates(plain):
-        issued = [match.span() for match in _ISSUED.finditer(plain, *word.span())]
-        yield from issued
-        if not issued and _is_long_enough(plain, word) and _is_a_random_word(plain, word):
-            yield word.start(), word.start() + len(word[0].rstrip("."))
+    for start, end in _candidates(plain):
+        yield from (match.span() for match in _ISSUED.finditer(plain, start, end))
     for match in _BOT.finditer(plain):
         if plain[max(0, match.start() - 6) : match.start()].isdigit():
             yield match.start() + 1, match.end()
@@ -62,38 +51,13 @@ def find(plain: str) -> Iterator[Span]:
         yield from (line.span() for line in _KEY_LINE.finditer(plain, *match.span()))
 
 
-def _candidates(plain: str) -> Iterator[re.Match[str]]:
+def _candidates(plain: str) -> Iterator[Span]:
     if "…" in plain:
-        yield from _CANDIDATE.finditer(plain)
+        yield from (word.span() for word in _CANDIDATE.finditer(plain))
         return
     # Much quicker than the pattern at finding where a long word starts.
     runs, end = plain.encode("ascii", "replace").translate(_RUNS), 0
-    while (start := runs.find(_LONG_RUN, end)) >= 0 and (word := _CANDIDATE.match(plain, start)):
-        yield word
+    while (start := runs.find(_LONG_RUN, end)) >= 0 and (word := _RUN.match(plain, start)):
+        if _MAY_BE_ISSUED.search(plain, max(0, start - 6), word.end()):
+            yield max(end, start - 6), word.end()
         end = word.end()
-
-
-def is_an_id(plain: str, word: re.Match[str]) -> bool:
-    """By its prefix, or by the name before it."""
-    return bool(_AN_ID.match(word[0]) or _NAMES_NO_SECRET.search(plain[max(0, word.start() - 30) : word.start()]))
-
-
-def _is_long_enough(plain: str, word: re.Match[str]) -> bool:
-    if len(word[0]) in _VARIABLE_LENGTHS:
-        return bool(_A_VARIABLE.search(plain, max(0, word.start() - 12), word.start()))
-    return len(word[0]) in _RANDOM_LENGTHS
-
-
-def _is_a_random_word(plain: str, word: re.Match[str]) -> bool:
-    """Hex digits are of one case, so a commit hash or a UUID is never taken."""
-    value, (start, end) = word[0].rstrip("."), word.span()
-    upper, lower = sum(map(str.isupper, value)), sum(map(str.islower, value))
-    if min(upper, lower) < len(value) // 5 or "." in value or "%" in value:
-        return False
-    if not (is_mixed(value) and looks_random(value)) or is_an_id(plain, word):
-        return False
-    if is_snake_case(value) or is_a_compound_name(value):
-        return False
-    # One line of many is encoded data, such as a certificate.
-    neighbours = plain[max(0, start - 90) : start].split()[-1:] + plain[end : end + 90].split()[:1]
-    return not any(len(other) >= 56 and _KEY_LINE.fullmatch(other.strip("\"',")) for other in neighbours)

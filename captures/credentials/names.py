@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-from captures.credentials.languages import FOREIGN, in_english
+from captures.credentials.languages import ASCII_WORDS, FOREIGN, in_english
 
 
 class Meaning(IntEnum):
@@ -29,9 +29,10 @@ def word_set(words: str) -> frozenset[str]:
 # Every name with a meaning holds one of these.
 HINTS = "pass|pw|psk|_sk|secret|key|token|auth|cred|salt|pepper|sessi|cookie|webhook|pat|pin|jwt|bearer|mnemonic|seed"
 
+_MAY_MEAN = re.compile("|".join([HINTS, "sk", *ASCII_WORDS]))
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD = re.compile(
-    r"[a-z]*(?:passwor[dt]|(?<!no)passwd|passphrase|passcode)s?|psk|mnemonic|[a-z]*secret"
+    r"[a-z]*(?:passwor[dt]|(?<!no)passwd|passphrase|passcode)s?|psk|mnemonic|(?!lib)[a-z]*secret"
     r"|(?:db|pg|root|admin|user|ssh|smtp|ftp|require|store|key|bind)(?:pass|pwd?)|masterauth"
 )
 _KEY = re.compile(r"(?:api|access|secret|private|auth|app|license|master)keys?|(?:api|auth|access|refresh|bot)token")
@@ -50,9 +51,9 @@ _NOT_GRANTS = word_set(
     """public pub publishable primary foreign sort partition cache idempotency hot short lookup group row dict map
     eos bos pad unk sep cls mask stop start end first second third last next prev page per max min special num total
     continuation cancellation image all no is has use ask show allow require single multi render forward backward
-    test tests will must should gpg host"""
+    test tests will must should gpg host recv socket request"""
 )
-_COUNTS = word_set("is has use ask show allow no max min num")
+_COUNTS = word_set("is has use ask show allow no max min num update skip checksum")
 # After the telling word, these name something about the credential.
 _ABOUT = word_set(
     """id ids name names file files filename path dir url uri endpoint type types kind length len size count limit
@@ -60,12 +61,15 @@ _ABOUT = word_set(
     pattern regex re expiry expires expiration ttl timeout at time enabled required provider class error index
     command cmd helper store manager mgr callback user username host server domain version rate usage budget s ms ref
     arn encryption algorithm alg fingerprint reset changed input text message msg help sock socket
+    strength hasher hashers age rotation history complexity attempts count status state level maps location
     py js ts tsx go rs rb java php"""
 )
 
 
 @lru_cache(4096)
 def meaning_of(name: str) -> Meaning:
+    if name.isascii() and not _MAY_MEAN.search(name.lower()):
+        return Meaning.NONE
     words = words_of(FOREIGN.sub(in_english, name))
     for place in reversed(range(len(words))):
         if meaning := _of_word(words[place], words[place - 1] if place else "", name.isupper()):
@@ -75,6 +79,11 @@ def meaning_of(name: str) -> Meaning:
             is_itself = _WHICH.issuperset(after) or (after[0] == "for" and name.isupper())
             return meaning if is_itself else min(meaning, Meaning.LIKELY)
     return Meaning.NONE
+
+
+def is_about(word: str) -> bool:
+    """Whether, after a telling word, it names something about the credential."""
+    return word in _ABOUT
 
 
 def words_of(name: str) -> list[str]:

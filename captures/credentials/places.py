@@ -1,4 +1,7 @@
-"""Places that hold a credential whatever it is called: a URL's user part, a cookie, a program's short flag."""
+"""Places that hold a credential whatever it is called: a URL's user part, a cookie, a program's short flag.
+
+They catch what the evidence cannot: a password that is short, is a common word, or runs into its neighbours.
+"""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +20,8 @@ _ARGUMENTS = r"\b(?:[^\n|;&]|&(?!&)|(?<=\\)\n(?: {0,8}\d{1,6}\|)?|(?<= )\n{4,8}+
 _NEXT = rf"(?: |{_Q}, ?{_Q})"
 _STRING = r"""[^"'\\\n]{1,200}"""
 
-# Each has the words, in lower case, of which a text must hold one to be searched. The last group that matched is it.
+# Each has the words, in lower case, of which a text must hold one to be searched, and no word is in two.
+# The last group that matched is the credential.
 _PLACES = {
     "mysql,mariadb": rf"(?:mysql|mariadb)[\w-]{{0,12}}{_ARGUMENTS}{_NEXT}-p{_WORD}",
     "sshpass,mongo,login,cqlsh,7z,rar ": r"(?:sshpass|cqlsh|\b7z[az]?|\b(?:un)?rar|mongo[a-z]{0,8}"
@@ -27,69 +31,43 @@ _PLACES = {
     "sqlcmd,ipmitool,mosquitto,zip": rf"\b(?:sqlcmd|ipmitool|mosquitto_[ps]ub|zip|unzip){_ARGUMENTS} -P ?{_WORD}",
     # Whatever the program, this pair of flags is a login, unless a database's name, a port or a path follows.
     " -u ": rf" -u [A-Za-z][\w.@-]{{0,80}} -p (?![a-z_]{{1,20}}(?![^\s\"\\])|[\d:.]{{1,40}}(?!\w)|[/~]){_WORD}",
-    "useradd,usermod": rf"user(?:add|mod){_ARGUMENTS} -p {_WORD}",
-    # PostgreSQL's older hash, and a line of chap-secrets.
+    # PostgreSQL's older hash.
     "md5": r"\bmd5([\da-f]{32})\b",
-    " * ": r"(?m)(?:^|[|\"])[\w.@-]{1,80} \* ([^\s*]{6,200}) \*(?=$|\")",
+    "key content": r"Key Content {0,40}: ([^\n\"]{1,200})",
+    "%3a%2f%2f": r"(?i:%3A%2F%2F[\w.-]{1,80}%3A((?:(?!%40|%2F)[\w%.~-]){3,200}+)%40)",
     "mysqladmin": rf"mysqladmin{_ARGUMENTS} password {_WORD}",
-    "lftp": rf"lftp{_ARGUMENTS} -u [^\s,]{{1,80}},{_WORD}",
     "mc alias": rf"mc alias set (?:\S{{1,200}} ){{3}}{_WORD}",
     "net use": rf"net (?:user \S{{1,80}}|use{_ARGUMENTS} /user:\S{{1,80}}) (?![/*]){_WORD}",
-    "freerdp": rf"freerdp\d?{_ARGUMENTS} /p:{_WORD}",
-    "snmp": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -[Ac] {_WORD}",
-    "snmpw,snmpg,snmps,snmpb": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -X {_WORD}",
-    "user ": r"(?i:user) \S{1,80} (?:on|ON) >([^\s\"\\]{1,200})",
-    "key content": r"Key Content {0,40}: ([^\n\"]{1,200})",
-    " as the , as my , as your ": rf"\b[Uu]se {_WORD}(?:{_Q})? as (?:the|my|your) (?:\w{{1,20}} )?pass(?:word|phr)",
-    "verification code,security code,time code,login code,setup code,pairing code,fa code,otp": r"(?i:\b"
-    r"(?:(?:verification|security|one-time|login|setup|pairing|2fa|mfa) code|otp))"
-    r"(?: is|:| is:|=) ?(\d{4,10})\b",
-    # Postfix's table of logins.
-    "]:25 ,]:465 ,]:587 ": r"\]:(?:25|465|587) {1,40}[^\s:]{1,100}:([^\s\"\\]{3,200})",
-    "%3a%2f%2f": r"(?i:%3A%2F%2F[\w.-]{1,80}%3A((?:(?!%40|%2F)[\w%.~-]){3,200}+)%40)",
-    # A cell that holds both cases, a digit and a sign, under no heading.
-    " | ": r"\| (?=[^\s|]{0,40}\d)([A-Z][a-z]{2,40}+\d{0,8}+[!#$%&*@^](?!\d{1,8} )"
-    r"[\w!#$%&*@^?+(-]{0,40}+) {1,40}\|",
-    "ldap": rf"ldap[a-z]{{3,8}}{_ARGUMENTS} -w {_WORD}",
-    "curl,http": rf"(?:curl|https?(?!:)|xh)\b(?:[^|;&]|&(?!&)){{0,400}}?{_NEXT}"
-    rf"(?:-[a-zA-Z]{{0,4}}u|-[aU]|--(?:proxy-)?user)(?:=|{_NEXT})?"
-    rf"""(?:{_Q}[^\s:]{{0,80}}:({_STRING})|[^\s:]{{0,80}}:{_WORD})""",
     "smbclient,rpcclient": rf"client{_ARGUMENTS} -U ?[^\s%]{{1,80}}%{_WORD}",
     "htpasswd": rf"htpasswd -[a-zA-Z]{{0,4}}b[a-zA-Z]{{0,4}} \S{{1,200}} \S{{1,80}} {_WORD}",
+    "rabbitmqctl": rf"rabbitmqctl (?:add_user|change_password) \S{{1,80}} {_WORD}",
+    "nmcli": rf"nmcli{_ARGUMENTS} password {_WORD}",
+    "mysqli,new pdo,getconnection": rf"(?:mysqli(?:_connect)?\({_Q}{_STRING}{_Q}, ?"
+    rf"|(?:PDO|getConnection)\([^,\n]{{1,200}}, ?)"
+    rf"{_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
+    "ldap": rf"ldap[a-z]{{3,8}}{_ARGUMENTS} -w {_WORD}",
+    'curl,http ,https ,http",https"': rf"(?:curl|https?(?!:))\b(?:[^|;&]|&(?!&)){{0,400}}?{_NEXT}"
+    rf"(?:-[a-zA-Z]{{0,4}}u|-[aU]|--(?:proxy-)?user)(?:=|{_NEXT})?"
+    rf"""(?:{_Q}[^\s:]{{0,80}}:({_STRING})|[^\s:]{{0,80}}:{_WORD})""",
     "sudo -s,-stdin,| su ,-with-token": rf"echo (?:-n )?{_WORD}(?:{_Q})? ?\| ?"
     r"(?:sudo -S|su |[^\n|]{0,120}--(?:password-stdin|with-token))",
     "chpasswd": r"""echo \S{1,80}?:([^\s"'\\]{1,200})\S{0,8} ?\| ?(?:sudo )?chpasswd""",
     " pass:": rf"-(?:pass|passin|passout|password) pass:{_WORD}",
     "identified ": rf"(?i:identified (?:with \w{{1,40}} )?by) {_Q}({_STRING})",
-    "auth,login(": rf"(?:[aA]uth ?= ?|Auth|_auth|\.login|\.auth)\({_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
+    "auth(,auth=,auth =,login(": rf"(?:[aA]uth ?= ?|Auth|_auth|\.login|\.auth)\({_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
     "-securestring": rf"(?i:ConvertTo-SecureString (?:-AsPlainText |-Force |-String ){{0,3}}){_WORD}",
     # A browser's driver types into a field.
     ".fill(,.type(,send_keys(,sendkeys(": r"(?i:(?:\.(?:fill|type)\([^\n,()]{0,60}password[^\n,()]{0,20}, ?"
     rf"|password[^\n,()]{{0,20}}\)\.(?:fill|type|send_?keys)\()){_Q}({_STRING})",
     "ssh-keygen": rf"ssh-keygen{_ARGUMENTS} -[NP] {_WORD}",
-    "openssl": rf"openssl (?:enc|aes){_ARGUMENTS} -[kK] {_WORD}",
-    "wandb login": r"wandb login (?:--\w{1,20} )?(\w{20,}+)",
-    "rabbitmqctl": rf"rabbitmqctl (?:add_user|change_password) \S{{1,80}} {_WORD}",
-    "nmcli": rf"nmcli{_ARGUMENTS} password {_WORD}",
-    "auth ": r"(?m)(?:> |^)AUTH (?:\w{1,40} )?(?=[A-Za-z]{0,40}\d)([^\s\"]{6,200})$",
-    "mysqli,new pdo,getconnection": rf"(?:mysqli(?:_connect)?\({_Q}{_STRING}{_Q}, ?"
-    rf"|(?:PDO|getConnection)\([^,\n]{{1,200}}, ?)"
-    rf"{_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
     "@tcp(,@unix(": r"""\w:(?<!://)([^\s:"']{1,100}?)@(?:tcp|unix)\(""",
     "oracle:,sqlplus,expdp,impdp": r"(?:oracle:\w{3,4}:|(?:sqlplus|expdp|impdp)(?: -\w)? )"
     r"""\w{1,60}/([^\s@"']{1,200})""",
     "pwd={,password={": r"(?i:;(?:pwd|password))=\{([^}\n]{0,100}[^\w}\n.\[\]'\"][^}\n]{0,100})\}",
     "%3d": r"(?i:password|passwd|secret|token|api_?key)%3[Dd]((?:(?!%26)[\w%.~-]){6,400}+)",
-    "&quot;": r"(?i:password|secret|token|api_?key)&quot;: ?&quot;([^\s&]{4,400}+)",
-    "login,log in,credentials,creds": r"(?i:log ?in|credentials|creds)(?::|:? (?:with|as|are|is)) "
-    r"""[\w.@-]{1,60}(?::| ?/ ?)(?=[^\s/]{0,40}\d)(?=\S{0,40}[A-Za-z]{3})([^\s"'/\\]{6,200}+)(?!/)""",
-    ":5432:,:5433:,:6432:,:*:": r"(?m)(?:^|[|\t\"])[\w.*-]{1,80}:(?:543\d|6432|\*):"
+    ":543,:6432:,:*:": r"(?m)(?:^|[|\t\"])[\w.*-]{1,80}:(?:543\d|6432|\*):"
     r"(?:\*|[A-Za-z][\w-]{0,64}):[\w*-]{1,64}:([^\s\"]{1,200})",
-    # A line of curl's cookie jar.
-    "true\t,false\t,true  ,false  ": r"(?:TRUE|FALSE)[\t ]{1,4}\d{1,12}[\t ]{1,4}[\w.-]{1,80}[\t ]{1,4}"
-    r"(?=\S{0,40}\d)([^\s\"\\]{16,}+)",
     "appid=,code=": r"[?&](?:appid|code)=(?![A-Z]{1,20}_)(?=[\w%.-]{0,40}\d)([\w%./-]{20,}+)",
-    "infura.io,alchemy.com": r"(?:infura\.io|alchemy\.com)/v\d/([\w-]{20,}+)",
     "sig=,signature=": r"[?&;](?i:sig|[\w-]{0,12}signature)=([\w%+/=.-]{16,}+)",
     "hook": r"(?:hooks\.[\w.-]{1,60}/(?:services|workflows|triggers)|/(?:web)?hooks?(?:b2)?)/(?:[\w@-]{1,80}/){0,4}"
     r"(?=[\w-]{0,40}\d)([\w-]{20,}+)",
@@ -133,14 +111,17 @@ _BLOCKS = [
         re.compile(rf"{_Q}(?:k|d|p|q|dp|dq|qi){_Q}: ?{_Q}([\w-]{{16,}}+)"),
     ),
 ]
+# A command may go on over several lines.
+_REACH = 800
 _COOKIE_SETTINGS = ("path", "domain", "expires", "max-age", "samesite")
 
 
 def find(plain: str, lower: Lower) -> Iterator[Span]:
-    for pattern in {pattern for word in _PLACE_WORDS & lower.cues for pattern in _patterns_of(word)}:
-        for match in pattern.finditer(plain):
-            if not is_stand_in(match[match.lastindex or 0]):
-                yield match.span(match.lastindex or 0)
+    for word in _PLACE_WORDS & lower.cues:
+        for start, end in _around(word, lower.text):
+            for match in _pattern_of(word).finditer(plain, start, end):
+                if not is_stand_in(match[match.lastindex or 0]):
+                    yield match.span(match.lastindex or 0)
     for match in _USER_PART.finditer(plain):
         if looks_random(match[1]) or (len(match[1]) >= 20 and is_mixed(match[1])):
             yield match.span(1)
@@ -165,9 +146,20 @@ def find(plain: str, lower: Lower) -> Iterator[Span]:
 
 
 @cache
-def _patterns_of(word: str) -> list[re.Pattern[str]]:
+def _pattern_of(word: str) -> re.Pattern[str]:
     """Most are never needed, and compiling them all would slow every command's start."""
-    return [re.compile(pattern) for words, pattern in _PLACES.items() if word in words.split(",")]
+    return re.compile(next(pattern for words, pattern in _PLACES.items() if word in words.split(",")))
+
+
+def _around(word: str, text: str) -> Iterator[Span]:
+    """From the line of each use to the end of a line well after it. No two of these stretches overlap."""
+    end = 0
+    while (at := text.find(word, end)) >= 0:
+        start = max(end, text.rfind("\n", end, at))
+        while (following := text.rfind(word, at + 1, at + _REACH)) >= 0:
+            at = following
+        end = line_end if (line_end := text.find("\n", at + _REACH // 2)) >= 0 else len(text)
+        yield start, end
 
 
 def _before_hosts(plain: str) -> Iterator[Span]:

@@ -17,8 +17,8 @@ _STAND_IN = re.compile(
 )
 _NO_SECRET = word_set(
     """none null nil undefined true false yes no on off empty unset required optional string str bytes int bool boolean
-    secretstr buffer any text password passwd pass pwd secret token key api_key apikey x-oauth-basic ollama lm-studio
-    not-needed credentials no-key-required sk-no-key-required dummy placeholder unused default"""
+    string! secretstr buffer any text password passwd pass pwd secret token key api_key apikey x-oauth-basic ollama
+    lm-studio not-needed credentials no-key-required sk-no-key-required dummy placeholder unused default amd64 arm64"""
 )
 _PATH = re.compile(r"(?:~|\.{1,2})?/[a-z_.][\w.-]*(?:/[\w.-]*)*|[A-Z]:\\.*")
 _USUAL_FOLDER = re.compile(r"/(?:home|Users|root|tmp|var|usr|etc|opt|srv|mnt|run|media|Volumes|private|workspace)/")

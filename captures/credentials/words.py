@@ -29,7 +29,9 @@ _IN_CODE = word_set(
 )
 _TELLING = re.compile(rf"(?:{HINTS})(?:s|word|wd|d|phrase|entials?)?|[a-z]*(?:password|secret|token|key)")
 # A Kubernetes secret is named for what it holds.
-_RESOURCES = word_set("tls ssl cert certs certificate ca creds credentials regcred")
+_RESOURCES = word_set("tls ssl cert certs certificate ca creds credentials regcred auth api db registry")
+# Where a password manager keeps one.
+_REFERENCE = re.compile(r"(?:op|vault|ref\+\w+|file|env|secret|sm|ssm)://[\w/#. -]+|(?:vault|env|file):[\w/#.-]+")
 # Where /etc/nsswitch.conf looks up users.
 _USER_DATABASES = word_set("files compat systemd sss ldap nis db winbind")
 # The largest vocabularies have about 260,000 tokens.
@@ -49,11 +51,13 @@ def is_a_variable(value: str) -> bool:
 
 
 def is_another_setting(name: str, value: str) -> bool:
-    """Whether a name that usually gives a credential has another meaning here, or only a YAML tag after it."""
+    """Whether a name that usually gives a credential has another meaning here, or the value only says where one is."""
     if value in ("!secret", "!vault", "!env_var", "!ENV", "!Ref", "!Sub"):
         return True
-    if name == "secret":
-        return bool(re.fullmatch("[a-z-]+", value)) and not _RESOURCES.isdisjoint(value.split("-"))
+    if _REFERENCE.fullmatch(value) or ("_" in value and value.lower() == name.lower()):
+        return True
+    if re.fullmatch("(?:[a-z./-]*-)?secret", name) and re.fullmatch("[a-z/-]+", value):
+        return "/" in value or not _RESOURCES.isdisjoint(value.split("-"))
     if name in ("proxy_pass", "fastcgi_pass", "uwsgi_pass", "scgi_pass", "grpc_pass"):
         return value.startswith(("http", "grpc", "unix:")) or bool(re.fullmatch(r"[\w.-]+:\d+;?", value))
     if name == "passwd":

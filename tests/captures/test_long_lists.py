@@ -11,7 +11,8 @@ from captures import long_lists
 from captures.long_lists import LongLists
 from captures.masking import MASK, Masker
 
-SECRET = "hunter2secretvalue9"
+# Nothing in its look gives it away.
+SECRET = "madeupfalcon"
 PAD = "x" * long_lists._LONG_BYTES
 ITEMS = st.sampled_from([1, 12, "é]", '",', None, [], {"messages": [1]}, {"password": SECRET}, f"it is {SECRET}"])
 BODIES = st.lists(st.tuples(st.integers(0, 12), st.lists(ITEMS, max_size=6)), min_size=1, max_size=6)

@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from captures.credentials import assignments, columns, cues, nearby, places
+from captures.credentials import assignments, cues, evidence, languages, places
 from captures.credentials.cues import Lower
 
-CUED = [assignments._NAME_END, columns._HEADING, nearby._CUE, places._SCHEME, places._COOKIES]
-ALL = sorted(places._PLACE_WORDS.union(*(cued._cues for cued in CUED)))
+CUED = [assignments._NAME_END, evidence._CUE, places._SCHEME, places._COOKIES]
+ALL = sorted(places._PLACE_WORDS.union(languages.ASCII_WORDS, *(cued._cues for cued in CUED)))
 
 
 @pytest.mark.parametrize("slice_bytes", [5, 1000])

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from benchmarks.masking import forms, later_output, tool_output
 from benchmarks.masking.__main__ import is_missed
 from benchmarks.masking.repetitive import SHAPES
+from benchmarks.masking.sets import common, later_output, tool_output
 from captures.jsonio import shorten
 from captures.masking import Masker, mask_keys
 
@@ -182,7 +182,7 @@ def test_only_the_value_goes_from_a_text_with_escapes_and_foreign_words():
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_no_form_of_the_benchmark_is_missed(as_json):
-    every = [*forms.FORMS, *tool_output.FORMS, *later_output.FORMS]
+    every = [*common.FORMS, *tool_output.FORMS, *later_output.FORMS]
     assert [form for form in every if is_missed(form, random.Random(0), as_json=as_json)] == []
 
 

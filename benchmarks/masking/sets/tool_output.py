@@ -1,7 +1,4 @@
-"""Made-up output of an agent's tools, with credentials and without. Model-labelled, with the marks of forms.py.
-
-<lower> is two words run together in lower case, and <snake> is the same with an underscore between them.
-"""
+"""Output of an agent's tools, by where it comes from."""
 
 FORMS = [
     # Environments

@@ -1,4 +1,4 @@
-"""More of what tool_output.py holds, written after the masker had been changed for that. Model-labelled."""
+"""More output of an agent's tools."""
 
 FORMS = [
     "PAPERLESS_DBPASS=<lower>",

@@ -1,8 +1,4 @@
-"""Made-up credentials in the places where an agent meets them. Model-labelled.
-
-A mark such as <hex32> is filled with a seeded random value. <pw> is a password with punctuation, <word> one of letters
-and digits, <phrase> several words, and <alpha12> letters alone.
-"""
+"""Credentials in the places where an agent most often meets them."""
 
 FORMS = [
     "export HUGGING_FACE_HUB_TOKEN=hf_<alpha34>",
