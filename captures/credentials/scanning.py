@@ -30,10 +30,10 @@ _BASE64 = re.compile(r"(?:[\w-]{1,12}[-_])?[A-Za-z\d+/]{14,}")
 
 _KIND_OF = {ascii_lowercase: "a", ascii_uppercase: "A", digits: "0", "!#$%&*@^+?": "!", "-_./~()": "-"}
 _KINDS = bytes(ord(next((_KIND_OF[group] for group in _KIND_OF if chr(byte) in group), " ")) for byte in range(256))
-# In a text's kinds of character: a sign after a letter or a digit, a capital near a digit or near other capitals, and
-# digits among small letters. Each starts with one character, which is found far faster than a choice.
+# In a text's kinds of character: a sign after a letter or a short number, a capital near a digit or near other
+# capitals, and digits among small letters. Each starts with one character, which is found far faster than a choice.
 _ODD = [
-    re.compile(rb"!(?<=[aA0]!)"),
+    re.compile(rb"!(?<=[aA0]!)(?<!0{9}!)"),
     re.compile(rb"A(?:a{1,20}+0|(?<=aA)(?:[aA]?0|(?:A{0,3}a{1,2}A){2})|(?<=0A))"),
     re.compile(rb"0(?<=a0)(?:[a0]{20}|(?:(?<=aaaa0)0{1,5}+|(?:a{1,2}0){2}[a0]{0,4}+)(?= ))"),
 ]
@@ -53,7 +53,8 @@ def odd_words(text: str) -> Iterator[tuple[Span, Shape]]:
         end = 0
         while odd := pattern.search(kinds, end):
             start, end = kinds.rfind(b" ", 0, odd.start()) + 1, kinds.find(b" ", odd.end())
-            is_plain = not kinds[start:end].strip(b"a!-") or _PACKAGE_OR_SUM.match(text, start)
+            word = kinds[start:end]
+            is_plain = not (word.strip(b"a!-") and word.strip(b"0!-")) or _PACKAGE_OR_SUM.match(text, start)
             if 8 <= end - start <= _LONGEST_WORD and not (is_plain or has_an_ids_label(text, start)):
                 # Bare hex is a digest, unless it is handed to a function or follows a word.
                 is_argument = text.endswith(_OPENS_AN_ARGUMENT, 0, start)
