@@ -41,4 +41,4 @@ def _words() -> frozenset[str]:
 
 @cache
 def _runs() -> frozenset[str]:
-    return frozenset(_runs_of(FILE.read_text()))
+    return frozenset(run for word in _words() for run in _runs_of(word))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from captures import jsonio
 from captures.errors import NotFound
 from captures.exchange import Stop
-from captures.masking import mask_keys
 from captures.output.serialise import to_json
 from captures.sessions.records import CheckResult, ExpectedFile, Launch
 from captures.store.database import LABELS_PART, NO_LIMIT, Database, decoding
@@ -68,9 +67,16 @@ def as_opening(first_user_text: str) -> str:
 
 
 def label_from_title(title: str | None) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in mask_keys(title or ""))
+    printable = "".join(letter if letter.isprintable() else " " for letter in _masked(title or ""))
     # One that starts with a dash would be taken for an option.
     return " ".join(printable.split()).lstrip("- ")[:_TITLE_CHARS].rstrip()
+
+
+def _masked(text: str) -> str:
+    # The proxy opens a store too, and has no use for the masker's megabyte.
+    from captures.masking import mask_keys
+
+    return mask_keys(text)
 
 
 def _forms_of(wanted: str, session: str) -> tuple[str, ...]:
@@ -90,7 +96,7 @@ class Reset(NamedTuple):
 
 
 def _label_from(opening: str) -> str:
-    words = re.findall(r"[^\W_]+", mask_keys(opening).lower())
+    words = re.findall(r"[^\W_]+", _masked(opening).lower())
     return "-".join(words[:_LABEL_WORDS])[:_LABEL_CHARS].rstrip("-")
 
 

@@ -28,7 +28,7 @@ from proxy.workers.recorder.queue import Queue, Reader, Streamed, Waiting
 from proxy.workers.recorder.verdicts import CountCache, JournalVerdicts, standing_after, verdict_on
 
 # One commit for several exchanges costs far less. These bound how long a verdict waits behind one.
-_BATCH, _BATCH_BYTES, _PIECES = 16, 8 << 20, 64
+_BATCH, _BATCH_BYTES, _PIECES = 16, 2 << 20, 64
 _MOST_SAMPLES = 3600
 # The proxy syncs the log for exchanges that have ended. This bounds what a power cut takes of a reply in flight.
 CHECKPOINT_S = 10
