@@ -28,7 +28,7 @@ _BETWEEN = re.compile(
           |:(?!:|//|\?[a-z ]{{1,60}}\}})|\uff1a)(?:\*\*[ ])?[ \t]{{0,40}})
     |(?P<fallback>(?:{_QUOTE}[)\]])?[ ](?:\|\||\?\?|or)[ ](?={_QUOTE}))
     |(?P<tag>(?:[ ][\w:]{{1,20}}={_QUOTE}[^\s"'\\]{{0,200}}+{_QUOTE})?>(?:<!\[CDATA\[)?)
-    |(?P<element>(?:{_QUOTE}>|</key>{_GAP}<string>)(?=[^<\s]{{1,200}}+</))
+    |(?P<element>(?:{_QUOTE}>|</key>{_GAP}<string>|</[nN]ame>{_GAP}<[vV]alue>)(?=[^<\s]{{1,200}}+</))
     |(?P<setter>\((?={_QUOTE}))
     |(?P<list>{_QUOTE},\s{{0,40}}(?={_QUOTE}))
     |(?P<sentence>[ ](?:(?:(?:is[ ])?(?:generated|provided|created|set)[ ])?
@@ -63,6 +63,9 @@ _LAST_WORD = re.compile(r"""[^\s"'=(]{6,200}+(?=\n|$|")""")
 _IDENTIFIER = re.compile(r"[A-Za-z_]+(?:\.[A-Za-z_]+)*")
 _CLAUSE_END = re.compile(r"""[.,;!)]?(?:[ ]*+(?:\n|$)|\\*["'])|[.,;!] | (?:and|but|so|if|for|on|now|please)\b| [-(]""")
 _LETTERS = re.compile(rf"(?:{_QUOTE})?[A-Za-z]{{8,200}}+(?![\w.(\[-])")
+# As people make up a password, unless it names an algorithm, an encoding or another field.
+_NAMED_WITH_DIGITS = "(?i:argon|pbkdf|latin|oauth|python|float|token|field)"
+_WORD_AND_DIGITS = re.compile(rf"(?:{_QUOTE})?(?!{_NAMED_WITH_DIGITS}\d)[A-Za-z]{{5,60}}+\d\w{{0,60}}+(?![(\[=-]|\.\w)")
 _LONGEST_QUOTED = 8000
 
 
@@ -105,6 +108,9 @@ def _values(
     is_in_environment = name.isupper() and name.endswith("_KEY") and between[0] in ("=", ": ")
     if is_in_environment and meaning is Meaning.LIKELY and _LETTERS.match(plain, start):
         meaning = Meaning.KEY
+    is_made_up = bool(_WORD_AND_DIGITS.match(plain, start))
+    if is_made_up and (is_stated or form == "sentence") and name.lower().lstrip("-") in ("pass", "pw", "pwd", "token"):
+        meaning = max(meaning, Meaning.KEY)
     if opening := _OPENING.match(plain, start):
         if form == "sign" and (name in ("pw", "pwd") or (name == "pass" and _LETTERS.match(plain, start))):
             meaning = Meaning.PASSWORD
@@ -132,7 +138,8 @@ def _values(
         return nothing
     if not is_stated:
         is_told = form == "sentence" and _is_told(plain, between, name, value, meaning)
-        if not is_told and not (form == "below" and meaning is Meaning.PASSWORD and is_mixed(value)):
+        is_beside = is_made_up and form in ("space", "sentence")
+        if not (is_told or is_beside or (form == "below" and meaning is Meaning.PASSWORD and is_mixed(value))):
             return nothing
     elif is_flag:
         if value.startswith("-") or (form == "space" and (value in PROSE or _is_metavariable(value, name))):
@@ -180,7 +187,7 @@ def _names_something_else(plain: str, between: re.Match[str], name: str, before:
     if form == "tag":
         return not re.search(r"<(?:\w{1,20}:)?$", before)
     if form == "element":
-        return not (between[0].endswith("<string>") or re.search(r"\b(?:name|key)=\\*.$", before))
+        return not (between[0].startswith("</") or re.search(r"\b(?:name|key)=\\*.$", before))
     if form == "setter":
         return words_of(name.rpartition(".")[2])[:1] not in (["set"], ["with"])
     if before.endswith("/") and between[0].startswith(":"):

@@ -88,3 +88,12 @@ def test_a_fit_finds_the_feature_that_decides_and_writes_a_table_that_can_be_rea
     evidence.WEIGHTS.write_text(fit.table_of(fit.fit([examples])))
     weights = evidence._weights.__wrapped__()[Family.DIGITS]
     assert weights["any"] < 0 < weights["any"] + weights["quoted"]
+
+
+@pytest.mark.parametrize("value", ["floor5391", "january1", "BeginBetween1"])
+@pytest.mark.parametrize("name", ["pass", "pw", "token", "password", "api_key"])
+@pytest.mark.parametrize(
+    "form", ["{}: {}", '{} = "{}"', "--{} {}", "the {} is {}", "<name>{}</name>\n<value>{}</value>"]
+)
+def test_common_words_with_digits_are_not_explained_after_a_telling_name(form, name, value):
+    assert [masked for masked in in_each_wrapping(form.format(name, value)) if value in masked] == []
