@@ -163,21 +163,22 @@ class Headroom:
         if standing is None or None in self._by_session or len(unstored) > _MOST_UNSTORED:
             return False
         # A verdict would wait for such a reply, and count it.
-        watched = [*unstored, *(turn for turn in self._unstored.values() if turn.may_merge)]
-        if any(turn.capture and turn.capture.is_about_to_end for turn in watched):
-            return False
-        growths = [more]
+        for turn in self._unstored.values():
+            if turn.capture and (turn.may_merge or turn.session == session) and turn.capture.is_about_to_end:
+                return False
+        growths, ended, uncounted = [more], 0, 0
         for turn in unstored:
             request = _NOTHING if turn.is_counted else turn.request
             if request is None or turn.reply is None:
                 return False
             growths += request, turn.reply
+            ended, uncounted = ended + (turn.capture is None), uncounted + (not turn.is_counted)
         errors, calls, tokens = map(sum, zip(*growths, strict=True))
         used = standing.used
         worst = Tally(
             errors=used.errors + used.unsettled_errors + errors,
-            backend_errors=used.backend_errors + sum(turn.capture is None for turn in unstored),
-            turns=used.turns + sum(not turn.is_counted for turn in unstored),
+            backend_errors=used.backend_errors + ended,
+            turns=used.turns + uncounted,
             tokens=used.tokens + tokens,
             wall_s=used.wall_s + max((latest.uptime_s or 0) - standing.uptime_s, latest.order - standing.steady_at),
             repeats=used.repeats + calls,
