@@ -31,6 +31,24 @@ _PLACES = {
     "sqlcmd,ipmitool,mosquitto,zip": rf"\b(?:sqlcmd|ipmitool|mosquitto_[ps]ub|zip|unzip){_ARGUMENTS} -P ?{_WORD}",
     # Whatever the program, this pair of flags is a login, unless a database's name, a port or a path follows.
     " -u ": rf" -u [A-Za-z][\w.@-]{{0,80}} -p (?![a-z_]{{1,20}}(?![^\s\"\\])|[\d:.]{{1,40}}(?!\w)|[/~]){_WORD}",
+    "useradd,usermod": rf"user(?:add|mod){_ARGUMENTS} -p {_WORD}",
+    "lftp": rf"lftp{_ARGUMENTS} -u [^\s,]{{1,80}},{_WORD}",
+    "freerdp": rf"freerdp\d?{_ARGUMENTS} /p:{_WORD}",
+    "snmp": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -[Ac] {_WORD}",
+    "snmpw,snmpg,snmps,snmpb": rf"snmp[a-z]{{3,8}}{_ARGUMENTS} -X {_WORD}",
+    "openssl": rf"openssl (?:enc|aes){_ARGUMENTS} -[kK] {_WORD}",
+    "wandb login": r"wandb login (?:--\w{1,20} )?(\w{20,}+)",
+    "infura.io,alchemy.com": r"(?:infura\.io|alchemy\.com)/v\d/([\w-]{20,}+)",
+    "&quot;": r"(?i:password|secret|token|api_?key)&quot;: ?&quot;([^\s&]{4,400}+)",
+    "login:,login ,log in,credentials,creds": r"(?i:log ?in|credentials|creds)(?::|:? (?:with|as|are|is)) "
+    r"""[\w.@-]{1,60}(?::| ?/ ?)(?=[^\s/]{0,40}\d)(?=\S{0,40}[A-Za-z]{3})([^\s"'/\\]{6,200}+)(?!/)""",
+    # Redis' users and its AUTH, Postfix's table of logins, a line of chap-secrets and one of curl's cookie jar.
+    " on >": r"(?i:user) \S{1,80} (?:on|ON) >([^\s\"\\]{1,200})",
+    "auth ": r"(?m)(?:> |^)AUTH (?:\w{1,40} )?(?=[A-Za-z]{0,40}\d)([^\s\"]{6,200})$",
+    "]:25 ,]:465 ,]:587 ": r"\]:(?:25|465|587) {1,40}[^\s:]{1,100}:([^\s\"\\]{3,200})",
+    " * ": r"(?m)(?:^|[|\"])[\w.@-]{1,80} \* ([^\s*]{6,200}) \*(?=$|\")",
+    "true\t,false\t,true  ,false  ": r"(?:TRUE|FALSE)[\t ]{1,4}\d{1,12}[\t ]{1,4}[\w.-]{1,80}[\t ]{1,4}"
+    r"(?=\S{0,40}\d)([^\s\"\\]{16,}+)",
     # PostgreSQL's older hash.
     "md5": r"\bmd5([\da-f]{32})\b",
     "key content": r"Key Content {0,40}: ([^\n\"]{1,200})",
@@ -46,7 +64,7 @@ _PLACES = {
     rf"|(?:PDO|getConnection)\([^,\n]{{1,200}}, ?)"
     rf"{_Q}{_STRING}{_Q}, ?{_Q}({_STRING})",
     "ldap": rf"ldap[a-z]{{3,8}}{_ARGUMENTS} -w {_WORD}",
-    'curl,http ,https ,http",https"': rf"(?:curl|https?(?!:))\b(?:[^|;&]|&(?!&)){{0,400}}?{_NEXT}"
+    'curl,xh ,http ,https ,http",https"': rf"(?:curl|xh|https?(?!:))\b(?:[^|;&]|&(?!&)){{0,400}}?{_NEXT}"
     rf"(?:-[a-zA-Z]{{0,4}}u|-[aU]|--(?:proxy-)?user)(?:=|{_NEXT})?"
     rf"""(?:{_Q}[^\s:]{{0,80}}:({_STRING})|[^\s:]{{0,80}}:{_WORD})""",
     "sudo -s,-stdin,| su ,-with-token": rf"echo (?:-n )?{_WORD}(?:{_Q})? ?\| ?"

@@ -1,6 +1,7 @@
 """Each test is of one kind of evidence, in words that no set of the benchmark has. Every value is made up."""
 
 import json
+from hashlib import sha256
 
 import pytest
 
@@ -97,3 +98,35 @@ def test_a_fit_finds_the_feature_that_decides_and_writes_a_table_that_can_be_rea
 )
 def test_common_words_with_digits_are_not_explained_after_a_telling_name(form, name, value):
     assert [masked for masked in in_each_wrapping(form.format(name, value)) if value in masked] == []
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "xfreerdp /u:bob /p:{} /v:host",
+        "ACL SETUSER bob on >{} +@all",
+        "bob * {} *",
+        "https://mainnet.infura.io/v3/{}",
+        "example.com\tFALSE\t/\tTRUE\t0\tsid\t{}",
+        "snmpwalk -v2c -c {} switch1",
+        "useradd -m -p {} bob",
+        "&quot;password&quot;: &quot;{}&quot;",
+    ],
+)
+def test_hex_digits_in_a_credentials_place_are_no_hash(form):
+    assert HEX not in mask_keys(form.format(HEX))
+
+
+@pytest.mark.parametrize("form", ["API keys:\n{}\n{}", "Your access token and refresh token are {} {}"])
+@pytest.mark.parametrize("first", [HEX * 2, (NOISE * 3)[:64]])
+def test_two_long_keys_are_no_encoded_data(form, first):
+    keys = first, first[::-1]
+    assert [key for key in keys for masked in in_each_wrapping(form.format(*keys)) if key in masked] == []
+
+
+@pytest.mark.parametrize("form", ["{} {}\n", "* {} {}\n", "[main {}] {}\n 1 file changed", "{1} in {0}"])
+@pytest.mark.parametrize("subject", ["Add login page", "Refresh the auth token", "Read secrets from env"])
+@pytest.mark.parametrize("length", [7, 40])
+def test_a_commit_stays_readable_whatever_its_subject(form, subject, length):
+    hashes = [sha256(bytes(number)).hexdigest()[:length] for number in range(20)]
+    assert [one for one in hashes for masked in in_each_wrapping(form.format(one, subject)) if one not in masked] == []
