@@ -501,7 +501,27 @@ def test_a_reply_may_repeat_the_magnitude_that_the_prompt_counts_in(prompt, pass
         ("(1, 2]", r"\left(1, 2\right)", False),
         ("ls /tmp", "ls/tmp", False),
         ("cd /", "cd/", False),
+        ("x^{-1}", "x^-1", True),
+        ("11/2", r"1\,1/2", False),
+        ("30°15", "3015", False),
     ],
 )
-def test_a_formula_passes_however_it_is_typed(wanted, given, passes):
+def test_a_formula_passes_in_its_usual_spellings(wanted, given, passes):
     assert (mode(rf"So the answer is $\boxed{{{given}}}$.", exact=[wanted]) is None) is passes
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given"),
+    [
+        ("^[a-z]+$", "^[a-z]+"),
+        ("[a-z ]+", "[a-z]+"),
+        (r"\s+ x", r"\s+x"),
+        ("=$A$1+B2", "=A1+B2"),
+        ("x=$1", "x=1"),
+        ("cp a/ b", "cp a/b"),
+        ("s/a b/c/", "s/ab/c/"),
+        ("i++ + j", "i + ++j"),
+    ],
+)
+def test_code_is_not_read_as_a_formula(wanted, given):
+    assert (mode(wanted, exact=[wanted]) is None, mode(given, exact=[wanted]) is None) == (True, False)
