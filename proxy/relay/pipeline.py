@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from captures.apis import api_of
 from captures.apis.reader import read_request
 from captures.exchange import Ending, Exchange, Headers, new_id
 from proxy.guards.advice import with_reset_advice
+from proxy.http.headers import keys_in
 from proxy.http.refusal import OwnReply, Refusal, stop_as_text, stop_event, stop_reply
 from proxy.metrics.registry import Metrics
 from proxy.metrics.summary import Summary
@@ -133,6 +135,8 @@ class Pipeline:
         self._recorder.clock.stamp(exchange)
         exchange.run = exchange.run or self._settings.run
         capture = Capture(exchange, self._settings.capacity.max_reply)
+        own_key = ("Authorization", self._settings.backend.authorization or "")
+        capture.keys = partial(keys_in, [*headers, own_key], target)
         lost_ns = self._lag.lost_ns()
         if capture.api:
             exchange.limits, exchange.unattended_ns = self._limits, self._lag.stall_ending_at(capture.began_ns)
@@ -169,8 +173,7 @@ class Pipeline:
         finally:
             capture.end(Ending.INTERRUPTED, "the proxy failed while relaying")
             if (exchange.status or 0) >= 400:
-                own_key = [("Authorization", self._settings.backend.authorization or "")]
-                mask_quoted_keys(capture, headers + own_key, target)
+                mask_quoted_keys(capture)
             capture.hand_over()
             # A stall while it waited for the guards is in `held_ns`, and spoils no figure.
             exchange.suspect = [reason for reason in exchange.suspect if reason != RAN_LATE]

@@ -1,18 +1,18 @@
 """Takes the keys that a backend quotes in an error reply out of the record. The client has had the reply as it came."""
 
-from captures.exchange import Ending, Headers, header
+from captures.exchange import Ending, header
 from captures.wire.encoding import Decoder, Undecodable
-from proxy.http.headers import keys_in, masked, without
+from proxy.http.headers import masked, without
 from proxy.workers.recorder.capture import OTHER_BYTES, Capture
 
 # A fault costs all that its step would have given.
 _STEPS = 256
 
 
-def mask_quoted_keys(capture: Capture, sent: Headers, target: str) -> None:
+def mask_quoted_keys(capture: Capture) -> None:
     """A compressed reply that has a key, or may have one, is kept decoded, as far as it can be."""
-    exchange, body = capture.exchange, bytes(capture.body)
-    if not (body and (keys := keys_in(sent, target))):
+    exchange, body, keys = capture.exchange, bytes(capture.body), capture.keys()
+    if not (body and keys):
         return
     if coding := header(exchange.response_headers, "content-encoding"):
         text, is_all = _decoded(body, coding)

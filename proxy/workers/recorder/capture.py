@@ -1,11 +1,13 @@
 """An exchange while it is happening. The journal takes its reply as it comes, so a long one is never in memory."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 
 from captures.apis import api_of
 from captures.exchange import Ending, Exchange
+from proxy.http.headers import masked
 from proxy.http.refusal import OwnReply
 
 # Of a body that is no inference, this much is kept whole. Of one known to be longer, only `START_BYTES`.
@@ -16,12 +18,15 @@ _LONG_BYTES = 256 << 10
 _AHEAD_BYTES = 1 << 20
 # The digits below a microsecond are noise, and would be a third of what the times take on disk.
 _TICK_NS = 1000
+_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])')
+# How much of an error may have gone to the journal before its key came.
+_ERROR_BYTES = 4096
 
 
 class Capture:
     __slots__ = (
         *("_call_at", "_kept", "_reads", "_reads_taken", "_received", "_room", "_taken", "_was_taken"),
-        *("api", "began_ns", "body", "exchange", "is_ahead", "on_long", "on_sent", "zero_ns"),
+        *("api", "began_ns", "body", "exchange", "is_ahead", "keys", "on_long", "on_sent", "zero_ns"),
     )
 
     def __init__(self, exchange: Exchange, max_reply: int) -> None:
@@ -29,6 +34,8 @@ class Capture:
         self.api = api_of(exchange.method, exchange.path)
         self.began_ns = self.zero_ns = time.monotonic_ns()
         self.on_long: Callable[[], None] | None = None
+        # Gives those that went to the backend, which it may quote in an error.
+        self.keys: Callable[[], list[bytes]] = list
         self.on_sent: Callable[[], None] | None = None
         # The end of what is kept of the reply, and its reads: all of a short one, and of one for a run.
         self.body = bytearray()
@@ -99,6 +106,7 @@ class Capture:
 
     def take(self) -> tuple[bytearray, list[tuple[int, int]]]:
         """The bytes and the reads that have come since the last call."""
+        self._mask_keys()
         new = self.body[len(self.body) - (self._kept - self._taken) :], self._reads[self._reads_taken :]
         if len(self.body) > _LONG_BYTES and not self.exchange.run:
             self.body, self._reads = self.body[-START_BYTES:], self._reads[-1:]
@@ -107,6 +115,14 @@ class Capture:
         if self._was_taken:
             self._was_taken.set()
         return new
+
+    def _mask_keys(self) -> None:
+        """From an error on that came with a good status. In a model's own words, the same letters are no key."""
+        body = self.body
+        start = body.find(b'"error"', max(0, len(body) - (self._kept - self._taken) - _ERROR_BYTES))
+        if start >= 0 and (error := _ERROR.search(body, start)):
+            start = body.rfind(b"\n", 0, error.start()) + 1
+            body[start:] = masked(bytes(body[start:]), self.keys())
 
     def rewind(self) -> None:
         """Offers the reply again to a journal that lost it. If its start is gone, it is recorded without its bytes."""
@@ -142,4 +158,5 @@ class Capture:
     def hand_over(self) -> None:
         """Copies the reply into the exchange, if a run is going to read it there."""
         if self.exchange.run:
+            self._mask_keys()
             self.exchange.response_body, self.exchange.reads = bytes(self.body), self._reads.copy()

@@ -1,4 +1,4 @@
-"""A key that a backend quotes in a compressed error reply."""
+"""A key that a backend quotes in an error that is compressed, or that comes with status 200."""
 
 import gzip
 import zlib
@@ -12,7 +12,7 @@ from captures.zstd import zstd
 from tests.support.agent import locked
 from tests.support.backend import DIE, Head, document
 from tests.support.processes import eventually, local_folder
-from tests.support.wire import request, text_reply
+from tests.support.wire import content, request, text_reply
 
 KEY = b"made-up-and-refused"
 SENT = {"Authorization": f"Bearer {KEY.decode()}"}
@@ -80,3 +80,13 @@ def test_a_refusal_of_max_tokens_is_still_understood(serve, backend):
     refusal = document(said, 400, [("Content-Encoding", "gzip")])
     backend.reply = lambda got: refusal if "max_tokens" in got.json else text_reply()
     assert serve("--max-tokens", 9).send(request(), headers=SENT).status == 200
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_key_is_masked_in_an_error_with_status_200_and_not_in_the_models_words(serve, backend, is_streamed):
+    words = content(KEY.decode()) if is_streamed else b""
+    body, kept = (words + b"data: %b\n\n" % error if is_streamed else error for error in (SAID, MASKED))
+    backend.reply = [body] if is_streamed else document(body)
+    proxy = serve()
+    assert proxy.send(headers=SENT).body == body
+    assert [(each.response_body, each.outcome) for each in proxy.exchanges()] == [(kept, "backend_error")]
