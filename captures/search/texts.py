@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from captures import credentials
 from captures.agents import text_results
 from captures.apis.reader import read_reply, read_request
-from captures.edits import common_start
+from captures.edits import common_end, common_start
 from captures.exchange import Exchange, Part
 from captures.jsonio import clean
 from captures.search.words import terms_of
@@ -118,17 +119,21 @@ class TurnTexts:
 
     def new_messages(self) -> Iterator[tuple[int, bool]]:
         """Those that the turn before did not send, and the reply. With each, whether it may only repeat older text."""
-        turn, before = self.turn, self._before
-        same = common_start(before.digests, turn.digests) // DIGEST_BYTES if before else 0
-        known = set(split_digests(before.digests[same * DIGEST_BYTES :])) if before else set()
-        messages = self.sent.request.messages[same : turn.length] if same < turn.length else []
-        spoke = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=-1)
-        for index, digest in zip(
-            range(len(messages)), split_digests(turn.digests[same * DIGEST_BYTES :]), strict=False
-        ):
-            is_history = index <= spoke or messages[index].is_system
-            if not (digest in known and (is_history or turn.is_retry)):
-                yield same + index, is_history
+        turn, before = self.turn, self._before.digests if self._before else b""
+        same = common_start(before, turn.digests) // DIGEST_BYTES
+        messages = self.sent.request.messages if same < turn.length else []
+        places = range(same, min(len(messages), turn.length))
+        spoke = next((place for place in reversed(places) if messages[place].role == "assistant"), same - 1)
+        # After an early change, as by a clock, the history between these two stands as it did.
+        end = max(same, min(len(before) // DIGEST_BYTES, spoke + 1))
+        history = slice(same * DIGEST_BYTES, end * DIGEST_BYTES)
+        start = end - common_end(before[history], turn.digests[history]) // DIGEST_BYTES
+        known = set(split_digests(before[history.start : start * DIGEST_BYTES] + before[history.stop :]))
+        for place in chain(range(same, start), range(end, places.stop)):
+            is_history = place <= spoke or messages[place].is_system
+            is_known = turn.digests[place * DIGEST_BYTES : (place + 1) * DIGEST_BYTES] in known
+            if not (is_known and (is_history or turn.is_retry)):
+                yield place, is_history
         yield turn.length, False
 
     def texts(self, number: int) -> list[Text]:

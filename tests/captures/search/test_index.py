@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from captures.reanalysis import reanalyse
+from captures.search import texts
 from captures.search.hits import search
 from captures.search.indexing import index_steps
 from captures.search.words import Query, terms_of
@@ -207,3 +208,14 @@ def test_a_snippet_masks_a_password_of_letters_that_any_text_of_its_session_give
     if is_indexed:
         index(bench)
     assert [hit.snippet for hit in hits(bench, "needle")] == ["needle [masked] end"]
+
+
+def test_a_clock_in_the_system_prompt_has_no_history_looked_at_again(bench, monkeypatch):
+    sizes, split, history = [], texts.split_digests, [user("Read every file")]
+    monkeypatch.setattr(texts, "split_digests", lambda joined: sizes.append(len(split(joined))) or split(joined))
+    for turn in range(12):
+        made = call(id=f"call_{turn:012}")
+        bench.put(request(system(f"It is minute{turn}"), *history), call_reply(made), session="s")
+        history += [called(made), result(f"page{turn}", made["id"])]
+    assert found(bench, "minute7", "page3", "every") == [[("s", 8, "system")], [("s", 5, "result")], [("s", 1, "user")]]
+    assert max(sizes) == 1
