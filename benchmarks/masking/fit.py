@@ -11,6 +11,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 
 from benchmarks.masking import sets
 from benchmarks.masking.corpora import texts
@@ -141,7 +142,7 @@ def main() -> None:
     others = [text for one in every for text in (*one.forms, *one.ordinary)]
     parts = [examples_of(form, True, others) for one in every for form in one.forms]
     parts += [examples_of(text, False, others) for one in every for text in one.ordinary]
-    evidence.WEIGHTS.write_text(table_of(fit([*parts, ordinary_examples()])))
+    Path(evidence.__file__).with_name("weights.txt").write_text(table_of(fit([*parts, ordinary_examples()])))
 
 
 if __name__ == "__main__":

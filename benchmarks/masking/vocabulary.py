@@ -13,7 +13,8 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from captures.credentials.vocabulary import FILE, stems_of
+from captures.credentials import vocabulary
+from captures.credentials.vocabulary import stems_of
 
 _SIZE = 5000
 _WORD = re.compile(r"\b[a-z]{2,10}\d{1,5}\b(?<!123)|[A-Z]?[a-z]{3,16}(?![a-z])")
@@ -44,7 +45,7 @@ def main() -> None:
     common = sorted(votes, key=lambda word: (-votes[word], word))[: 2 * _SIZE]
     stems = set(common)
     kept = [word for word in common if stems.isdisjoint(stems_of(word))][:_SIZE]
-    FILE.write_text(textwrap.fill(" ".join(sorted(kept)), 120) + "\n")
+    Path(vocabulary.__file__).with_name("vocabulary.txt").write_text(textwrap.fill(" ".join(sorted(kept)), 120) + "\n")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
+from pkgutil import get_data
 from typing import NamedTuple
 
 from captures.credentials import columns
@@ -20,8 +20,6 @@ from captures.credentials.shapes import Family, shape_of
 from captures.credentials.surroundings import features_of, is_defined
 from captures.credentials.topics import CUES, STRONG, TELLING, topic_of
 from captures.credentials.values import Span
-
-WEIGHTS = Path(__file__).with_name("weights.txt")
 
 _CUE = CuedPattern(CUES, rf"code(?=:| is)|(?:{CUES})[\w-]{{0,60}}+")
 _NAME_CHARS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -125,5 +123,6 @@ def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 @cache
 def _weights() -> dict[str, dict[str, float]]:
-    heading, *rows = (line.rsplit(maxsplit=len(Family)) for line in WEIGHTS.read_text().splitlines())
+    table = (get_data(__name__, "weights.txt") or b"").decode()
+    heading, *rows = (line.rsplit(maxsplit=len(Family)) for line in table.splitlines())
     return {family: {row[0]: float(row[at]) for row in rows} for at, family in enumerate(heading) if at}

@@ -1,9 +1,8 @@
 """The words of code, settings and manuals. A word that is not among them needs another explanation."""
 
 from functools import cache
-from pathlib import Path
+from pkgutil import get_data
 
-FILE = Path(__file__).with_name("vocabulary.txt")
 _ENDINGS = ("s", "es", "d", "ed", "ing", "r", "er", "ers", "ly", "able", "ion", "ions", "ation", "ment")
 
 
@@ -36,7 +35,7 @@ def _runs_of(letters: str) -> list[str]:
 
 @cache
 def _words() -> frozenset[str]:
-    return frozenset(FILE.read_text().split())
+    return frozenset((get_data(__name__, "vocabulary.txt") or b"").decode().split())
 
 
 @cache

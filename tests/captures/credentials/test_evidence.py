@@ -83,10 +83,10 @@ def test_a_search_ends_wherever_the_text_does(text):
     assert all(0 <= start < end <= len(text) for start, end in find(text))
 
 
-def test_a_fit_finds_the_feature_that_decides_and_writes_a_table_that_can_be_read(tmp_path, monkeypatch):
+def test_a_fit_finds_the_feature_that_decides_and_writes_a_table_that_can_be_read(monkeypatch):
     examples = {(Family.DIGITS, ("any", "quoted"), True): 50, (Family.DIGITS, ("any",), False): 50}
-    monkeypatch.setattr(evidence, "WEIGHTS", tmp_path / "weights.txt")
-    evidence.WEIGHTS.write_text(fit.table_of(fit.fit([examples])))
+    table = fit.table_of(fit.fit([examples])).encode()
+    monkeypatch.setattr(evidence, "get_data", lambda *_: table)
     weights = evidence._weights.__wrapped__()[Family.DIGITS]
     assert weights["any"] < 0 < weights["any"] + weights["quoted"]
 
