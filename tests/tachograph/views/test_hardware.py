@@ -17,14 +17,14 @@ def draw_power(bench, start, seconds):
         bench.store.samples.add(samples)
 
 
-def test_energy_is_of_turns_that_ran_alone_for_long_enough_and_were_sampled(bench, captures):
+def test_energy_is_of_turns_that_ran_alone_for_long_enough_and_were_sampled(bench, captures, tmp_path):
     draw_power(bench, 1000, 20)
     for at, seconds in ((1001.25, 2), (1005, 2), (1006, 2), (1010, 0.4), (1019, 5)):
         bench.put(chunks=text_reply(usage=usage(5, 100)), session="s", started_at=at, duration=seconds)
     report = cli_json("report", "s", "--captures", captures)
     assert [turn["joules"] for turn in report["turns"]] == [500, None, None, None, None]
     assert (report["hardware"]["joules_per_token"], report["hardware"]["turns_with_energy"]) == (5, 1)
-    cli("report", "s", "-o", page := captures.parent / "report.md", "--captures", captures, status=0)
+    cli("report", "s", "-o", page := tmp_path / "report.md", "--captures", captures, status=0)
     assert "if its address is a tunnel" in page.read_text()
 
 
