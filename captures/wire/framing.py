@@ -10,7 +10,9 @@ MAX_EVENT_BYTES = 16 << 20
 _LONG_READ = 4096
 _PLAIN_EVENT = re.compile(rb"(?:event: ([!-~]++)\n)?data: (.*+)\n\n")
 _LINE = re.compile(rb"()(\{.*+)\n")
-_HOLDS_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])|\A\{\s*"(?:detail|message)"\s*:\s*["\[]')
+# As a field that is set, or as an object's type.
+NAMES_AN_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])')
+_HOLDS_ERROR = re.compile(NAMES_AN_ERROR.pattern + rb'|\A\{\s*"(?:detail|message)"\s*:\s*["\[]')
 
 # What nearly every event has around its data.
 EVENT_START, EVENT_END = b"data: ", b"\n\n"

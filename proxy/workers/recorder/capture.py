@@ -1,12 +1,12 @@
 """An exchange while it is happening. The journal takes its reply as it comes, so a long one is never in memory."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 
 from captures.apis import api_of
 from captures.exchange import Ending, Exchange
+from captures.wire.framing import NAMES_AN_ERROR
 from proxy.http.headers import masked
 from proxy.http.refusal import OwnReply
 
@@ -18,7 +18,6 @@ _LONG_BYTES = 256 << 10
 _AHEAD_BYTES = 1 << 20
 # The digits below a microsecond are noise, and would be a third of what the times take on disk.
 _TICK_NS = 1000
-_ERROR = re.compile(rb'"error"\s*(?::\s*[{"]|[,}])')
 # How much of an error may have gone to the journal before its key came.
 _ERROR_BYTES = 4096
 
@@ -120,7 +119,7 @@ class Capture:
         """From an error on that came with a good status. In a model's own words, the same letters are no key."""
         body = self.body
         start = body.find(b'"error"', max(0, len(body) - (self._kept - self._taken) - _ERROR_BYTES))
-        if start >= 0 and (error := _ERROR.search(body, start)):
+        if start >= 0 and (error := NAMES_AN_ERROR.search(body, start)):
             start = body.rfind(b"\n", 0, error.start()) + 1
             body[start:] = masked(bytes(body[start:]), self.keys())
 
