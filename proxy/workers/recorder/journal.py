@@ -207,15 +207,17 @@ class Journal:
             self._is_flushing = True
             self._loop.call_soon(self._flush)
 
-    def _flush(self, batch: list[Pending] | None = None, collected: int = 0) -> None:
+    def _flush(self) -> None:
+        batch, self._due, self._is_urgent = list(self._due), {}, False
+        self._write_batch(batch, 0)
+
+    def _write_batch(self, batch: list[Pending], collected: int) -> None:
         if self._is_closed:
             return
-        if batch is None:
-            batch, self._due, self._is_urgent = list(self._due), {}, False
         for pending in batch[collected : collected + _AT_ONCE]:
             self._collect(pending)
         if collected + _AT_ONCE < len(batch):
-            self._loop.call_soon(self._flush, batch, collected + _AT_ONCE)
+            self._loop.call_soon(self._write_batch, batch, collected + _AT_ONCE)
             return
         self._batch = [pending for pending in batch if pending.unwritten]
         jobs = [Append(pending.file, pending.size, pending.unwritten.copy()) for pending in self._batch]
